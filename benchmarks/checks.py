@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks.harness import Bench
-from robo_assets.engine.build import build_dataset, build_step
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.inspection import inspect_step
-from robo_assets.engine.options import Options
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.running.build import build_dataset, build_step
+from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.settings import Compute
-from robo_assets.engine.workers.pools import Workers
+from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import load_project
 from robo_assets.project.demo import write_demo
 

@@ -21,9 +21,9 @@ from benchmarks.droid_footage import footage
 from benchmarks.harness import WORKERS, Bench, Timing, per_added_item, ratios, robo_assets, time_command
 from robo_assets.datasets.droid.sample import FPS, droid_rows, episode_files, write_av1, write_meta
 from robo_assets.datasets.droid.sample_scene import pick_and_place
-from robo_assets.media.video import Clip, read_frames
-from robo_assets.media.video_resize import resized
-from robo_assets.media.video_writer import write_video
+from robo_assets.media.video.reader import Clip, read_frames
+from robo_assets.media.video.resize import resized
+from robo_assets.media.video.writer import write_video
 
 DROID_EPISODES = 95_600
 LENGTHS = (144, 432)

@@ -19,8 +19,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from robo_assets.media.vae_encoder import LatentEncoder
-from robo_assets.media.vae_model import Moments, seeded_autoencoder
+from robo_assets.media.encoders.vae_encoder import LatentEncoder
+from robo_assets.media.encoders.vae_model import Posterior, seeded_autoencoder
 
 SVD = {
     "down_block_types": ["DownEncoderBlock2D"] * 4,
@@ -90,7 +90,7 @@ def busy_share(work: Callable[[], object]) -> float:
 
 def flops_per_frame(autoencoder) -> float:
     with FlopCounterMode(display=False) as counter, torch.no_grad():
-        Moments(autoencoder)(torch.zeros(1, 3, *SIZE, device=DEVICE))
+        Posterior(autoencoder)(torch.zeros(1, 3, *SIZE, device=DEVICE))
     return counter.get_total_flops()
 
 

@@ -14,13 +14,13 @@ from benchmarks.droid import LENGTHS, STEP, write_scenes, write_tree
 from benchmarks.latents import SVD
 from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.datasets.droid.settings import DroidSettings
-from robo_assets.engine.build import build_dataset
-from robo_assets.engine.inspection import inspect_step
-from robo_assets.engine.options import Options
-from robo_assets.engine.progress import Progress
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.running.build import build_dataset
+from robo_assets.engine.running.inspection import inspect_step
+from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
-from robo_assets.engine.workers.pools import Workers
-from robo_assets.media.vae_model import seeded_autoencoder
+from robo_assets.engine.workers.crew import Workers
+from robo_assets.media.encoders.vae_model import seeded_autoencoder
 
 
 class Stopwatch(Progress):

@@ -43,10 +43,10 @@ with get_context("fork").Pool(int(sys.argv[2])) as pool:
 _ENGINE_ALONE = """
 import sys, tomllib
 from robo_assets.datasets.navsim.dataset import NavsimDataset
-from robo_assets.engine.build import build_dataset
-from robo_assets.engine.options import Options
+from robo_assets.engine.running.build import build_dataset
+from robo_assets.engine.planning.options import Options
 from robo_assets.engine.settings import Compute
-from robo_assets.engine.workers.pools import Workers
+from robo_assets.engine.workers.crew import Workers
 
 settings = NavsimDataset.settings_model(**tomllib.load(open("robo_assets.toml", "rb"))["datasets"]["navsim"])
 with Workers(Compute(workers=int(sys.argv[1]))) as workers:

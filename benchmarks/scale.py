@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.harness import WORKERS, Bench, Timing, robo_assets, time_command
 from benchmarks.scale_filling import fill
-from robo_assets.engine.ledger import Ledger, recorded_partitions
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.project import load_project
 from robo_assets.project.starter import write_settings
 

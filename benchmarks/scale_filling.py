@@ -5,13 +5,13 @@ import pickle
 from functools import cache
 from unittest import mock
 
-from robo_assets.engine.build import build_step
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.options import Options
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.running.build import build_step
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.step import Job, Step
+from robo_assets.engine.workers.crew import Workers
 from robo_assets.engine.workers.pool import Backend, Lane, Pool
-from robo_assets.engine.workers.pools import Workers
 
 
 def fill(dataset: AnyDataset, copy_first: bool) -> None:

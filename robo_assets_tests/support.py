@@ -16,7 +16,7 @@ def configure(dataset_class, raw, out, **settings):
 def shared_workers():
     """One real worker pool for the whole test process, so that torch and TensorFlow are imported once."""
     from robo_assets.engine.settings import Compute
-    from robo_assets.engine.workers.pools import Workers
+    from robo_assets.engine.workers.crew import Workers
 
     global _workers
     _workers = _workers or Workers(Compute(workers=1))
@@ -25,8 +25,8 @@ def shared_workers():
 
 def build(dataset, **options):
     """Every step and the splits. Returns a `DatasetReport`."""
-    from robo_assets.engine.build import build_dataset
-    from robo_assets.engine.options import Options
+    from robo_assets.engine.planning.options import Options
+    from robo_assets.engine.running.build import build_dataset
 
     return build_dataset(dataset.fresh(), shared_workers(), Options(**options))
 

@@ -11,12 +11,12 @@ from robo_assets.card.recorded import RejectGroups, recorded_reports
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.inspection import inspect_step
-from robo_assets.engine.receipts import Recipe
-from robo_assets.engine.reports import StepReport
+from robo_assets.engine.planning.reports import StepReport
+from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.settings import DatasetSettings
+from robo_assets.engine.state.receipts import Recipe
 from robo_assets.engine.step import Picture, Step
-from robo_assets.engine.workers.pools import Workers
+from robo_assets.engine.workers.crew import Workers
 
 _PICTURES_PER_STEP = 2
 _LONGEST_LIST = 8

@@ -12,12 +12,12 @@ from robo_assets.card.split_sizes import split_colour
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, environment_errors
 from robo_assets.engine.files import sync
-from robo_assets.engine.receipts import FORMAT
-from robo_assets.engine.reports import SplitsReport
-from robo_assets.engine.splits import SPLITS_PARTITION, last_splits
+from robo_assets.engine.planning.reports import SplitsReport
+from robo_assets.engine.running.splits import SPLITS_PARTITION, last_splits
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.staging import Tenancy
-from robo_assets.engine.workers.pools import Workers
+from robo_assets.engine.state.partition_lock import PartitionLock
+from robo_assets.engine.state.receipts import FORMAT
+from robo_assets.engine.workers.crew import Workers
 
 CARD_FILE = "dataset_card.html"
 # The ledger has no receipt for the card, so its first line says whose it is.
@@ -38,10 +38,10 @@ def write_card(dataset: AnyDataset, workers: Workers) -> Path:
     """Equal data gives equal bytes: the page holds no time and no absolute path."""
     card = dataset.layout.out / CARD_FILE
     dataset.cache.writable = True
-    with Tenancy(dataset.layout, None) as tenancy:
+    with PartitionLock(dataset.layout, None) as lock:
         if card.exists() and not _OPENING.startswith(card.read_bytes()[: len(_OPENING)]):
             raise UsageError(f"{card} was not written by robo_assets; move it away to make room for the dataset card")
-        temporary = tenancy.staging / CARD_FILE
+        temporary = lock.staging / CARD_FILE
         temporary.write_bytes(_OPENING + _render(dataset, workers).encode(errors="backslashreplace"))
         sync(temporary)
         temporary.replace(card)
@@ -53,7 +53,7 @@ def _render(dataset: AnyDataset, workers: Workers) -> str:
     import jinja2
 
     from robo_assets.card.distributions import distributions
-    from robo_assets.engine.manifest import manifest_files
+    from robo_assets.engine.state.manifest import manifest_files
 
     if (splits := last_splits(dataset)) is None:
         raise UsageError(f"{dataset.name} has no manifest yet; build its splits first")

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.ledger import Ledger, recorded_partitions
-from robo_assets.engine.reports import Reject, StepReport
+from robo_assets.engine.planning.reports import Reject, StepReport
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 
 _EXAMPLES = 3
 _MOST_REASONS = 50

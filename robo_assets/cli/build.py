@@ -6,14 +6,14 @@ from contextlib import redirect_stdout
 
 from robo_assets.cli import arguments, forecasts, summary, terminal
 from robo_assets.cli.progress import TerminalProgress
-from robo_assets.engine.build import preflight
-from robo_assets.engine.options import Options
-from robo_assets.engine.progress import Progress
-from robo_assets.engine.reports import DatasetReport, StepReport
-from robo_assets.engine.warm_up import warm_listings
-from robo_assets.engine.workers.pools import Workers
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.reports import DatasetReport, StepReport
+from robo_assets.engine.running.build import preflight
+from robo_assets.engine.running.progress import Progress
+from robo_assets.engine.running.warm_up import warm_listings
+from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import Project
-from robo_assets.project.selection import Selection, Shard, select
+from robo_assets.project.selection import Selection, Share, select
 
 
 def build(
@@ -34,7 +34,7 @@ def build(
     as_json: arguments.Json = False,
 ) -> int:
     """Build what is missing or stale. The run shows in the UI."""
-    share = None if shard is None else Shard.parse(shard)
+    share = None if shard is None else Share.parse(shard)
     # A team's own kinds and builders may print.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         project = arguments.open_project(names, config, kind, raw, out, assignments, workers)
@@ -53,7 +53,7 @@ class _Notes(Progress):
 
 
 def run_builds(
-    project: Project, selections: Sequence[Selection], options: Options, shard: Shard | None = None
+    project: Project, selections: Sequence[Selection], options: Options, shard: Share | None = None
 ) -> list[DatasetReport]:
     """Plans every dataset before it builds any, so that a mistake in the last does not show hours later."""
     with Workers(project.compute) as workers:

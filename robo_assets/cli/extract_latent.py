@@ -13,13 +13,13 @@ from robo_assets.cli.build import run_builds
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, environment_errors
-from robo_assets.engine.options import Options
-from robo_assets.engine.plan import plan_dataset
-from robo_assets.engine.splits import build_splits
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import plan_dataset
+from robo_assets.engine.running.splits import build_splits
 from robo_assets.engine.workers import devices
-from robo_assets.engine.workers.pools import Workers
+from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import Choice, Project, project_of_one
-from robo_assets.project.selection import Selection, Shard, select
+from robo_assets.project.selection import Selection, Share, select
 
 _DEBUG_EPISODES = 6
 _IGNORED = "Accepted, and has no effect."
@@ -67,13 +67,13 @@ def extract_latent(
     return summary.exit_status(reports) if shard is None else _finish_if_last(project, selection.dataset, options)
 
 
-def _shard_of_this_rank() -> Shard | None:
+def _shard_of_this_rank() -> Share | None:
     rank, count = _from_launcher("RANK"), _from_launcher("WORLD_SIZE") or 1
     if count == 1 and not rank:
         return None
     if rank is None or not 0 <= rank < count:
         raise UsageError(f"RANK is {'unset' if rank is None else rank}; wanted 0 to {count - 1}, below WORLD_SIZE")
-    return Shard(rank, count)
+    return Share(rank, count)
 
 
 def _keep_to_the_gpu_of_this_rank() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from robo_assets.card.units import byte_size, duration
-from robo_assets.engine.reports import DatasetReport
+from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.workers import devices
 from robo_assets.project import Project
 

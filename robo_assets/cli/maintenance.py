@@ -4,10 +4,10 @@ from robo_assets.card.units import byte_size
 from robo_assets.cli import arguments, terminal
 from robo_assets.cli.progress import TerminalProgress
 from robo_assets.cli.terminal import Exit
-from robo_assets.engine import maintenance
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.ledger import recorded_steps
+from robo_assets.engine.maintenance import upkeep as maintenance
+from robo_assets.engine.state.ledger import recorded_steps
 from robo_assets.project import Project
 
 

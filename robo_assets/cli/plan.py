@@ -2,11 +2,11 @@
 
 from robo_assets.card.units import byte_size
 from robo_assets.cli import arguments, forecasts, summary, terminal
-from robo_assets.engine.options import Options
-from robo_assets.engine.plan import plan_dataset
-from robo_assets.engine.reports import DatasetReport
-from robo_assets.engine.splits import splits_are_current
-from robo_assets.project.selection import Selection, Shard, select
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import plan_dataset
+from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.engine.running.splits import splits_are_current
+from robo_assets.project.selection import Selection, Share, select
 
 _HEADINGS = {"pending": "to build", "current": "current", "filtered": "filtered", "rejected": "rejected"}
 _RARER_HEADINGS = {"held": "held", "restored": "to restore", "retired": "to retire"}
@@ -31,7 +31,7 @@ def plan(
     project = arguments.open_project(names, config, kind, raw, out, assignments)
     options = Options(force, replace, adopt, retire_missing)
     plans = []
-    for each in select(project, partitions or (), steps or (), None if shard is None else Shard.parse(shard)):
+    for each in select(project, partitions or (), steps or (), None if shard is None else Share.parse(shard)):
         plans.append(plan_dataset(each.dataset, options, each.partitions, each.steps))
         _print_plan(each, plans[-1], options)
     for warning in forecasts.cost_warnings(project, plans):

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from robo_assets.card.units import duration
 from robo_assets.cli import terminal
-from robo_assets.engine.progress import Progress
+from robo_assets.engine.running.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 30
 _PERIODS = ((1, "a second"), (60, "a minute"), (3600, "an hour"))

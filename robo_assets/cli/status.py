@@ -8,10 +8,10 @@ from robo_assets.cli import arguments, summary, terminal
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.options import Options
-from robo_assets.engine.plan import plan_dataset
-from robo_assets.engine.reports import DatasetReport
-from robo_assets.engine.splits import last_splits, splits_are_current
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import plan_dataset
+from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.engine.running.splits import last_splits, splits_are_current
 
 
 def status(

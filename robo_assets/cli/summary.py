@@ -7,7 +7,7 @@ from robo_assets.card.units import byte_size
 from robo_assets.cli import terminal
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.reports import DatasetReport
+from robo_assets.engine.planning.reports import DatasetReport
 
 _OUTCOMES = ("built", "current", "filtered", "rejected")
 _RARER = ("pending", "held", "adopted", "restored", "retired")

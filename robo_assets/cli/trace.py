@@ -9,11 +9,11 @@ from typer import Argument
 
 from robo_assets.cli import arguments, terminal
 from robo_assets.cli.terminal import Exit
-from robo_assets.engine import maintenance
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_file
-from robo_assets.engine.receipts import ABSENT
+from robo_assets.engine.maintenance import upkeep as maintenance
 from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.state.receipts import ABSENT
 from robo_assets.project import find_settings_file, load_project
 from robo_assets.project.recorded import UNKNOWN_RAW, owner_of
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from robo_assets.engine.layout import Layout
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.splitter import Splitter
+from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.step import Item, Step
 
 S = TypeVar("S", bound=DatasetSettings)

@@ -13,7 +13,7 @@ import msgspec
 
 from robo_assets.engine.files import replacing
 from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.layout import file_name
+from robo_assets.engine.state.layout import file_name
 
 V = TypeVar("V")
 

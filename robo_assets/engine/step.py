@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.engine.receipts import Receipt
+from robo_assets.engine.state.receipts import Receipt
 
 T = TypeVar("T")
 

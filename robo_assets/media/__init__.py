@@ -1,1 +1,1 @@
-"""Video, images, the VAE and restricted unpickling. Knows no dataset."""
+"""Video, still images and the models that encode them. Knows no dataset."""

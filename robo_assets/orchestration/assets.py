@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from robo_assets.engine.options import Options
+from robo_assets.engine.planning.options import Options
 from robo_assets.engine.step import Step
 from robo_assets.orchestration.checks import splits_check_specs, step_check_specs
 from robo_assets.orchestration.instance import GPU_POOL

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.ledger import recorded_partitions
-from robo_assets.engine.locks import Lock
-from robo_assets.engine.planner import printable
+from robo_assets.engine.planning.planner import printable
+from robo_assets.engine.state.ledger import recorded_partitions
+from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.due import BUSY, Due, find_due
 from robo_assets.orchestration.partitions import UNFINISHED, is_in_a_run, key_of, partition_of, register

@@ -8,9 +8,9 @@ from typing import Any
 import dagster as dg
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.inspection import Inspection
-from robo_assets.engine.planner import printable
-from robo_assets.engine.reports import SplitsReport, StepReport
+from robo_assets.engine.planning.planner import printable
+from robo_assets.engine.planning.reports import SplitsReport, StepReport
+from robo_assets.engine.running.inspection import Inspection
 from robo_assets.engine.step import Step
 from robo_assets.orchestration.metadata import Metadata, table
 from robo_assets.orchestration.session import Site
@@ -22,7 +22,7 @@ NO_LEAKED_GROUP = "no_leaked_group"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckOutcome:
     check: str
     metadata: Metadata
     problem: str | None = None
@@ -53,7 +53,7 @@ def splits_check_specs(dataset: AnyDataset) -> list[dg.AssetCheckSpec]:
     return [dg.AssetCheckSpec(name, asset=splits_key(dataset), description=text) for name, text in descriptions.items()]
 
 
-def reject_verdict(dataset: AnyDataset, report: StepReport) -> Verdict:
+def reject_verdict(dataset: AnyDataset, report: StepReport) -> CheckOutcome:
     tried = report.built + report.current + report.rejected
     share = report.rejected / max(1, tried)
     problem = (
@@ -62,27 +62,27 @@ def reject_verdict(dataset: AnyDataset, report: StepReport) -> Verdict:
         if share > dataset.settings.max_reject_share
         else None
     )
-    return Verdict(FEW_REJECTS, {"rejected": report.rejected, "share": round(share, 4)}, problem)
+    return CheckOutcome(FEW_REJECTS, {"rejected": report.rejected, "share": round(share, 4)}, problem)
 
 
-def inspection_verdicts(inspection: Inspection) -> Iterator[Verdict]:
+def inspection_verdicts(inspection: Inspection) -> Iterator[CheckOutcome]:
     for result in inspection.checks.values():
         metadata: Metadata = {"sampled": result.checked}
         metadata |= {name: float(value) for name, value in result.measurements.items()}
         if len(result.failures) > 1:
             metadata |= table("failures", ["failure"], [(failure,) for failure in result.failures])
-        yield Verdict(result.name, metadata, next(iter(result.failures), None))
+        yield CheckOutcome(result.name, metadata, next(iter(result.failures), None))
 
 
-def empty_split_verdict(report: SplitsReport) -> Verdict:
+def empty_split_verdict(report: SplitsReport) -> CheckOutcome:
     # A report's warnings begin with one for each empty split.
-    return Verdict(NO_EMPTY_SPLIT, dict(report.sizes), "; ".join(report.warnings()[: len(report.empty)]) or None)
+    return CheckOutcome(NO_EMPTY_SPLIT, dict(report.sizes), "; ".join(report.warnings()[: len(report.empty)]) or None)
 
 
-def leak_verdict(dataset: AnyDataset) -> Verdict:
-    from robo_assets.engine.manifest import leaked_groups  # Imports pyarrow.
+def leak_verdict(dataset: AnyDataset) -> CheckOutcome:
+    from robo_assets.engine.state.manifest import leaked_groups  # Imports pyarrow.
 
     if not (groups := leaked_groups(dataset.layout)):
-        return Verdict(NO_LEAKED_GROUP, {"leaked groups": 0})
+        return CheckOutcome(NO_LEAKED_GROUP, {"leaked groups": 0})
     metadata = {"leaked groups": len(groups), **table("groups", ["group"], [(group,) for group in groups])}
-    return Verdict(NO_LEAKED_GROUP, metadata, f"{len(groups):,} groups stand in two splits, such as {groups[0]}")
+    return CheckOutcome(NO_LEAKED_GROUP, metadata, f"{len(groups):,} groups stand in two splits, such as {groups[0]}")

@@ -8,10 +8,10 @@ import msgspec
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, environment_errors
-from robo_assets.engine.inputs import require_raw
-from robo_assets.engine.ledger import recorded_partitions
-from robo_assets.engine.plan import list_partition
-from robo_assets.engine.planner import printable
+from robo_assets.engine.planning.inputs import require_raw
+from robo_assets.engine.planning.plan import list_partition
+from robo_assets.engine.planning.planner import printable
+from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.backfills import planning_request
 from robo_assets.orchestration.partitions import in_flight, key_of, registered

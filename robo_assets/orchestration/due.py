@@ -8,10 +8,10 @@ import dagster as dg
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed
-from robo_assets.engine.options import Options
-from robo_assets.engine.plan import all_partitions, list_partition, plan_dataset
-from robo_assets.engine.planner import Planner
-from robo_assets.engine.reports import DatasetReport
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import all_partitions, list_partition, plan_dataset
+from robo_assets.engine.planning.planner import Planner
+from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.orchestration.partitions import in_flight, not_shown_as_built, partitioned_assets
 
 BUSY = "a run or a backfill already has them"

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.files import replacing
-from robo_assets.engine.locks import Lock
+from robo_assets.engine.state.locks import Lock
 from robo_assets.engine.workers.devices import visible_devices
 from robo_assets.orchestration import internals
 

@@ -7,12 +7,12 @@ import dagster as dg
 
 from robo_assets.card import ensure_card
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
-from robo_assets.engine.options import Options
-from robo_assets.engine.progress import Progress
-from robo_assets.engine.reports import DatasetReport
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.staging import sweep_staging
-from robo_assets.engine.workers.pools import Workers
+from robo_assets.engine.state.partition_lock import sweep_staging
+from robo_assets.engine.workers.crew import Workers
 from robo_assets.orchestration.assets import dataset_assets
 from robo_assets.orchestration.instance import database_errors, instance_home, open_instance
 from robo_assets.orchestration.partitions import COMMAND_LINE_TAG, not_shown_as_built, partitioned_assets, register

@@ -10,16 +10,16 @@ from typing import Any
 
 import dagster as dg
 
-from robo_assets.engine.build import build_step, require_no_obstacles
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.inspection import Inspection, inspect_step
-from robo_assets.engine.ledger import recorded_partitions
-from robo_assets.engine.options import Options
-from robo_assets.engine.plan import list_partition, plan_dataset
-from robo_assets.engine.planner import printable
-from robo_assets.engine.reports import DatasetReport, StepReport
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import list_partition, plan_dataset
+from robo_assets.engine.planning.planner import printable
+from robo_assets.engine.planning.reports import DatasetReport, StepReport
+from robo_assets.engine.running.build import build_step, require_no_obstacles
+from robo_assets.engine.running.inspection import Inspection, inspect_step
+from robo_assets.engine.running.warm_up import warm_listings
+from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.engine.step import Step
-from robo_assets.engine.warm_up import warm_listings
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.checks import FEW_REJECTS, inspection_verdicts, reject_verdict
 from robo_assets.orchestration.metadata import Metadata, listing_metadata, picture_metadata, step_metadata

@@ -9,8 +9,8 @@ from pathlib import Path
 import dagster as dg
 
 from robo_assets.engine.files import list_folder
-from robo_assets.engine.layout import file_name
-from robo_assets.engine.locks import Lock
+from robo_assets.engine.state.layout import file_name
+from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import internals
 
 

@@ -10,13 +10,13 @@ from pydantic import Field
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
-from robo_assets.engine.options import Options
-from robo_assets.engine.plan import all_partitions
-from robo_assets.engine.planner import Planner, printable
-from robo_assets.engine.progress import Progress
-from robo_assets.engine.reports import DatasetReport
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import all_partitions
+from robo_assets.engine.planning.planner import Planner, printable
+from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
-from robo_assets.engine.workers.pools import Workers
+from robo_assets.engine.workers.crew import Workers
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.partitions import partition_of, partitions_def
 

@@ -8,11 +8,17 @@ import dagster as dg
 from robo_assets import card
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.planner import printable
-from robo_assets.engine.reports import SplitsReport
-from robo_assets.engine.splits import build_splits, last_splits, splits_are_current
+from robo_assets.engine.planning.planner import printable
+from robo_assets.engine.planning.reports import SplitsReport
+from robo_assets.engine.running.splits import build_splits, last_splits, splits_are_current
 from robo_assets.orchestration import internals
-from robo_assets.orchestration.checks import NO_EMPTY_SPLIT, NO_LEAKED_GROUP, Verdict, empty_split_verdict, leak_verdict
+from robo_assets.orchestration.checks import (
+    NO_EMPTY_SPLIT,
+    NO_LEAKED_GROUP,
+    CheckOutcome,
+    empty_split_verdict,
+    leak_verdict,
+)
 from robo_assets.orchestration.metadata import Metadata, picture_metadata, splits_metadata
 from robo_assets.orchestration.session import Session
 from robo_assets.orchestration.specs import splits_key
@@ -50,7 +56,7 @@ def _metadata(session: Session, report: SplitsReport) -> Metadata:
     }
 
 
-def _result(verdict: Verdict) -> dg.AssetCheckResult:
+def _result(verdict: CheckOutcome) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(passed=verdict.problem is None, check_name=verdict.check, metadata=verdict.shown())
 
 

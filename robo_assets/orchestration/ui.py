@@ -11,8 +11,8 @@ from pathlib import Path
 import yaml
 
 from robo_assets.engine.errors import UsageError, environment_errors
-from robo_assets.engine.locks import Lock
 from robo_assets.engine.settings import Compute
+from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.definitions import default_settings_file, project_definitions
 from robo_assets.orchestration.instance import database_errors, instance_home, open_instance, size_gpu_pool

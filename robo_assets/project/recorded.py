@@ -9,8 +9,8 @@ import msgspec
 
 from robo_assets.engine.dataset import AnyDataset, Dataset
 from robo_assets.engine.errors import RunFailed, UsageError
-from robo_assets.engine.layout import STATE_FOLDER, Layout
 from robo_assets.engine.settings import DatasetSettings
+from robo_assets.engine.state.layout import STATE_FOLDER, Layout
 
 UNKNOWN_RAW = Path("<raw>")
 

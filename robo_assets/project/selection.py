@@ -7,9 +7,9 @@ from typing import Self
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, environment_errors
-from robo_assets.engine.options import Options
-from robo_assets.engine.plan import all_partitions
-from robo_assets.engine.planner import Planner
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import all_partitions
+from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.split_rule import position
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.project.complaints import unknown
@@ -17,7 +17,7 @@ from robo_assets.project.model import Project
 
 
 @dataclass(frozen=True)
-class Shard:
+class Share:
     """One of several launchers' disjoint shares of the partitions."""
 
     index: int
@@ -49,7 +49,7 @@ class Selection:
 
 
 def select(
-    project: Project, partitions: Sequence[str] = (), steps: Sequence[str] = (), shard: Shard | None = None
+    project: Project, partitions: Sequence[str] = (), steps: Sequence[str] = (), shard: Share | None = None
 ) -> list[Selection]:
     """Each name has to be known to some dataset, and a dataset that knows none of them is left out."""
     datasets = project.datasets

@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from robo_assets.engine.errors import BadInput, UsageError, environment_errors
 from robo_assets.engine.files import list_folder, replacing
-from robo_assets.engine.inputs import require_raw
+from robo_assets.engine.planning.inputs import require_raw
 from robo_assets.engine.settings import Compute, DatasetSettings
 from robo_assets.engine.split_rule import SplitSettings
 from robo_assets.project.kinds import KINDS, dataset_class

@@ -14,8 +14,8 @@ from torch.utils.data import Dataset
 from robo_assets.datasets.droid.annotations import Annotation
 from robo_assets.datasets.droid.stats import STAT_FILE, read_stat, window_count
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.layout import Layout
-from robo_assets.engine.manifest import manifest_files
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.manifest import manifest_files
 
 _HISTORY_STRIDES_PER_STEP = 4
 _STILL_HISTORY_SHARE = 0.15

@@ -8,8 +8,8 @@ from PIL import Image
 from robo_assets.card import ensure_card, split_sizes_picture, write_card
 from robo_assets.card.recorded import RejectGroups
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.reports import Reject
-from robo_assets.media.pictures import still
+from robo_assets.engine.planning.reports import Reject
+from robo_assets.media.images.pictures import still
 from robo_assets_tests.engine.notes_kind import NotesDataset, Styled, write_notes
 from robo_assets_tests.orchestration.browser import open_page
 from robo_assets_tests.support import build, configure, shared_workers

@@ -5,7 +5,7 @@ import pytest
 
 from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.engine.workers import devices
-from robo_assets.project.selection import Shard
+from robo_assets.project.selection import Share
 from robo_assets_tests.cli.conftest import run
 from robo_assets_tests.support import configure
 
@@ -26,8 +26,8 @@ def annotated(folder):
 
 def test_the_last_rank_writes_the_splits_and_reports_every_reject(sample, folder, monkeypatch):
     one, other = sample.partitions()
-    size = next(n for n in range(2, 99) if any(Shard(i, n).holds(one) != Shard(i, n).holds(other) for i in range(n)))
-    first, last = (next(rank for rank in range(size) if Shard(rank, size).holds(key)) for key in (one, other))
+    size = next(n for n in range(2, 99) if any(Share(i, n).holds(one) != Share(i, n).holds(other) for i in range(n)))
+    first, last = (next(rank for rank in range(size) if Share(rank, size).holds(key)) for key in (one, other))
     broken, *sound = (item.id for item in sample.items(one) if not item.absent)
     next(folder.glob(f"raw/videos/**/episode_{int(broken):06d}.mp4")).write_bytes(b"")
     monkeypatch.setenv("WORLD_SIZE", str(size))

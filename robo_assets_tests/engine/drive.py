@@ -4,12 +4,12 @@ import json
 import subprocess
 import sys
 
-from robo_assets.engine.build import build_dataset
-from robo_assets.engine.options import Options
-from robo_assets.engine.progress import Progress
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.running.build import build_dataset
+from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.workers import devices
-from robo_assets.engine.workers.pools import Workers
+from robo_assets.engine.workers.crew import Workers
 from robo_assets_tests.engine.notes_kind import NotesDataset
 from robo_assets_tests.support import ROOT, configure
 

@@ -13,11 +13,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
-from robo_assets.engine.ledger import Ledger
-from robo_assets.engine.maintenance import prune, verify
+from robo_assets.engine.maintenance.upkeep import prune, verify
+from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.workers.calls import Call
+from robo_assets.engine.workers.crew import Workers
 from robo_assets.engine.workers.pool import Backend, Lane, Pool
-from robo_assets.engine.workers.pools import Workers
 from robo_assets_tests.engine.conftest import Site
 from robo_assets_tests.engine.notes_kind import STYLES, NotesDataset
 from robo_assets_tests.support import build, configure, published

@@ -3,9 +3,9 @@ import shutil
 
 import pyarrow.parquet as pq
 
-from robo_assets.engine.build import build_step
-from robo_assets.engine.options import Options
-from robo_assets.engine.plan import list_partition, plan_dataset
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import list_partition, plan_dataset
+from robo_assets.engine.running.build import build_step
 from robo_assets_tests.support import outcomes, published, shared_workers
 
 

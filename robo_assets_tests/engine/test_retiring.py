@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.maintenance import prune
+from robo_assets.engine.maintenance.upkeep import prune
 from robo_assets_tests.support import outcomes, published
 
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from robo_assets.engine import manifest
-from robo_assets.engine.layout import Layout
 from robo_assets.engine.split_rule import SplitSettings
+from robo_assets.engine.state import manifest
+from robo_assets.engine.state.layout import Layout
 from robo_assets_tests.engine.notes_kind import write_notes
 
 

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from robo_assets.engine.errors import RunFailed
-from robo_assets.engine.inspection import inspect_step
-from robo_assets.engine.ledger import Ledger
-from robo_assets.engine.staging import Tenancy
+from robo_assets.engine.running.inspection import inspect_step
+from robo_assets.engine.state.ledger import Ledger
+from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.workers.cores import CoreShare, usable_cores
 from robo_assets.engine.workers.devices import Device
 from robo_assets_tests.engine import drive
@@ -112,7 +112,7 @@ def test_two_builds_of_one_dataset_share_the_work(site, tmp_path):
 
 
 def test_a_locked_partition_is_waited_for_while_the_others_are_built(site):
-    with Tenancy(site.dataset().layout, "a"):
+    with PartitionLock(site.dataset().layout, "a"):
         process = drive.start(site)
         assert "waiting for another build to finish with a" in process.stdout.readline()
         assert [path.name for path in sorted((site.out / "styled").iterdir())] == ["b0", "b1"]
@@ -152,7 +152,7 @@ def test_concurrent_builds_never_hold_one_device_twice(tmp_path):
         processes.append(drive.start(site, "gpu-a", "gpu-b"))
     # Both are now at the starting line, and neither keeps its partition locked while it waits.
     assert all("waiting for a free GPU" in process.stdout.readline() for process in processes)
-    with Tenancy(sites[0].dataset().layout, "a"):
+    with PartitionLock(sites[0].dataset().layout, "a"):
         pass
     for lock in locks:
         lock.release()

@@ -1,7 +1,7 @@
 import av
 import pytest
 
-from robo_assets.media.frame_runs import in_runs
+from robo_assets.media.video.frame_runs import in_runs
 
 
 @pytest.mark.parametrize(

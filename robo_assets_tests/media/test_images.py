@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from robo_assets.datasets.shards.rows import look_at
-from robo_assets.media.images import Undecodable, decode, read_header
-from robo_assets.media.perceptual_hash import perceptual_hash
+from robo_assets.media.images.decoding import Undecodable, decode, read_header
+from robo_assets.media.images.perceptual_hash import perceptual_hash
 from robo_assets_tests.datasets.shards.fixtures import encode, jpeg, picture
 
 

@@ -9,11 +9,11 @@ from diffusers import AutoencoderKL
 
 from robo_assets.engine.errors import BadInput, RunFailed
 from robo_assets.engine.listing_cache import ListingCache
-from robo_assets.media.vae_batches import Batcher
-from robo_assets.media.vae_encoder import LatentEncoder
-from robo_assets.media.vae_files import STAND_IN, STAND_IN_CONFIG
-from robo_assets.media.vae_model import seeded_autoencoder, use_channels_last_norms
-from robo_assets.media.vae_source import encoder_flops, latent_shape, model_identity
+from robo_assets.media.encoders.batches import Batcher
+from robo_assets.media.encoders.vae_encoder import LatentEncoder
+from robo_assets.media.encoders.vae_files import STAND_IN, STAND_IN_CONFIG
+from robo_assets.media.encoders.vae_model import seeded_autoencoder, use_channels_last_norms
+from robo_assets.media.encoders.vae_source import encoder_flops, latent_shape, model_identity
 
 SIZE = (32, 48)
 SMALL = {**STAND_IN_CONFIG, "layers_per_block": 1, "block_out_channels": [32, 32, 64, 64]}

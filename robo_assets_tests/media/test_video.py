@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.media import video_file
-from robo_assets.media.video import Clip, VideoShape, decode_frames, probe, read_frames
-from robo_assets.media.video_resize import resized, resized_planes
-from robo_assets.media.video_writer import write_video
+from robo_assets.media.video import container
+from robo_assets.media.video.reader import Clip, VideoShape, decode_frames, probe, read_frames
+from robo_assets.media.video.resize import resized, resized_planes
+from robo_assets.media.video.writer import write_video
 
 FRAMES = 25
 ENCODERS = {
@@ -162,14 +162,14 @@ def test_a_playlist_cannot_lead_to_another_file(files, tmp_path):
 
 
 def test_oversized_frames_are_refused(files, monkeypatch):
-    monkeypatch.setattr(video_file, "MAX_PIXELS", 64 * 64)
+    monkeypatch.setattr(container, "MAX_PIXELS", 64 * 64)
     with pytest.raises(BadInput, match="96x64; wanted at most 4,096 pixels"):
         list(read_frames(Clip(files["av1"], FRAMES)))
 
 
 @pytest.mark.parametrize("good_reads", [0, 1, 2])
 def test_a_failing_disk_is_not_bad_input(files, monkeypatch, good_reads):
-    class Failing(video_file.VideoFile):
+    class Failing(container.VideoFile):
         reads = 0
 
         def read(self, size):
@@ -178,7 +178,7 @@ def test_a_failing_disk_is_not_bad_input(files, monkeypatch, good_reads):
                 raise OSError(errno.EIO, "Input/output error")
             return super().read(min(size, 4096))
 
-    monkeypatch.setattr(video_file, "VideoFile", Failing)
+    monkeypatch.setattr(container, "VideoFile", Failing)
     with pytest.raises(OSError, match="Input/output error"):
         list(read_frames(Clip(files["av1"], FRAMES), 3))
 

@@ -5,9 +5,9 @@ import pytest
 import tomlkit
 
 from robo_assets import build_definitions
-from robo_assets.engine.build import preflight
-from robo_assets.engine.options import Options
-from robo_assets.engine.progress import Progress
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.running.build import preflight
+from robo_assets.engine.running.progress import Progress
 from robo_assets.orchestration.instance import open_instance
 from robo_assets.orchestration.launch import run_build
 from robo_assets.project import load_project

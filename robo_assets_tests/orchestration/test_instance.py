@@ -5,7 +5,7 @@ import pytest
 from dagster._core.test_utils import create_run_for_test
 
 from robo_assets.engine.errors import RunFailed, UsageError
-from robo_assets.engine.locks import Lock
+from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import instance as instances
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.recovery import end_dead_runs, mark_alive

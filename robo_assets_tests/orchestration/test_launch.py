@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from robo_assets.engine.errors import RunFailed
-from robo_assets.engine.progress import Progress
+from robo_assets.engine.running.progress import Progress
 from robo_assets.orchestration.instance import open_instance
 from robo_assets_tests.engine.notes_kind import write_notes
 from robo_assets_tests.support import build, outcomes, published

@@ -14,9 +14,9 @@ import pytest
 from playwright.sync_api import expect
 
 from robo_assets.datasets.droid.sample import episode_files
-from robo_assets.engine.build import preflight
-from robo_assets.engine.options import Options
-from robo_assets.engine.progress import Progress
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.running.build import preflight
+from robo_assets.engine.running.progress import Progress
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.instance import open_instance
 from robo_assets.orchestration.launch import run_build

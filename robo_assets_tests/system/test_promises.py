@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.maintenance import verify
-from robo_assets.engine.workers.pools import Workers
+from robo_assets.engine.maintenance.upkeep import verify
+from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import load_project
 from robo_assets.project.demo import write_demo
 from robo_assets.project.kinds import KINDS

@@ -95,7 +95,7 @@ class Annotations(Step[Episode]):
         return [Check("frames_align_with_states", "Its media are there, with a frame per state.", self._check_aligned)]
 
     def _check_aligned(self, built: Built) -> None:
-        from robo_assets.media.video import probe
+        from robo_assets.media.video.reader import probe
 
         path = built.output()
         try:

@@ -8,7 +8,7 @@ from robo_assets.datasets.droid.source import Episode
 from robo_assets.engine.step import Part, Step
 
 if TYPE_CHECKING:
-    from robo_assets.media.video import Clip
+    from robo_assets.media.video.reader import Clip
 
 
 def camera_part(camera: int) -> str:
@@ -45,7 +45,7 @@ class CameraStep(Step[Episode]):
         return parts
 
     def clip(self, episode: Episode, camera: int) -> "Clip":
-        from robo_assets.media.video import Clip
+        from robo_assets.media.video.reader import Clip
 
         return Clip(self.settings.raw / episode.videos[camera], episode.listed.length, episode.seconds(camera))
 

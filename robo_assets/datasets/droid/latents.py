@@ -19,13 +19,13 @@ from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Picture, Upstream
-from robo_assets.media import vae_source
-from robo_assets.media.pictures import Pixels, still, tile
+from robo_assets.media.encoders import vae_source
+from robo_assets.media.images.pictures import Pixels, still, tile
 
 if TYPE_CHECKING:
     import torch
 
-    from robo_assets.media.vae_encoder import LatentEncoder
+    from robo_assets.media.encoders.vae_encoder import LatentEncoder
 
 MAX_PRECISION_ERROR = 0.05
 
@@ -67,7 +67,7 @@ class Latents(CameraStep):
         return self.camera_parts(item.source)
 
     def prepare(self) -> None:
-        from robo_assets.media.vae_encoder import LatentEncoder
+        from robo_assets.media.encoders.vae_encoder import LatentEncoder
 
         settings = self.settings
         self._encoder = LatentEncoder(
@@ -93,7 +93,7 @@ class Latents(CameraStep):
                 job.record(part, precision_error=latents.precision_error)
 
     def _raw_frames(self, episode: Episode, camera: int) -> Generator[Pixels, None, None]:
-        from robo_assets.media.video import read_frames
+        from robo_assets.media.video.reader import read_frames
 
         return read_frames(self.clip(episode, camera), self.settings.frame_step)
 
@@ -150,7 +150,7 @@ class Latents(CameraStep):
         return None if worst is None else {"relative_error": worst}
 
     def preview(self, item: Item[Episode], built: Built) -> Picture:
-        from robo_assets.media.video_resize import resized
+        from robo_assets.media.video.resize import resized
 
         images: list[Pixels] = []
         for part, camera in self.cameras.items():

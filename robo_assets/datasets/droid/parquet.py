@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.media.arrow_errors import arrow_damage
+from robo_assets.formats.arrow_errors import arrow_damage
 
 
 @contextmanager

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from robo_assets.datasets.droid.sample_scene import BLOCKS, Motion, draw, pick_and_place
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
 from robo_assets.datasets.droid.source import V2_TABLES, V2_VIDEOS
-from robo_assets.media.pictures import Pixels
-from robo_assets.media.vae_source import STAND_IN
-from robo_assets.media.video_writer import write_video
+from robo_assets.media.encoders.vae_source import STAND_IN
+from robo_assets.media.images.pictures import Pixels
+from robo_assets.media.video.writer import write_video
 
 FPS = 15
 _LENGTHS = {0: 36, 1: 31, 2: 28, 99: 33, 1000: 30, 1099: 26}

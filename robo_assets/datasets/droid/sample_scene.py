@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
-from robo_assets.media.pictures import Pixels
+from robo_assets.media.images.pictures import Pixels
 
 BLOCKS = {"red": (214, 64, 54), "green": (58, 160, 92), "blue": (56, 112, 214)}
 

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_
 
 from robo_assets.engine.settings import SettingsPath, settings_folder
 from robo_assets.engine.split_rule import SplitSettings
-from robo_assets.media.vae_source import DEFAULT_VAE, STAND_IN
+from robo_assets.media.encoders.vae_source import DEFAULT_VAE, STAND_IN
 
 DROID_CAMERAS = tuple(f"observation.images.{name}" for name in ("exterior_1_left", "exterior_2_left", "wrist_left"))
 DROID_STATE = ("observation.state.cartesian_position", "observation.state.gripper_position")

@@ -10,7 +10,7 @@ from robo_assets.datasets.droid.cameras import CameraStep
 from robo_assets.datasets.droid.source import Episode
 from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Picture, Upstream
-from robo_assets.media.pictures import animation, tile
+from robo_assets.media.images.pictures import animation, tile
 
 ROWS = "rows"
 """The part that checks the table. It comes first, so that no time is spent on the media of a bad episode."""
@@ -76,9 +76,9 @@ class Videos(CameraStep):
                 job.count(part, frames=self.frames_in(job.item.source))
 
     def _convert(self, episode: Episode, camera: int, path: Path) -> None:
-        from robo_assets.media.video import decode_frames, read_frames
-        from robo_assets.media.video_resize import resized, resized_planes
-        from robo_assets.media.video_writer import write_video
+        from robo_assets.media.video.reader import decode_frames, read_frames
+        from robo_assets.media.video.resize import resized, resized_planes
+        from robo_assets.media.video.writer import write_video
 
         settings = self.settings
         source = self.clip(episode, camera), settings.frame_step, settings.decode_all_frames
@@ -100,7 +100,7 @@ class Videos(CameraStep):
         return Fraction(episode.fps).limit_denominator(1001) / self.settings.frame_step
 
     def adopt(self, job: Job[Episode], part: str) -> None:
-        from robo_assets.media.video import probe
+        from robo_assets.media.video.reader import probe
 
         episode, path = job.item.source, job.output(part)
         self._require_shape(path, self.frames_in(episode), decode=True)
@@ -109,7 +109,7 @@ class Videos(CameraStep):
         job.count(part, frames=self.frames_in(episode))
 
     def _require_shape(self, path: Path, frames: int, decode: bool) -> None:
-        from robo_assets.media.video import probe
+        from robo_assets.media.video.reader import probe
 
         shape = probe(path, decode)
         found, wanted = (shape.frames, shape.height, shape.width), (frames, *self.settings.size)
@@ -130,7 +130,7 @@ class Videos(CameraStep):
             raise CheckFailed(str(error)) from None
 
     def preview(self, item: Item[Episode], built: Built) -> Picture:
-        from robo_assets.media.video import Clip, read_frames
+        from robo_assets.media.video.reader import Clip, read_frames
 
         episode, frames = item.source, self.frames_in(item.source)
         clips = (read_frames(Clip(built.output(part), frames)) for part in self.cameras)

@@ -13,7 +13,7 @@ from robo_assets.datasets.shards.dataset import ShardDataset
 from robo_assets.datasets.shards.shard import Packing, Rules, Shard
 from robo_assets.engine.errors import BadInput, UsageError
 from robo_assets.engine.files import list_folder
-from robo_assets.engine.inputs import has_data
+from robo_assets.engine.planning.inputs import has_data
 
 _STRANGERS_TO_TRY = 20
 

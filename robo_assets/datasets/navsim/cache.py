@@ -20,11 +20,11 @@ from robo_assets.datasets.navsim.sensors import SensorFiles
 from robo_assets.datasets.navsim.settings import CACHE, NavsimSettings
 from robo_assets.datasets.navsim.soundness import check_file
 from robo_assets.datasets.navsim.source import Token, Window
-from robo_assets.datasets.navsim.tensor_reader import read_tensors
-from robo_assets.datasets.navsim.tensor_writer import write_tensors
 from robo_assets.engine.errors import BadInput, CheckFailed, Filtered, RunFailed, UsageError
-from robo_assets.engine.layout import Layout
+from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
+from robo_assets.formats.tensor_reader import read_tensors
+from robo_assets.formats.tensor_writer import write_tensors
 
 _LARGEST_HEAP_BLOCK = 31 << 20
 _PACKED_SHARE = 0.3

@@ -8,12 +8,12 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from robo_assets.datasets.navsim.settings import CACHE
-from robo_assets.datasets.navsim.tensor_reader import read_tensors
-from robo_assets.datasets.navsim.tensor_writer import to_torch, write_tensors
 from robo_assets.engine.files import list_folder, replacing
-from robo_assets.engine.layout import Layout
-from robo_assets.engine.manifest import manifest_files
 from robo_assets.engine.split_rule import SPLITS
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.manifest import manifest_files
+from robo_assets.formats.tensor_reader import read_tensors
+from robo_assets.formats.tensor_writer import to_torch, write_tensors
 
 Sample = tuple[str, str]
 """A log and a token."""

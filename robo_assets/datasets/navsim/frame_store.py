@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from robo_assets.datasets.navsim.logs import LogAnnotations, LogFrame, read_log
 from robo_assets.engine.errors import BadInput, RunFailed
 from robo_assets.engine.files import replacing
-from robo_assets.engine.layout import Layout, file_name
+from robo_assets.engine.state.layout import Layout, file_name
 
 _DIGEST_BYTES = 8
 _FRAME = msgspec.msgpack.Decoder(LogFrame)

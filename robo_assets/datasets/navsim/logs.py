@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import confined, list_folder
-from robo_assets.media.unpickle import load_pickle
+from robo_assets.formats.unpickle import load_pickle
 
 CAMERAS = ("cam_f0", "cam_l0", "cam_l1", "cam_l2", "cam_r0", "cam_r1", "cam_r2", "cam_b0")
 LIDAR = "lidar_pc"

@@ -139,7 +139,7 @@ class _MapFile:
         return geometry
 
     def _table(self, table: str, column: str) -> dict[Any, Any]:
-        from robo_assets.media.geopackage import read_layer
+        from robo_assets.formats.geopackage import read_layer
 
         if (table, column) not in self._tables:
             keys, geometries = read_layer(self._path, table, column, self._epsg)
@@ -148,7 +148,7 @@ class _MapFile:
 
     @cached_property
     def _epsg(self) -> int:
-        from robo_assets.media.geopackage import read_rows
+        from robo_assets.formats.geopackage import read_rows
 
         system = dict(read_rows(self._path, "meta", ("key", "value"))).get("projectedCoordSystem")
         if not (code := re.fullmatch(r"epsg:(\d{1,6})", str(system).strip().lower())):

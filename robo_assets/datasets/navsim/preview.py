@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from robo_assets.datasets.navsim.builders.config import TransfuserConfig
 from robo_assets.engine.step import Picture
-from robo_assets.media.pictures import Pixels, still, tile
+from robo_assets.media.images.pictures import Pixels, still, tile
 
 _HEIGHT = 256
 _PATH = (220, 40, 40)

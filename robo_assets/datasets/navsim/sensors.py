@@ -12,7 +12,7 @@ from robo_assets.datasets.navsim.logs import LIDAR, SENSORS
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import lfs_complaint
 from robo_assets.engine.settings import Settings
-from robo_assets.media.point_cloud import read_pcd
+from robo_assets.formats.point_cloud import read_pcd
 
 MAX_PIXELS = 40_000_000
 MAX_JPEG_BYTES = 64 << 20

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from robo_assets.datasets.navsim.builders.base import Schema
-from robo_assets.datasets.navsim.tensor_reader import read_tensors
 from robo_assets.engine.errors import BadInput
+from robo_assets.formats.tensor_reader import read_tensors
 
 
 def check_file(path: Path, schema: Schema | None) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from robo_assets.datasets.navsim.settings import CACHE, LOGS_FOLDER, SENSORS_FOL
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, UsageError
 from robo_assets.engine.files import list_folder, require_text_names
-from robo_assets.engine.ledger import Ledger
+from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.step import Item
 
 

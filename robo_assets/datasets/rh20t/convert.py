@@ -8,18 +8,18 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from robo_assets.datasets.rh20t.episode import Episode, align, read_episode
+from robo_assets.datasets.rh20t.episode import Recording, align, read_episode
 from robo_assets.datasets.rh20t.frames import JpegEncoder, decode
 from robo_assets.datasets.rh20t.loader_rules import read_steps
 from robo_assets.datasets.rh20t.logs import Logs
 from robo_assets.datasets.rh20t.moments import Moments
 from robo_assets.datasets.rh20t.parts import RECORD, SUMMARISED_FEATURES
-from robo_assets.datasets.rh20t.records import Value, write_record
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.datasets.rh20t.source import Camera
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.step import Job
-from robo_assets.media.frame_runs import in_runs
+from robo_assets.formats.tfrecord import Value, write_record
+from robo_assets.media.video.frame_runs import in_runs
 
 # Mean difference, in grey levels, that another build of FFmpeg or libjpeg may make to the same frame.
 _SAME_FRAME_TOLERANCE = 2.0
@@ -43,13 +43,13 @@ def adopt_record(job: Job[Camera], settings: Rh20tSettings) -> None:
     _account(job, episode, encoder)
 
 
-def _begin(camera: Camera, settings: Rh20tSettings, logs: Logs) -> tuple[Episode, JpegEncoder]:
+def _begin(camera: Camera, settings: Rh20tSettings, logs: Logs) -> tuple[Recording, JpegEncoder]:
     alignment = align(settings.raw, camera, logs, settings.max_unmatched_share)
     episode = read_episode(settings.raw, camera, logs, alignment, settings.quaternion_order)
     return episode, JpegEncoder(settings.width, settings.height, settings.jpeg_quality)
 
 
-def _account(job: Job[Camera], episode: Episode, encoder: JpegEncoder) -> None:
+def _account(job: Job[Camera], episode: Recording, encoder: JpegEncoder) -> None:
     times = episode.alignment.times
     job.count(RECORD, **episode.counts)
     if encoder.enlarged:
@@ -61,7 +61,7 @@ def _account(job: Job[Camera], episode: Episode, encoder: JpegEncoder) -> None:
             job.record(RECORD, **{name: Moments.of(present).as_json()})
 
 
-def _write(target: Path, episode: Episode, encoder: JpegEncoder) -> None:
+def _write(target: Path, episode: Recording, encoder: JpegEncoder) -> None:
     kept, steps, frames = episode.alignment.kept, _steps_without_images(episode), 0
     with open(target, "wb", buffering=1 << 20) as file, closing(decode(episode.video)) as decoded:
         for run in in_runs(decoded):
@@ -73,7 +73,7 @@ def _write(target: Path, episode: Episode, encoder: JpegEncoder) -> None:
         raise BadInput(f"{episode.video} has {frames} frames for {len(kept)} timestamps, so they cannot be matched")
 
 
-def _verify(found: Path, episode: Episode, encoder: JpegEncoder) -> None:
+def _verify(found: Path, episode: Recording, encoder: JpegEncoder) -> None:
     """`BadInput` unless `found` has exactly this episode's state, and images made from its video in this way."""
     with closing(decode(episode.video)) as decoded:
         first_frame = next(compress(decoded, episode.alignment.kept), None)
@@ -93,7 +93,7 @@ def _verify(found: Path, episode: Episode, encoder: JpegEncoder) -> None:
             raise BadInput(f"{found} does not begin with the first step of {episode.video}")
 
 
-def _steps_without_images(episode: Episode) -> Iterator[dict[str, Value]]:
+def _steps_without_images(episode: Recording) -> Iterator[dict[str, Value]]:
     text, count = episode.instruction.encode(), len(episode.alignment.times)
     present = {name: ~np.isnan(rows[:, 0]) for name, rows in episode.vectors.items()}
     for index in range(count):

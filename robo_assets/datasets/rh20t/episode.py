@@ -61,7 +61,7 @@ def align(raw: Path, camera: Camera, logs: Logs, max_unmatched_share: float) -> 
 
 
 @dataclass(frozen=True)
-class Episode:
+class Recording:
     video: Path
     instruction: str
     alignment: Alignment
@@ -72,7 +72,7 @@ class Episode:
     """Every camera of the scene that has joints, whether or not it has a folder."""
 
 
-def read_episode(raw: Path, camera: Camera, logs: Logs, alignment: Alignment, quaternion_order: str) -> Episode:
+def read_episode(raw: Path, camera: Camera, logs: Logs, alignment: Alignment, quaternion_order: str) -> Recording:
     vectors = {"joint": alignment.joints}
     counts = {
         "frames": len(alignment.times),
@@ -94,4 +94,4 @@ def read_episode(raw: Path, camera: Camera, logs: Logs, alignment: Alignment, qu
         counts[f"implausible_{name}"] = int((logged & ~usable).sum())
     counts = {name: count for name, count in counts.items() if count}
     serials = logs.serials(raw / camera.scene.log_file("joint"), alignment.joints.shape[1])
-    return Episode(raw / camera.video_file, camera.instruction or "", alignment, vectors, counts, serials)
+    return Recording(raw / camera.video_file, camera.instruction or "", alignment, vectors, counts, serials)

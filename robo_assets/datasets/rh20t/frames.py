@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from robo_assets.media.video_file import decode_packets, open_video, read_packets
+from robo_assets.media.video.container import decode_packets, open_video, read_packets
 
 
 def decode(path: Path) -> Generator[av.VideoFrame, None, None]:

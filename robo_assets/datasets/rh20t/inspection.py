@@ -7,7 +7,7 @@ from robo_assets.datasets.rh20t.loader_rules import read_steps
 from robo_assets.datasets.rh20t.parts import RECORD
 from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.step import Built, Picture
-from robo_assets.media.pictures import Pixels, still, tile
+from robo_assets.media.images.pictures import Pixels, still, tile
 
 _PREVIEW_FRAMES = 6
 

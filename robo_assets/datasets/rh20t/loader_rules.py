@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from robo_assets.datasets.rh20t.records import Value, read_records
 from robo_assets.engine.errors import BadInput
+from robo_assets.formats.tfrecord import Value, read_records
 
 MIN_STEPS = 2
 JOINT_WIDTHS = (6, 7)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.listing_cache import ListingCache
-from robo_assets.media.unpickle import load_npy
+from robo_assets.formats.unpickle import load_npy
 
 _Rows = Iterable[tuple[Any, Any]]
 _Packed = tuple[bytes, bytes]

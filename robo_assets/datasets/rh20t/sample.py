@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from robo_assets.datasets.rh20t.settings import INSTRUCTIONS_FILE
-from robo_assets.media.pictures import Pixels
+from robo_assets.media.images.pictures import Pixels
 
 _LOGGED_JOINT_VALUES = {1: 14, 2: 14, 3: 6, 4: 6, 5: 14, 6: 21, 7: 21}
 _TASKS = {

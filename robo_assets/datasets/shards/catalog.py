@@ -17,8 +17,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from robo_assets.datasets.shards.shard import Format, Packing
-from robo_assets.engine.layout import STATE_FOLDER
 from robo_assets.engine.split_rule import SPLITS
+from robo_assets.engine.state.layout import STATE_FOLDER
 
 FORMAT = 1
 ALL = "all"

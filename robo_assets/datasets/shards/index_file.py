@@ -31,7 +31,7 @@ from robo_assets.datasets.shards.shard import (
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import read_text
 from robo_assets.engine.step import Column
-from robo_assets.media.arrow_errors import arrow_damage
+from robo_assets.formats.arrow_errors import arrow_damage
 
 VERSION = 1
 ROWS_PER_GROUP = 1000

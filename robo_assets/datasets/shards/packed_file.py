@@ -14,9 +14,9 @@ from robo_assets.datasets.shards.index_file import arrow_schema, read_index
 from robo_assets.datasets.shards.shard import KEPT, Packing, Row
 from robo_assets.engine.errors import BadInput, RunFailed
 from robo_assets.engine.hashing import hash_bytes
-from robo_assets.media.arrow_errors import arrow_damage
-from robo_assets.media.images import decode, fit_short_side, squash
-from robo_assets.media.pictures import Pixels
+from robo_assets.formats.arrow_errors import arrow_damage
+from robo_assets.media.images.decoding import decode, fit_short_side, squash
+from robo_assets.media.images.pictures import Pixels
 
 ROWS_PER_BATCH = 128
 """Every batch but the last has this many rows, which is how a row is found without reading the others."""

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from robo_assets.datasets.shards.shard import FAILED_DOWNLOAD, FILTERED, Row, Verdict
 from robo_assets.engine.errors import BadInput, Filtered
-from robo_assets.media.arrow_errors import arrow_damage
+from robo_assets.formats.arrow_errors import arrow_damage
 
 MAX_ROWS = 2_000_000
 """Per shard. A few bytes of Parquet can claim billions of empty rows."""

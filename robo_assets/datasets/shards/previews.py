@@ -12,8 +12,8 @@ from robo_assets.datasets.shards.packed_file import open_packed, stored_image
 from robo_assets.datasets.shards.rows import read_rows
 from robo_assets.datasets.shards.shard import KEPT, Packing, Rules, Shard
 from robo_assets.engine.step import Built, Picture
-from robo_assets.media.images import decode
-from robo_assets.media.pictures import Pixels, still, tile
+from robo_assets.media.images.decoding import decode
+from robo_assets.media.images.pictures import Pixels, still, tile
 
 _COLUMNS, _ROWS, _SIDE = 8, 3, 112
 

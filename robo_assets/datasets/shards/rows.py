@@ -20,8 +20,8 @@ from robo_assets.datasets.shards.shard import (
 from robo_assets.datasets.shards.tar import tar_rows
 from robo_assets.datasets.shards.tsv import tsv_rows
 from robo_assets.engine.hashing import hash_bytes
-from robo_assets.media.images import TooManyPixels, Undecodable, read_header
-from robo_assets.media.perceptual_hash import perceptual_hash
+from robo_assets.media.images.decoding import TooManyPixels, Undecodable, read_header
+from robo_assets.media.images.perceptual_hash import perceptual_hash
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ import numpy as np
 from robo_assets.datasets.shards.parquet import CAPTION_COLUMNS, as_bytes, open_parquet
 from robo_assets.datasets.shards.shard import MAX_IMAGE_BYTES, REJECTED, Row, Verdict, too_many_bytes
 from robo_assets.engine.errors import BadInput
-from robo_assets.media.arrow_errors import arrow_damage
+from robo_assets.formats.arrow_errors import arrow_damage
 
 MAX_LINE_BYTES = MAX_IMAGE_BYTES * 4 // 3 + 64
 _START = re.compile(rb' *"?(\d{1,18})"? *\t *"?')

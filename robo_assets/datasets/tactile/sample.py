@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from robo_assets.media.pictures import Pixels
+from robo_assets.media.images.pictures import Pixels
 
 OBJECTS = ("ball", "ring", "screw", "key", "coin", "comb")
 _POSES, _FRAMES = 4, 3

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.locks import NodeLock
+from robo_assets.engine.state.locks import NodeLock
 
 _RECOUNT_SECONDS = 1
 

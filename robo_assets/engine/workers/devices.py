@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from robo_assets.engine.errors import RunFailed
-from robo_assets.engine.locks import NodeLock
+from robo_assets.engine.state.locks import NodeLock
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from robo_assets.engine.locks import NodeLock
+from robo_assets.engine.state.locks import NodeLock
 from robo_assets.engine.workers.devices import Device
 from robo_assets.engine.workers.pool import Backend, Lane
 from robo_assets.engine.workers.process import WorkerProcess, worker_environment

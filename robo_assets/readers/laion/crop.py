@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from robo_assets.media.images import decode, fit_short_side, largest_shrink
-from robo_assets.media.pictures import Pixels
+from robo_assets.media.images.decoding import decode, fit_short_side, largest_shrink
+from robo_assets.media.images.pictures import Pixels
 
 
 @dataclass(frozen=True)

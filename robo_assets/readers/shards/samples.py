@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from robo_assets.datasets.shards import catalog
 from robo_assets.datasets.shards.catalog import IndexedShard, Records
-from robo_assets.engine.layout import STATE_FOLDER
+from robo_assets.engine.state.layout import STATE_FOLDER
 
 REBUILT = "was rebuilt or damaged after the splits were made; finish `robo-assets build` and open the dataset again"
 

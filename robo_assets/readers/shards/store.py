@@ -17,7 +17,7 @@ from robo_assets.datasets.shards.shard import Packing
 from robo_assets.datasets.shards.tsv import from_base64
 from robo_assets.engine.errors import BadInput, RunFailed
 from robo_assets.engine.hashing import hash_bytes
-from robo_assets.media.pictures import Pixels
+from robo_assets.media.images.pictures import Pixels
 from robo_assets.readers.shards.cache import packed_copy
 from robo_assets.readers.shards.samples import REBUILT, Samples
 

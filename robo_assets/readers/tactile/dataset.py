@@ -15,7 +15,7 @@ from robo_assets.datasets.tactile import splits_file
 from robo_assets.datasets.tactile.source import as_shards
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.split_rule import SPLITS
-from robo_assets.media.images import decode, largest_shrink, resize_by_area
+from robo_assets.media.images.decoding import decode, largest_shrink, resize_by_area
 from robo_assets.readers.shards.cache import open_raw
 from robo_assets.readers.shards.dataset import ShardedDataset
 from robo_assets.readers.shards.epoch import seeded_generators

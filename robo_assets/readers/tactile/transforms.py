@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageEnhance
 
-from robo_assets.media.images import squash
-from robo_assets.media.pictures import Pixels
+from robo_assets.media.images.decoding import squash
+from robo_assets.media.images.pictures import Pixels
 
 Jitter = Callable[[Image.Image], Image.Image]
 

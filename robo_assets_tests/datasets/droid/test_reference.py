@@ -12,9 +12,9 @@ import torch
 
 from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.datasets.droid.sample import episode_files
-from robo_assets.media.vae_source import DEFAULT_VAE
-from robo_assets.media.video import Clip, probe, read_frames
-from robo_assets.media.video_resize import resized
+from robo_assets.media.encoders.vae_source import DEFAULT_VAE
+from robo_assets.media.video.reader import Clip, probe, read_frames
+from robo_assets.media.video.resize import resized
 from robo_assets_tests.datasets.droid.trees import annotation, rewritten, stamps
 from robo_assets_tests.datasets.droid.vaes import write_vae
 from robo_assets_tests.support import SHARED, build, configure, outcomes

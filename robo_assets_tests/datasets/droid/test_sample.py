@@ -13,8 +13,8 @@ from PIL import Image
 
 from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.engine.errors import CheckFailed
-from robo_assets.engine.inspection import inspect_step
-from robo_assets.engine.ledger import Ledger
+from robo_assets.engine.running.inspection import inspect_step
+from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.step import Job
 from robo_assets_tests.support import build, configure, outcomes, shared_workers
 

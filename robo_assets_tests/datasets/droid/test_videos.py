@@ -12,7 +12,7 @@ from robo_assets.datasets.droid import parquet
 from robo_assets.datasets.droid.sample import episode_files
 from robo_assets.datasets.droid.trajectory import read_trajectory
 from robo_assets.engine.errors import BadInput
-from robo_assets.media.video import probe
+from robo_assets.media.video.reader import probe
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import GRIPPER, POSE, droid, edit_column, reasons, rewritten, stamps
 from robo_assets_tests.support import build, outcomes, published

@@ -13,7 +13,7 @@ from robo_assets.datasets.droid.sample import FPS, droid_rows, episode_files, wr
 from robo_assets.datasets.droid.sample_scene import pick_and_place
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
 from robo_assets.datasets.droid.source import V3_TABLES, V3_VIDEOS
-from robo_assets.media.video_writer import write_video
+from robo_assets.media.video.writer import write_video
 from robo_assets_tests.support import configure
 
 POSE, GRIPPER = "observation.state.cartesian_position", "observation.state.gripper_position"

@@ -1,5 +1,5 @@
-from robo_assets.media.vae_files import STAND_IN_CONFIG
-from robo_assets.media.vae_model import seeded_autoencoder
+from robo_assets.media.encoders.vae_files import STAND_IN_CONFIG
+from robo_assets.media.encoders.vae_model import seeded_autoencoder
 
 
 def write_vae(folder, seed):

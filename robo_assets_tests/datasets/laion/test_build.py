@@ -14,7 +14,7 @@ from robo_assets.datasets.laion.source import partition_of
 from robo_assets.datasets.shards.shard import Shard
 from robo_assets.datasets.tactile.dataset import TactileDataset
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.inspection import inspect_step
+from robo_assets.engine.running.inspection import inspect_step
 from robo_assets_tests.datasets.shards.fixtures import (
     download,
     failed,

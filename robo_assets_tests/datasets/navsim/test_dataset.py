@@ -13,10 +13,10 @@ from PIL import Image
 from robo_assets.datasets.navsim import frame_store, listing
 from robo_assets.datasets.navsim.dataset import NavsimDataset
 from robo_assets.datasets.navsim.settings import BUILT_IN
-from robo_assets.datasets.navsim.tensor_writer import write_tensors
 from robo_assets.engine.errors import RunFailed, UsageError
-from robo_assets.engine.inspection import inspect_step
+from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.step import Job
+from robo_assets.formats.tensor_writer import write_tensors
 from robo_assets_tests.datasets.navsim.trees import LIGHT, plain_load
 from robo_assets_tests.support import build, configure, outcomes, published, shared_workers
 
@@ -201,7 +201,7 @@ def test_columns_and_the_estimate_follow_the_settings(tree):
 
 
 def test_many_new_logs_are_read_by_workers_and_a_corrupt_one_is_still_rejected_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("robo_assets.engine.warm_up._FEWEST_CHORES", 2)
+    monkeypatch.setattr("robo_assets.engine.running.warm_up._FEWEST_CHORES", 2)
     settings = NavsimDataset.write_sample(tmp_path / "raw")
     corrupt = min((tmp_path / "raw").rglob("*.pkl"))
     corrupt.write_bytes(b"cut")

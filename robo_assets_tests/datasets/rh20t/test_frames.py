@@ -7,7 +7,7 @@ import pytest
 
 from robo_assets.datasets.rh20t.frames import JpegEncoder, decode
 from robo_assets.engine.errors import BadInput
-from robo_assets.media import video_file
+from robo_assets.media.video import container
 
 
 def write_colours(path, size=(64, 36), codec="libx264", count=3, **tags):
@@ -54,7 +54,7 @@ def test_an_index_that_asks_for_too_much_memory_is_told_from_a_lack_of_memory(tm
     path.write_bytes(path.read_bytes().replace(b"stts\0\0\0\0\0", b"stts\0\0\0\0\xff"))
     with pytest.raises(BadInput, match="truncated or corrupt"):
         list(decode(path))
-    monkeypatch.setattr(video_file, "_AMPLE_MEMORY", 2**60)
+    monkeypatch.setattr(container, "_AMPLE_MEMORY", 2**60)
     with pytest.raises(MemoryError):
         list(decode(path))
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from robo_assets.datasets.rh20t.records import read_records, write_record
-from robo_assets.engine.inspection import inspect_step
+from robo_assets.engine.running.inspection import inspect_step
+from robo_assets.formats.tfrecord import read_records, write_record
 from robo_assets_tests.datasets.rh20t.scenes import INSTRUCTIONS, A, clock
 from robo_assets_tests.support import build, shared_workers
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from robo_assets.datasets.rh20t.loader_rules import read_steps
-from robo_assets.datasets.rh20t.records import read_records, write_record
 from robo_assets.engine.errors import BadInput
+from robo_assets.formats.tfrecord import read_records, write_record
 from robo_assets_tests.datasets.rh20t.scenes import examples
 
 STEP = {"joint": np.arange(7.0), "image": b"\xff\xd8\xff\xd9", "instruction": b"", "terminate_episode": 0}

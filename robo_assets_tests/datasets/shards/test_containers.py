@@ -17,7 +17,7 @@ from robo_assets.datasets.shards.shard import Rules, Shard
 from robo_assets.datasets.shards.tar import tar_rows
 from robo_assets.datasets.shards.tsv import tsv_rows
 from robo_assets.engine.errors import BadInput, Filtered
-from robo_assets.media.arrow_errors import arrow_damage
+from robo_assets.formats.arrow_errors import arrow_damage
 from robo_assets_tests.datasets.shards.fixtures import download, jpeg, write_tsv
 
 CAPTIONS = ["zero", "één", "二", "three", "four"]

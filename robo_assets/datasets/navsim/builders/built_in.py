@@ -12,8 +12,8 @@ from robo_assets.datasets.navsim.builders.transfuser_features import CAMERA_SHAP
 from robo_assets.datasets.navsim.builders.transfuser_targets import nearest_vehicles, semantic_map
 from robo_assets.datasets.navsim.logs import LIDAR
 from robo_assets.datasets.navsim.scene import AgentInput, Scene
-from robo_assets.datasets.navsim.tensor_writer import to_torch
 from robo_assets.engine.errors import BadInput, UsageError
+from robo_assets.formats.tensor_writer import to_torch
 
 Arrays = dict[str, NDArray[Any]]
 

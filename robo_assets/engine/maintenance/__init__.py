@@ -1,0 +1,1 @@
+"""Looking after what is built: `verify`, `trace` and `prune`."""

@@ -1,0 +1,1 @@
+"""What each item needs, and why. It only stats, takes no lock and writes nothing."""

@@ -1,0 +1,42 @@
+"""What the planner decides about one item in one step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from robo_assets.engine.state.receipts import Outcome, Receipt
+from robo_assets.engine.step import Item, Part, Upstream
+
+
+class Action(Enum):
+    KEEP = auto()
+    """The ledger already says what is true."""
+    RECORD = auto()
+    """No worker is needed: note a filter or a reject, retire, restore, or refresh the stat of touched inputs."""
+    BUILD = auto()
+    COMPARE = auto()
+    """Inputs were touched; their content will decide."""
+    WAIT = auto()
+    """An earlier step has work to do first."""
+    HOLD = auto()
+    """Its raw data has vanished, and its outputs stay."""
+
+
+@dataclass(slots=True)
+class Decision:
+    id: str
+    action: Action
+    outcome: Outcome
+    """How the item stands once the action is done, if all goes well."""
+    reason: str = ""
+    """Why it is filtered or rejected, or why it needs work."""
+    item: Item[Any] | None = None
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    upstream: Upstream = field(default_factory=dict)
+    kept: list[Receipt] = field(default_factory=list)
+    restored: list[Receipt] = field(default_factory=list)
+    stale: list[str] = field(default_factory=list)
+    foreign: tuple[str, ...] = ()
+    """Files in the way that the ledger never claimed."""
+    replaces_costly: bool = False

@@ -1,0 +1,31 @@
+"""A step's recipes as the ledger names them, and what differs between two."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from robo_assets import __version__
+from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.state.receipts import Recipe
+from robo_assets.engine.step import Step
+
+
+def make_recipe(version: int, settings: Mapping[str, Any], notice: str | None = None) -> Recipe:
+    stored = json.loads(json.dumps(dict(settings)))
+    return Recipe(hash_value([version, stored])[:16], version, stored, __version__, notice)
+
+
+def recipes_of(step: Step[Any]) -> dict[str, Recipe]:
+    return {part: make_recipe(step.version, settings, step.notice) for part, settings in step.recipes().items()}
+
+
+def describe_change(old: Recipe | None, new: Recipe) -> str:
+    """Such as "size changed"."""
+    if old is None:
+        return "recipe changed"
+    return changed_keys(old.settings, new.settings) if old.version == new.version else "step version changed"
+
+
+def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    keys = sorted(key for key in {*old, *new} if (key in old, old.get(key)) != (key in new, new.get(key)))
+    return f"{', '.join(keys)} changed"

@@ -1,0 +1,181 @@
+"""What a plan found or a build did, per partition and summed."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from robo_assets.engine.planning.decisions import Decision
+from robo_assets.engine.state.publisher import foreign_files_message
+from robo_assets.engine.state.receipts import Outcome, Receipt
+
+_ADD_NOTHING = ("step", "partition", "data_version", "foreign_example")
+
+
+@dataclass(frozen=True)
+class Reject:
+    step: str
+    partition: str
+    item: str
+    reason: str
+
+
+@dataclass
+class StepReport:
+    """One step in one partition, or in all if `partition` is None.
+
+    Each item that reaches the step is in one of `built`, `current`, `filtered`, `rejected`, `pending` and `held`.
+    """
+
+    step: str
+    partition: str | None = None
+    built: int = 0
+    current: int = 0
+    filtered: int = 0
+    rejected: int = 0
+    pending: int = 0
+    """In a plan, to be built. After a build, left unbuilt."""
+    held: int = 0
+    """Outputs that stay although their raw data has vanished."""
+    adopted: int = 0
+    restored: int = 0
+    retired: int = 0
+    why_pending: Counter[str] = field(default_factory=Counter)
+    why_filtered: Counter[str] = field(default_factory=Counter)
+    rejects: list[Reject] = field(default_factory=list)
+    needs_replace: Counter[str] = field(default_factory=Counter)
+    """Pending items that only `--replace` would redo, by what changed."""
+    foreign: int = 0
+    """Files in the way that only `--adopt` would touch."""
+    foreign_example: str = ""
+    counts: Counter[str] = field(default_factory=Counter)
+    """The step's own numbers, such as frames, over all that is published."""
+    bytes: int = 0
+    estimated_bytes: int = 0
+    estimated_cpu_seconds: float = 0
+    changes: int = 0
+    """In a plan, the items that a build could act on. After a build, those it did."""
+    seconds: float = 0
+    data_version: str = ""
+    """After a build of one partition, a hash of what is published."""
+    withdrawn: Counter[str] = field(default_factory=Counter)
+    """After a build, for each later asset, `splits` included, the items whose files it left out of sight."""
+
+    def add(self, other: "StepReport") -> None:
+        for each in fields(self):
+            if each.name not in _ADD_NOTHING:
+                total: Any = getattr(self, each.name)
+                total += getattr(other, each.name)
+                setattr(self, each.name, total)
+        self.foreign_example = self.foreign_example or other.foreign_example
+
+    def count_settled(self, item: str, outcome: Outcome, reason: str, receipts: Iterable[Receipt]) -> None:
+        """Counts an item that has no files made for it."""
+        if outcome == "built":
+            self.current += 1
+            self.count_published(receipts)
+        elif outcome == "filtered":
+            self.filtered += 1
+            self.why_filtered[reason] += 1
+        elif outcome == "rejected":
+            self.rejected += 1
+            self.rejects.append(Reject(self.step, self.partition or "", item, reason))
+
+    def count_published(self, receipts: Iterable[Receipt]) -> None:
+        for receipt in receipts:
+            for output in receipt.outputs:
+                self.bytes += output.size
+            for name, number in receipt.counts.items():
+                self.counts[name] += number
+
+    def count_pending(self, reason: str) -> None:
+        self.pending += 1
+        self.why_pending[reason] += 1
+
+    def count_obstacles(self, decision: Decision, out: str, replace: bool, adopt: bool) -> bool:
+        """Notes what keeps the item from being built. True if anything does."""
+        in_the_way = bool(decision.foreign) and not adopt
+        if in_the_way:
+            self.foreign += len(decision.foreign)
+            self.foreign_example = self.foreign_example or f"{out}/{decision.foreign[0]}"
+        if is_protected := decision.replaces_costly and not replace:
+            self.needs_replace[decision.reason] += 1
+        return in_the_way or is_protected
+
+    def obstacles(self, item_noun: str) -> list[str]:
+        """Why a plain build cannot finish this step, each with the flag that lets it."""
+        messages = [
+            f"{self.step}: {reason}, so {count:,} costly or adopted {item_noun} would be redone. "
+            "`build --replace` does that, and retires the old files"
+            for reason, count in self.needs_replace.items()
+        ]
+        if self.foreign:
+            messages.append(f"{self.step}: {foreign_files_message(self.foreign, self.foreign_example)}")
+        return messages
+
+
+@dataclass
+class SplitsReport:
+    sizes: dict[str, int]
+    """Samples per split."""
+    empty: list[str]
+    """Wanted splits with no sample."""
+    notes: list[str]
+    unfinished: int
+    """Items that an earlier step has built and a later one has not reached, and so are not covered."""
+    unbuilt_partitions: list[str]
+    data_version: str
+    rebuilt: bool = False
+    left_out: dict[str, int] = field(default_factory=dict)
+    """How many items the manifest leaves out, by the reason and its remedy."""
+
+    def warnings(self) -> list[str]:
+        messages = [
+            f"the {split} split is empty; try another `split_seed`, or list its groups in `{split}_groups`"
+            for split in self.empty
+        ]
+        if self.unbuilt_partitions:
+            count, example = len(self.unbuilt_partitions), self.unbuilt_partitions[0]
+            messages.append(f"the manifest leaves out {count:,} partitions that are not built, such as {example}")
+        if self.unfinished:
+            messages.append(f"the manifest leaves out {self.unfinished:,} items that are only partly built")
+        return messages
+
+
+@dataclass
+class DatasetReport:
+    """A plan or a build of one dataset."""
+
+    name: str
+    item_noun: str
+    partitions: dict[str, dict[str, StepReport]] = field(default_factory=dict)
+    """By partition, then by step. A build replaces its plan's reports as it goes."""
+    warnings: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """What would fail a build, such as a missing model."""
+    splits: SplitsReport | None = None
+
+    def put(self, report: StepReport) -> None:
+        self.partitions.setdefault(report.partition or "", {})[report.step] = report
+
+    @property
+    def steps(self) -> dict[str, StepReport]:
+        totals: dict[str, StepReport] = {}
+        for reports in self.partitions.values():
+            for name, report in reports.items():
+                if name not in totals:
+                    totals[name] = StepReport(name)
+                totals[name].add(report)
+        return totals
+
+    @property
+    def rejects(self) -> list[Reject]:
+        return [reject for step in self.steps.values() for reject in step.rejects]
+
+    @property
+    def obstacles(self) -> list[str]:
+        return [message for step in self.steps.values() for message in step.obstacles(self.item_noun)]
+
+    def partitions_with_work(self) -> list[str]:
+        """In a plan: the partitions in which a build would change something."""
+        return [key for key, reports in self.partitions.items() if any(each.changes for each in reports.values())]

@@ -1,0 +1,1 @@
+"""One run: handing items to workers, publishing what comes back, and the last step."""

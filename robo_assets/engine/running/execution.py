@@ -1,0 +1,156 @@
+"""The worker's side of a build: hash an item's inputs, run the step, and hand back receipts. It publishes nothing."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from robo_assets.engine.errors import BadInput, Filtered, RunFailed
+from robo_assets.engine.files import lfs_complaint, sync
+from robo_assets.engine.hashing import hash_file
+from robo_assets.engine.planning.freshness import as_stored
+from robo_assets.engine.planning.inputs import locate, require_raw_still_there, same_stat, stat_input, with_hash
+from robo_assets.engine.planning.planner import printable
+from robo_assets.engine.state.publisher import Change
+from robo_assets.engine.state.receipts import ABSENT, Input, Outcome, Output, Receipt
+from robo_assets.engine.step import Item, Job, Part, Step, Upstream
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """All that a worker is told about one item."""
+
+    item: Item[Any]
+    parts: Mapping[str, Part]
+    stale: list[str]
+    upstream: Upstream
+    recipe_ids: Mapping[str, str]
+    inputs: dict[str, Input]
+    foreign: tuple[str, ...]
+    raw: str
+    out: str
+    staging: str
+    publisher_host: str
+
+
+@dataclass(frozen=True, slots=True)
+class InputChanged:
+    """Nothing can be said about an item whose input changed under it."""
+
+    path: str
+
+
+def execute(step: Step[Any], order: Order) -> Change | InputChanged:
+    if not os.path.isdir(order.staging):
+        raise RunFailed(f"{os.uname().nodename} cannot see {order.out}; every node must mount it at that path")
+    try:
+        order.inputs.update({path: _hashed(order.raw, state) for path, state in order.inputs.items()})
+        change = _attempt(step, order)
+    except Exception:
+        if changed := _changed_input(order):
+            return changed
+        raise
+    return _changed_input(order) or change
+
+
+def turned_down(order: Order, outcome: Outcome, reason: str) -> Change:
+    """Records what the item was given, so that it is tried again only when that changes."""
+    receipts = [_receipt(order, name) for name in order.parts]
+    return Change(order.item.id, outcome, printable(reason), kept=receipts, foreign=_measure_foreign(order, set()))
+
+
+def _attempt(step: Step[Any], order: Order) -> Change:
+    try:
+        return _build(step, order)
+    except Filtered as reason:
+        return turned_down(order, "filtered", str(reason))
+    except BadInput as error:
+        return turned_down(order, "rejected", _lfs_pointer(order) or str(error))
+    except FileNotFoundError as error:
+        absent = {os.path.normpath(locate(order.raw, path)) for path, at in order.inputs.items() if at.size == ABSENT}
+        if error.filename is None or os.path.normpath(error.filename) not in absent:
+            raise
+        return turned_down(order, "rejected", f"{error.filename} is missing")
+
+
+def _build(step: Step[Any], order: Order) -> Change:
+    adopted = [receipt for name in order.stale if (receipt := _adopt(step, order, name))]
+    change = Change(order.item.id, "built", kept=adopted)
+    parts = {name: order.parts[name] for name in order.stale if all(name != receipt.part for receipt in adopted)}
+    if parts:
+        prefix = f"{order.staging}/{uuid4().hex[:12]}"
+        for number, path in enumerate(path for part in parts.values() for path in part.writes):
+            change.staged[path] = f"{prefix}-{number}{os.path.splitext(path)[1]}"
+        paths = {name: [Path(change.staged[path]) for path in part.writes] for name, part in parts.items()}
+        job = Job(order.item, parts, order.upstream, paths, Path(order.staging))
+        try:
+            step.build(job)
+        except Exception:
+            _remove(change.staged)
+            raise
+        # The publisher syncs, while this worker gets on with the next item. It cannot reach another node's cache.
+        for file in change.staged.values() if order.publisher_host != os.uname().nodename else ():
+            sync(file)
+        change.made = [_receipt(order, name, job, costly=step.costly) for name in parts]
+    change.foreign = _measure_foreign(order, {output.path for receipt in adopted for output in receipt.outputs})
+    return change
+
+
+def _adopt(step: Step[Any], order: Order, name: str) -> Receipt | None:
+    part = order.parts[name]
+    if not part.writes or any(path not in order.foreign for path in part.writes):
+        return None
+    paths = {name: [Path(order.out, path) for path in part.writes]}
+    job = Job(order.item, {name: part}, order.upstream, paths, Path(order.staging))
+    try:
+        step.adopt(job, name)
+    except BadInput:
+        return None
+    return _receipt(order, name, job, costly=True, adopted=True)
+
+
+def _receipt(order: Order, name: str, job: Job[Any] | None = None, **marks: bool) -> Receipt:
+    part = order.parts[name]
+    inputs, values = [order.inputs[path] for path in part.reads], as_stored(part.values)
+    if job is None:
+        return Receipt(name, order.recipe_ids[name], inputs, values)
+    outputs = [measure(path, file) for path, file in zip(part.writes, job.paths[name], strict=True)]
+    facts, counts = as_stored(job.facts.get(name, {})), job.counts.get(name, {})
+    return Receipt(name, order.recipe_ids[name], inputs, values, outputs, facts, counts, **marks)
+
+
+def measure(path: str, file: Path) -> Output:
+    return Output(path, file.stat().st_size, hash_file(file))
+
+
+def _measure_foreign(order: Order, adopted: set[str]) -> list[Output]:
+    return [measure(path, Path(order.out, path)) for path in order.foreign if path not in adopted]
+
+
+@lru_cache(maxsize=256)
+def _hashed(raw: str, state: Input) -> Input:
+    """Cached, because many items share one file."""
+    return state if state.hash or state.size == ABSENT else with_hash(state, hash_file(locate(raw, state.path)))
+
+
+def _changed_input(order: Order) -> InputChanged | None:
+    require_raw_still_there(order.raw)
+    for path, state in order.inputs.items():
+        if not same_stat(state, stat_input(order.raw, path)):
+            return InputChanged(locate(order.raw, path))
+    return None
+
+
+def _lfs_pointer(order: Order) -> str | None:
+    present = (locate(order.raw, path) for path, state in order.inputs.items() if state.size > 0)
+    return next(filter(None, map(lfs_complaint, present)), None)
+
+
+def _remove(staged: Mapping[str, str]) -> None:
+    for file in staged.values():
+        with suppress(FileNotFoundError):
+            os.unlink(file)

@@ -1,0 +1,154 @@
+"""Runs one step over many partitions. Several are open at once, so that small ones still fill every worker."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from robo_assets.engine.errors import RunFailed
+from robo_assets.engine.planning.decisions import Decision
+from robo_assets.engine.planning.planner import Planner
+from robo_assets.engine.planning.reports import StepReport
+from robo_assets.engine.running.execution import InputChanged, execute, turned_down
+from robo_assets.engine.running.partition_run import PartitionRun
+from robo_assets.engine.running.progress import Progress
+from robo_assets.engine.state.locks import POLL_SECONDS
+from robo_assets.engine.state.partition_lock import PartitionLock
+from robo_assets.engine.state.publisher import Change
+from robo_assets.engine.step import Step
+from robo_assets.engine.workers.calls import Call, Crashed, Shipment
+from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.pool import Pool
+
+# When this many items crash their workers and none has been built, the machine is at fault, not the data.
+_CRASHES_THAT_FAIL_THE_RUN = 3
+
+
+class StepRun:
+    def __init__(self, planner: Planner, step: Step[Any], workers: Workers, progress: Progress) -> None:
+        self._planner, self._step, self._workers, self._progress = planner, step, workers, progress
+        self._shipment = Shipment.of(step, prepare=True)
+        self._pool: Pool | None = None
+        self._waiting: deque[str] = deque()
+        self._busy: list[str] = []
+        self._open: list[PartitionRun] = []
+        self._in_flight: dict[Call, tuple[PartitionRun, Decision]] = {}
+        self._suspects: list[tuple[PartitionRun, Decision, Change]] = []
+        self._has_succeeded = False
+        self._changed: list[str] = []
+        self._said: set[str] = set()
+
+    def run(self, partitions: Sequence[str]) -> Iterator[StepReport]:
+        self._waiting.extend(dict.fromkeys(partitions))
+        try:
+            while self._waiting or self._busy or self._open:
+                self._turn()
+                for run in [run for run in self._open if not run.unfinished]:
+                    report = run.finish()
+                    self._close(run)
+                    yield report
+        finally:
+            # Workers stop before their staging folders go.
+            self._workers.release(self._pool, abandon=bool(self._in_flight))
+            for run in list(self._open):
+                self._close(run)
+        if self._changed:
+            raise RunFailed(
+                f"{self._changed[0]} changed while it was being read, and {len(self._changed):,} "
+                f"{self._planner.dataset.item_noun} were left unbuilt; build again once the raw data is still"
+            )
+
+    def _turn(self) -> None:
+        self._submit()
+        if self._waiting and (self._pool is None or self._pool.has_room()):
+            self._open_next()
+            self._collect(wait=False)
+        elif self._in_flight:
+            self._collect(wait=True)
+        elif self._suspects:
+            self._convict()
+        elif self._busy:
+            self._say(f"{self._step.name}: waiting for another build to finish with {self._busy[0]}")
+            self._workers.release(self._pool)  # Never wait while holding a GPU.
+            self._pool = None
+            time.sleep(POLL_SECONDS)
+            self._waiting.extend(self._busy)
+            self._busy.clear()
+
+    def _open_next(self) -> None:
+        partition = self._waiting.popleft()
+        lock = PartitionLock(self._planner.dataset.layout, partition)
+        if not lock.try_acquire():
+            self._busy.append(partition)
+            return
+        try:
+            run = PartitionRun(self._planner, self._step, partition, lock)
+        except BaseException:
+            lock.release()
+            raise
+        self._open.append(run)
+        if run.needs_workers and self._pool is None:
+            self._pool = self._workers.claim(self._step, self._say)
+            if self._pool is None:
+                # Let go of the partition, so that its CPU steps go on meanwhile.
+                self._close(run)
+                self._waiting.appendleft(partition)
+                self._say(f"{self._step.name}: waiting for a free GPU")
+                self._workers.wait_for_device()
+                return
+        self._progress.advance(self._step.name, run.start())
+        self._submit()
+
+    def _submit(self) -> None:
+        for run in self._open:
+            while run.queue and self._pool is not None and self._pool.has_room():
+                decision = run.queue.popleft()
+                label = f"{self._step.name}, item {decision.id}"
+                call = Call(execute, self._shipment, run.order(decision), label, self._step.timeout_seconds)
+                self._in_flight[call] = run, decision
+                self._pool.submit(call)
+
+    def _collect(self, wait: bool) -> None:
+        if self._pool is None or not self._in_flight:
+            return
+        results: dict[PartitionRun, list[tuple[Decision, Change]]] = defaultdict(list)
+        failure: Exception | None = None
+        finished = self._pool.collect(wait)
+        for call, result in finished:
+            run, decision = self._in_flight.pop(call)
+            if isinstance(result, Change):
+                results[run].append((decision, result))
+                self._has_succeeded |= result.outcome == "built"
+            elif isinstance(result, InputChanged):
+                self._changed.append(result.path)
+                run.give_up("input changed while it was read")
+            elif isinstance(result, Crashed):
+                reason = f"{result.how} twice on {', '.join(list(call.argument.inputs)[:4]) or 'this item'}"
+                self._suspects.append((run, decision, turned_down(call.argument, "rejected", reason)))
+            else:
+                failure = failure or result
+        if failure is None:
+            self._submit()  # Refill first: publishing waits for the disk.
+        for run, batch in results.items():
+            run.accept(batch)
+        if failure is not None:
+            raise failure
+        if self._has_succeeded or len(self._suspects) >= _CRASHES_THAT_FAIL_THE_RUN:
+            self._convict()
+        self._progress.advance(self._step.name, len(finished))
+
+    def _convict(self) -> None:
+        if not self._has_succeeded and len(self._suspects) >= _CRASHES_THAT_FAIL_THE_RUN:
+            raise RunFailed(f"{self._step.name} fails on every item, so none is blamed: {self._suspects[0][2].reason}")
+        for run, decision, change in self._suspects:
+            run.accept([(decision, change)])
+        self._suspects.clear()
+
+    def _close(self, run: PartitionRun) -> None:
+        self._open.remove(run)
+        run.lock.release()
+
+    def _say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._progress.note(text)

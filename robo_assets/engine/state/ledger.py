@@ -1,0 +1,129 @@
+"""One step's ledger for one partition: JSON Lines, read whole and appended to by the holder of the lock."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.errors import RunFailed, UsageError
+from robo_assets.engine.files import list_folder, sync
+from robo_assets.engine.state.partition_lock import PartitionLock
+from robo_assets.engine.state.receipts import FORMAT, Entry, Header, Recipe
+from robo_assets.engine.step import Built
+
+_decoder = msgspec.json.Decoder(Entry | Recipe)
+_encoder = msgspec.json.Encoder()
+# Rewrite a ledger once it holds this many lines per item, so that reading stays in proportion to the data.
+_LINES_PER_ITEM = 5
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+class Ledger:
+    def __init__(self, dataset: AnyDataset, step: str, partition: str) -> None:
+        self.path = dataset.layout.ledger(step, partition)
+        self.header = Header(FORMAT, dataset.kind, step, partition)
+        self.entries: dict[str, Entry] = {}
+        self.recipes: dict[str, Recipe] = {}
+        self._out = dataset.layout.out
+        self._whole_bytes = 0
+        self._lines = 0
+        self._read()
+
+    def built(self, item: str) -> Built | None:
+        entry = self.entries.get(item)
+        if entry is None or entry.outcome != "built":
+            return None
+        return Built(item, self._out, {receipt.part: receipt for receipt in entry.receipts})
+
+    def append(self, records: Sequence[Entry | Recipe], durable: bool = False) -> None:
+        """Only for the holder of the partition's lock. `durable` waits until the lines are on disk."""
+        if not records:
+            return
+        is_new = self._whole_bytes == 0
+        if is_new:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        data = _encoder.encode_lines([self.header, *records] if is_new else records)
+        with open(self.path, "ab") as file:
+            if file.tell() != self._whole_bytes:
+                file.truncate(self._whole_bytes)  # A writer was killed in the middle of a line.
+            file.write(data)
+            if durable or is_new:
+                file.flush()
+                os.fsync(file.fileno())
+        if is_new:
+            sync(self.path.parent)
+        self._whole_bytes += len(data)
+        self._absorb(records)
+
+    def compact(self, lock: PartitionLock) -> None:
+        """Drops superseded lines if they have piled up."""
+        if self._lines <= _LINES_PER_ITEM * len(self.entries) + 100:
+            return
+        data = _encoder.encode_lines([self.header, *self.recipes.values(), *self.entries.values()])
+        temporary = lock.staging / f"{self.header.step}.jsonl"
+        temporary.write_bytes(data)
+        sync(temporary)
+        temporary.replace(self.path)
+        self._whole_bytes, self._lines = len(data), len(self.entries)
+
+    def _read(self) -> None:
+        try:
+            data = self.path.read_bytes()
+        except FileNotFoundError:
+            return
+        self._whole_bytes = data.rfind(b"\n") + 1
+        lines = data.split(b"\n")[:-1]
+        if not lines:
+            return
+        _parse_header(self.path, lines[0], self.header.kind)
+        records = []
+        for number, line in enumerate(lines[1:], 2):
+            try:
+                records.append(_decoder.decode(line))
+            except (ValueError, RecursionError) as error:
+                raise _damaged(self.path, number, error) from None
+        self._absorb(records)
+
+    def _absorb(self, records: Iterable[Entry | Recipe]) -> None:
+        for record in records:
+            self._lines += 1
+            if isinstance(record, Entry):
+                self.entries[record.item] = record
+            else:
+                self.recipes[record.id] = record
+
+
+def recorded_steps(dataset: AnyDataset) -> list[str]:
+    """Every step with a ledger, those that the settings have since switched off included."""
+    return [folder.name for folder in list_folder(dataset.layout.ledgers)]
+
+
+def recorded_partitions(dataset: AnyDataset, step: str) -> list[str]:
+    partitions = []
+    for file in list_folder(dataset.layout.ledgers / step):
+        with open(file, "rb") as stream:
+            line = stream.readline()
+        if line.endswith(b"\n"):
+            partitions.append(_parse_header(Path(file), line, dataset.kind).partition)
+    return sorted(partitions)
+
+
+def _parse_header(path: Path, line: bytes, kind: str) -> Header:
+    try:
+        if (found := msgspec.json.decode(line, type=_Format).format) != FORMAT:
+            raise UsageError(f"{path} has ledger format {found}, and this release reads {FORMAT}; upgrade robo_assets")
+        header = msgspec.json.decode(line, type=Header)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, 1, error) from None
+    if header.kind != kind:
+        raise UsageError(f"{path} belongs to a {header.kind} dataset, not {kind}; give each dataset its own `out`")
+    return header
+
+
+def _damaged(path: Path, line: int, error: Exception) -> RunFailed:
+    return RunFailed(f"{path}, line {line} is damaged ({error}); delete that file and run `build --adopt`")

@@ -1,0 +1,175 @@
+"""Moves files into and out of sight, so that a kill at any moment leaves only whole files and a way on.
+
+The order never varies: claim the paths in the ledger, withdraw the old files, rename the new ones in, write the
+entry. After an interruption every claimed path is cleared, which leaves the item as the claim describes it.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from robo_assets.engine.errors import BadInput, RunFailed, UsageError
+from robo_assets.engine.files import confined, size_of, sync_all
+from robo_assets.engine.hashing import hash_file
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.ledger import Ledger
+from robo_assets.engine.state.receipts import Entry, Outcome, Output, Receipt
+
+
+@dataclass(slots=True)
+class Change:
+    """An item's next state. Its published parts that are not in `kept` are withdrawn."""
+
+    item: str
+    outcome: Outcome
+    reason: str = ""
+    kept: list[Receipt] = field(default_factory=list)
+    """Receipts whose files, if they have any, are already in place."""
+    restored: list[Receipt] = field(default_factory=list)
+    made: list[Receipt] = field(default_factory=list)
+    staged: dict[str, str] = field(default_factory=dict)
+    """For each output of `made`, the file to rename."""
+    foreign: list[Output] = field(default_factory=list)
+    """Someone else's files in the way, to be retired."""
+
+
+@dataclass(slots=True)
+class _Transition:
+    claim: Entry
+    final: Entry
+    retire: list[Output]
+    discard: list[str]
+    arrive: dict[str, str | Path]
+
+
+def foreign_files_message(count: int, example: str | Path) -> str:
+    files = f"{example} was" if count == 1 else f"{count:,} files, such as {example}, were"
+    return f"{files} not written by this dataset's builds. `build --adopt` keeps sound files and retires the rest"
+
+
+class Publisher:
+    """For the holder of the partition's lock."""
+
+    def __init__(self, layout: Layout, ledger: Ledger) -> None:
+        self._layout = layout
+        self._ledger = ledger
+
+    def publish(self, changes: Sequence[Change]) -> None:
+        transitions = [self._transition(change) for change in changes]
+        arriving = [path for each in transitions for path in each.arrive]
+        if len(set(arriving)) != len(arriving):
+            raise RunFailed(f"two items would write {next(path for path in arriving if arriving.count(path) > 1)}")
+        sync_all([file for change in changes for file in change.staged.values()])
+        # One sync for the whole batch: a file must never be in sight without a claim that survives a power cut.
+        self._ledger.append([each.claim for each in transitions if each.claim.claims], durable=True)
+        for each in transitions:
+            self._move(each)
+        self._ledger.append([each.final for each in transitions])
+
+    def recover(self) -> None:
+        """Clears the paths that an interrupted run had claimed."""
+        interrupted = [entry for entry in self._ledger.entries.values() if entry.claims]
+        for entry in interrupted:
+            retired = {output for receipt in entry.retired for output in receipt.outputs}
+            for path in entry.claims:
+                file = self._published(path)
+                if (size := size_of(file)) is not None:
+                    if (found := Output(path, size, hash_file(file))) in retired:
+                        _rename(file, self._layout.retired_copy(found))
+                    else:
+                        file.unlink()
+                remove_empty_folders(file.parent, self._layout.out)
+        self._ledger.append([Entry(old.item, "unbuilt", "", old.receipts, old.retired) for old in interrupted])
+
+    def _transition(self, change: Change) -> _Transition:
+        old = self._ledger.entries.get(change.item) or Entry(change.item, "unbuilt")
+        retiring, discarded = self._withdrawn(old, change)
+        if change.foreign:
+            retiring.append(Receipt("", "", outputs=change.foreign))
+        retire, discard = _outputs(retiring), [output.path for output in _outputs(discarded)]
+        arrive: dict[str, str | Path] = {
+            output.path: self._layout.retired_copy(output) for output in _outputs(change.restored)
+        }
+        arrive.update(change.staged)
+        leaving = [*(output.path for output in retire), *discard]
+        for path in arrive.keys() - leaving:
+            if os.path.lexists(self._published(path)):
+                raise UsageError(foreign_files_message(1, self._published(path)))
+        retired = [*_without(old.retired, retiring), *retiring]
+        standing = change.kept if change.outcome == "built" else []
+        receipts = sorted([*change.kept, *change.restored, *change.made], key=lambda receipt: receipt.part)
+        return _Transition(
+            Entry(change.item, "unbuilt", "", standing, retired, sorted({*leaving, *arrive})),
+            Entry(change.item, change.outcome, change.reason, receipts, _without(retired, change.restored)),
+            retire,
+            discard,
+            arrive,
+        )
+
+    def _withdrawn(self, old: Entry, change: Change) -> tuple[list[Receipt], list[Receipt]]:
+        """The receipts to retire, and those whose files are simply dropped: damaged, or cheap and superseded."""
+        retiring: list[Receipt] = []
+        discarded: list[Receipt] = []
+        staying = {receipt.part for receipt in change.kept} if change.outcome == "built" else set()
+        remade = {receipt.part for receipt in change.made}
+        for receipt in old.receipts if old.outcome in ("built", "unbuilt") else ():
+            if receipt.part in staying:
+                continue
+            is_sound = not receipt.damaged and all(
+                size_of(self._published(output.path)) == output.size for output in receipt.outputs
+            )
+            worth_keeping = is_sound and (receipt.costly or receipt.part not in remade)
+            (retiring if worth_keeping else discarded).append(receipt)
+        return retiring, discarded
+
+    def _move(self, transition: _Transition) -> None:
+        for output in transition.retire:
+            _rename(self._published(output.path), self._layout.retired_copy(output))
+        for path in transition.discard:
+            # A lone file is swapped in one rename, so that readers never miss it.
+            if len(transition.claim.claims) > 1 or path not in transition.arrive:
+                self._published(path).unlink(missing_ok=True)
+        for path, source in transition.arrive.items():
+            _rename(source, self._published(path))
+        for path in transition.claim.claims:
+            if path not in transition.arrive:
+                remove_empty_folders(self._published(path).parent, self._layout.out)
+
+    def _published(self, path: str) -> Path:
+        try:
+            return self._layout.out / confined(path, self._ledger.path)
+        except BadInput as error:
+            raise RunFailed(str(error)) from None
+
+
+def _outputs(receipts: Iterable[Receipt]) -> list[Output]:
+    return [output for receipt in receipts for output in receipt.outputs]
+
+
+def _without(receipts: list[Receipt], others: list[Receipt]) -> list[Receipt]:
+    """Drops the receipts that stand for the same files as one of `others`."""
+    taken = [(other.part, other.outputs) for other in others]
+    return [receipt for receipt in receipts if (receipt.part, receipt.outputs) not in taken]
+
+
+def _rename(source: str | Path, target: Path) -> None:
+    while True:
+        try:
+            os.replace(source, target)
+            return
+        except FileNotFoundError:
+            if not os.path.lexists(source):
+                raise
+        # In a loop, because another partition's writer may remove the folder while it is still empty.
+        with suppress(FileNotFoundError):
+            target.parent.mkdir(parents=True, exist_ok=True)
+
+
+def remove_empty_folders(folder: Path, root: Path) -> None:
+    with suppress(OSError):
+        while folder != root:
+            with suppress(FileNotFoundError):
+                folder.rmdir()
+            folder = folder.parent

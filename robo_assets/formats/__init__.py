@@ -1,0 +1,1 @@
+"""Bytes on disk that several kinds need. Knows no dataset."""

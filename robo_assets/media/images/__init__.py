@@ -1,0 +1,1 @@
+"""Decoding, hashing and drawing still images."""

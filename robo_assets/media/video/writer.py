@@ -1,0 +1,47 @@
+"""Writes frames to an MP4 file as they come, on one thread, so that equal frames give equal bytes."""
+
+import os
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from pathlib import Path
+
+import av
+from av.video.reformatter import VideoReformatter
+
+from robo_assets.media.images.pictures import Pixels
+
+
+def write_video(path: Path, frames: Iterable[Pixels], rate: Fraction, codec: str, options: Mapping[str, str]) -> None:
+    """Writes untagged yuv420p, from RGB [height, width, 3] or from its three planes as [1.5 x height, width].
+
+    Each frame is used before the next is asked for, so `frames` may reuse its buffer.
+    """
+    converter = VideoReformatter()
+    with open(path, "wb") as file, av.open(file, "w", format="mp4") as video:
+        stream = video.add_stream(codec, rate=rate, options=dict(options))
+        assert isinstance(stream, av.VideoStream)
+        stream.pix_fmt = "yuv420p"
+        stream.codec_context.thread_count = 1
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_numpy_buffer(pixels, format="rgb24" if pixels.ndim == 3 else "yuv420p")
+            if number == 0:
+                stream.height, stream.width = frame.height, frame.width
+                _open_at_same_priority(stream.codec_context)
+            # Bicubic is what the ffmpeg command halves the colour planes with.
+            frame = converter.reformat(frame, format="yuv420p", interpolation="BICUBIC", threads=1)
+            frame.pts = number
+            video.mux(stream.encode(frame))
+        video.mux(stream.encode(None))
+
+
+def _open_at_same_priority(encoder: av.VideoCodecContext) -> None:
+    """Under root, SVT-AV1 gives the thread that opens it real-time priority, and never takes it back.
+
+    Every later thread and child process would inherit that, and those that spin, as torch's do, can freeze the machine.
+    """
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        encoder.open()
+    finally:
+        if os.sched_getscheduler(0) != policy:
+            os.sched_setscheduler(0, policy, priority)
