@@ -10,8 +10,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robo_assets.datasets.navsim import tensor_reader
 from robo_assets.engine.errors import BadInput
+from robo_assets.formats import tensor_reader
 from robo_assets.formats.tensor_reader import read_tensors
 from robo_assets.formats.tensor_writer import to_torch, write_tensors
 from robo_assets_tests.datasets.navsim.trees import plain_load
