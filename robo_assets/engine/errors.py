@@ -1,7 +1,9 @@
 """The ways work can end badly. Bad input costs one item; everything else stops the run."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 
 
 class BadInput(Exception):
@@ -27,6 +29,26 @@ class CheckFailed(Exception):
 def first_few(names: Sequence[str], most: int = 5) -> str:
     """For a message that must stay short however many names there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def counted(count: int, plural: str) -> str:
+    """Such as "1 episode" and "2,000 episodes", from a regular plural."""
+    singular = re.sub(r"(?<=ch|sh|ss)es$|(?<=x)es$|s$", "", re.sub("ies$", "y", plural))
+    return f"{count:,} {singular if count == 1 else plural}"
+
+
+def nearest(found: str, known: Iterable[str]) -> str | None:
+    """The name that was probably meant: a slip away, or else the closest that holds `found` as a whole word."""
+    names = {name.lower(): name for name in known}
+    word = re.compile(rf"(?<![a-z0-9]){re.escape(found.lower())}s?(?![a-z0-9])")
+    close = get_close_matches(found.lower(), names, 1, 0.7) or sorted(filter(word.search, names), key=len)
+    return names[close[0]] if close and found else None
+
+
+def unknown(noun: str, found: str, known: Iterable[str]) -> str:
+    """Such as "unknown step 'video'; the nearest is 'videos'". It suggests nothing that is far off."""
+    meant = nearest(found, known)
+    return f"unknown {noun} {found!r}" + (f"; the nearest is {meant!r}" if meant else "")
 
 
 @contextmanager

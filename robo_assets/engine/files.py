@@ -70,8 +70,10 @@ def lfs_complaint(path: str | Path) -> str | None:
     return None
 
 
-def read_text(path: str | Path) -> str:
-    """A user's text file: UTF-8, with or without a BOM, with any line ending. `BadInput` otherwise."""
+def read_text(path: str | Path, max_mib: int | None = None) -> str:
+    """A user's text file: UTF-8, with or without a BOM, with any line ending, of at most `max_mib`. Else `BadInput`."""
+    if max_mib is not None and (size := os.stat(path).st_size) > max_mib << 20:
+        raise BadInput(f"{path} holds {size:,} bytes; wanted a text file of at most {max_mib} MiB")
     if complaint := lfs_complaint(path):
         raise BadInput(complaint)
     try:

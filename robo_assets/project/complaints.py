@@ -1,19 +1,14 @@
 """What to tell users whose settings are wrong."""
 
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
-from difflib import get_close_matches
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from robo_assets.engine.errors import unknown
+
 _LIST_ERRORS = ("tuple_type", "list_type", "frozen_set_type")
-
-
-def unknown(noun: str, found: str, known: Iterable[str]) -> str:
-    """Such as "unknown step 'video'; the nearest is 'videos'"."""
-    nearest = get_close_matches(found.lower(), list(known), 1, 0.01)
-    return f"unknown {noun} {found!r}" + (f"; the nearest is {nearest[0]!r}" if nearest else "")
 
 
 def explain(error: ValidationError, model: type[BaseModel]) -> list[str]:

@@ -3,8 +3,7 @@
 from pkgutil import resolve_name
 
 from robo_assets.engine.dataset import AnyDataset, Dataset
-from robo_assets.engine.errors import UsageError
-from robo_assets.project.complaints import unknown
+from robo_assets.engine.errors import UsageError, unknown
 
 KINDS = {
     "droid": "robo_assets.datasets.droid.dataset:DroidDataset",

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import BadInput, UsageError
+from robo_assets.engine.errors import BadInput, UsageError, unknown
 from robo_assets.engine.files import read_text
 from robo_assets.engine.settings import Compute
-from robo_assets.project.complaints import explain, unknown
+from robo_assets.project.complaints import explain
 from robo_assets.project.kinds import KINDS, dataset_class
 from robo_assets.project.model import Project
 from robo_assets.project.overrides import COMPUTE, Table, merged, route
@@ -48,7 +48,7 @@ def load_project(file: str | os.PathLike[str], choice: Choice | None = None) -> 
     """Raises `UsageError`, naming the file and the key, for anything that is wrong with it."""
     path = Path(os.path.abspath(os.path.expanduser(file)))
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(read_text(path, max_mib=16))
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise UsageError(f"there is no settings file at {path}; `robo-assets init RAW` writes one") from None
     except (ValueError, RecursionError) as error:

@@ -6,8 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from robo_assets.engine.errors import UsageError
-from robo_assets.project.complaints import unknown
+from robo_assets.engine.errors import UsageError, unknown
 
 Table = dict[str, Any]
 COMPUTE = "compute"

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import UsageError, environment_errors
+from robo_assets.engine.errors import UsageError, environment_errors, unknown
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import all_partitions
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.split_rule import position
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.project.complaints import unknown
 from robo_assets.project.model import Project
 
 
