@@ -97,8 +97,8 @@ def _files_of(folder: Path, kind: str) -> list[str]:
     dataset = load_project(folder / "robo_assets.toml").datasets[kind]
     files: dict[str, None] = {}
     for step in dataset.steps():
-        for partition in recorded_partitions(dataset, step.name):
-            for entry in Ledger(dataset, step.name, partition).entries.values():
+        for partition in recorded_partitions(dataset.layout, step.name):
+            for entry in Ledger(dataset.layout, step.name, partition).entries.values():
                 for receipt in entry.receipts:
                     files.update((os.path.join(folder, "raw", at.path), None) for at in receipt.inputs if at.size >= 0)
                     files.update((os.path.join(folder, "out", at.path), None) for at in receipt.outputs)

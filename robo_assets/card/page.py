@@ -37,7 +37,6 @@ def ensure_card(dataset: AnyDataset, workers: Workers, splits: SplitsReport) -> 
 def write_card(dataset: AnyDataset, workers: Workers) -> Path:
     """Equal data gives equal bytes: the page holds no time and no absolute path."""
     card = dataset.layout.out / CARD_FILE
-    dataset.cache.writable = True
     with PartitionLock(dataset.layout, None) as lock:
         if card.exists() and not _OPENING.startswith(card.read_bytes()[: len(_OPENING)]):
             raise UsageError(f"{card} was not written by robo_assets; move it away to make room for the dataset card")

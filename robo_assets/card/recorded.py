@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.planning.reports import Reject, StepReport
+from robo_assets.engine.planning.tally import tally_ledger
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 
 _EXAMPLES = 3
@@ -16,11 +17,9 @@ _PARTICULAR = re.compile(r"/|(?<![A-Za-z\d])\d|\d.*\.\w")
 
 def recorded_reports(dataset: AnyDataset, step: str) -> Iterator[tuple[Ledger, StepReport]]:
     """Each partition's ledger and its counts, in which built items are `current`."""
-    for partition in recorded_partitions(dataset, step):
-        ledger, report = Ledger(dataset, step, partition), StepReport(step, partition)
-        for item, entry in sorted(ledger.entries.items()):
-            report.count_settled(item, entry.outcome, entry.reason, entry.receipts)
-        yield ledger, report
+    for partition in recorded_partitions(dataset.layout, step):
+        ledger = Ledger(dataset.layout, step, partition)
+        yield ledger, tally_ledger(ledger)
 
 
 @dataclass

@@ -22,8 +22,8 @@ def verify(
     """Re-hash the outputs against their receipts. The next build replaces what is damaged."""
     damaged = 0
     for dataset in _built(arguments.open_project(names, config, kind, raw, out, assignments)):
-        with TerminalProgress(dataset.name, "files", dict.fromkeys(recorded_steps(dataset))) as progress:
-            result = maintenance.verify(dataset, progress)
+        with TerminalProgress(dataset.name, "files", dict.fromkeys(recorded_steps(dataset.layout))) as progress:
+            result = maintenance.verify(dataset.layout, progress)
         verdict = f"{len(result.damage):,} damaged" if result.damage else "all sound"
         terminal.say(f"{dataset.name}: {result.files:,} files, {byte_size(result.bytes)}, {verdict}")
         for damage in result.damage:
@@ -44,14 +44,14 @@ def prune(
 ) -> int:
     """Delete retired outputs. No other command deletes any."""
     for dataset in _built(arguments.open_project(names, config, kind, raw, out, assignments)):
-        result = maintenance.prune(dataset)
+        result = maintenance.prune(dataset.layout)
         deleted = f"deleted {result.files:,} retired files, {byte_size(result.bytes)}"
         terminal.say(f"{dataset.name}: {deleted if result.files else 'nothing is retired'}")
     return Exit.DONE
 
 
 def _built(project: Project) -> list[AnyDataset]:
-    built = [dataset for dataset in project.datasets.values() if recorded_steps(dataset)]
+    built = [dataset for dataset in project.datasets.values() if recorded_steps(dataset.layout)]
     others = [
         f"{dataset.name}: nothing has been built in {dataset.layout.out}"
         for dataset in project.datasets.values()

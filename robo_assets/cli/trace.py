@@ -13,9 +13,9 @@ from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_file
 from robo_assets.engine.maintenance import upkeep as maintenance
 from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.receipts import ABSENT
 from robo_assets.project import find_settings_file, load_project
-from robo_assets.project.recorded import UNKNOWN_RAW, owner_of
 
 
 def trace(
@@ -25,10 +25,10 @@ def trace(
     """Show the raw files, settings and versions that made an output file."""
     if file.is_dir():
         raise UsageError(f"{file} is a folder; wanted one file")
-    dataset, relative = owner_of(file)
-    found = maintenance.trace(dataset, relative)
-    terminal.say(str(dataset.layout.out / relative), "bold")
-    for label, text in _lines(found, dataset.kind, _raw_folder(dataset.layout.out, config)):
+    layout, relative = Layout.around(file)
+    found = maintenance.trace(layout, relative)
+    terminal.say(str(layout.out / relative), "bold")
+    for label, text in _lines(found, _raw_folder(layout.out, config)):
         terminal.say(f"  {label:<9}{text}")
     if not file.is_file() or hash_file(file) != found.output.hash:
         terminal.warn("this file is no longer what the receipt describes; run `verify`, then `build`", terminal.out)
@@ -39,13 +39,13 @@ def _raw_folder(out: Path, config: Path | None) -> Path:
     """Receipts name inputs relative to `raw`, so only a settings file can say where the raw data is."""
     file = config or find_settings_file()
     datasets = load_project(file).datasets.values() if file else ()
-    return next((each.settings.raw for each in datasets if each.layout.out.resolve() == out.resolve()), UNKNOWN_RAW)
+    return next((each.settings.raw for each in datasets if each.layout.out.resolve() == out.resolve()), Path("<raw>"))
 
 
-def _lines(found: maintenance.Trace, kind: str, raw: Path) -> Iterator[tuple[str, str]]:
+def _lines(found: maintenance.Trace, raw: Path) -> Iterator[tuple[str, str]]:
     receipt, recipe = found.receipt, found.recipe
     yield "file", f"{found.output.size:,} bytes, hash {found.output.hash}"
-    yield "step", f"{kind}/{found.step}" + (f", part {receipt.part}" if receipt.part else "")
+    yield "step", f"{found.kind}/{found.step}" + (f", part {receipt.part}" if receipt.part else "")
     if found.step == SPLITS_STEP:
         yield "input", "the receipts of every built item"
     else:

@@ -9,6 +9,7 @@ from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.step import Item, Step
 
 S = TypeVar("S", bound=DatasetSettings)
@@ -33,12 +34,22 @@ class Dataset(ABC, Generic[S, T]):
     def __init__(self, name: str, settings: S) -> None:
         self.name = name
         self.settings = settings
-        self.layout = Layout(settings.out)
+        self.layout = Layout(settings.out, self.kind)
         self.cache = ListingCache(self.layout.cache)
 
     def fresh(self) -> Self:
         """The same dataset with nothing remembered, for a long-lived process that starts another run."""
         return type(self)(self.name, self.settings)
+
+    def once_built(self, step: str, partition: str) -> list[str]:
+        """The items that have files, published or retired: for a kind that would not list them otherwise."""
+
+        def read() -> list[str]:
+            entries = Ledger(self.layout, step, partition).entries.values()
+            return sorted(entry.item for entry in entries if entry.outcome == "built" or entry.retired or entry.claims)
+
+        ledger = self.layout.ledger(step, partition)
+        return self.cache.get(f"built-{partition}", [ledger], None, list[str], read) if ledger.exists() else []
 
     @abstractmethod
     def partitions(self) -> Sequence[str]:

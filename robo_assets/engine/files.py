@@ -31,6 +31,15 @@ def list_folder(folder: str | Path) -> list[os.DirEntry[str]]:
         return []
 
 
+def has_data(raw: str | Path) -> bool:
+    """False for a folder that is missing or empty, as a mount point is when its mount has dropped."""
+    try:
+        with os.scandir(raw) as entries:
+            return any(not is_clutter(entry.name) for entry in entries)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
 def size_of(path: str | os.PathLike[str]) -> int | None:
     try:
         return os.stat(path).st_size
@@ -52,6 +61,11 @@ def require_text_names(names: Iterable[str], folder: Path) -> None:
             raise UsageError(
                 f"{folder}: the name {os.fsencode(name)!r} is not utf-8 text; rename its file or folder"
             ) from None
+
+
+def printable(text: str) -> str:
+    """Messages quote file names, which need not be valid UTF-8."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def confined(relative: str, named_by: str | Path) -> str:

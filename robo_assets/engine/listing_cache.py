@@ -19,10 +19,10 @@ V = TypeVar("V")
 
 
 class ListingCache:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, writable: bool = False) -> None:
         self.folder = folder
-        self.writable = False
-        """Builds switch this on. `plan` and `status` write nothing."""
+        self.writable = writable
+        """Only in a build: `plan` and `status` write nothing."""
 
     def get(self, name: str, files: Sequence[str | Path], key: Any, shape: type[V], compute: Callable[[], V]) -> V:
         """`compute()`, or its last result under `name` if `files` and the JSON value `key` have not changed.

@@ -38,6 +38,8 @@ class Part:
     """Small JSON values that the output depends on, such as a metadata row or a time range."""
     writes: Sequence[str] = ()
     """Files, relative to `out`. A part that writes none is a gate: it validates input and records facts."""
+    uses: Sequence[str] = ()
+    """Files that earlier steps wrote for this item, as `Built.path` names them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +56,12 @@ class Built:
     def counts(self, part: str = WHOLE) -> Mapping[str, int]:
         return self.receipts[part].counts
 
+    def path(self, part: str = WHOLE, index: int = 0) -> str:
+        """Relative to `out`."""
+        return self.receipts[part].outputs[index].path
+
     def output(self, part: str = WHOLE, index: int = 0) -> Path:
-        return self.out / self.receipts[part].outputs[index].path
+        return self.out / self.path(part, index)
 
 
 Upstream = Mapping[str, Built]

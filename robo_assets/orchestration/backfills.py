@@ -7,7 +7,7 @@ from pydantic import Field
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.planning.planner import printable
+from robo_assets.engine.files import printable
 from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import internals
@@ -80,7 +80,7 @@ def _launch(
         title = f"Missing and stale partitions of {dataset.name}"
         backfill = internals.launch_backfill(instance, assets, keys, title, launched_by)
         return {OUTCOME_TAG: f"backfill of {_count(keys)}{rest}", BACKFILL_TAG: backfill, **then_splits}
-    is_started = bool(recorded_partitions(dataset, dataset.steps()[0].name))
+    is_started = bool(recorded_partitions(dataset.layout, dataset.steps()[0].name))
     if is_started and BUSY not in due.skipped:
         # In the order in which splits pass through these states, so that they cannot slip between two questions.
         if instance.get_runs(dg.RunsFilter(tags=then_splits), limit=1) or is_in_a_run(instance, splits_key(dataset)):

@@ -8,9 +8,9 @@ import msgspec
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, environment_errors
+from robo_assets.engine.files import printable
 from robo_assets.engine.planning.inputs import require_raw
 from robo_assets.engine.planning.plan import list_partition
-from robo_assets.engine.planning.planner import printable
 from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.backfills import planning_request
@@ -62,7 +62,7 @@ class _Tick:
         require_raw(dataset.settings.raw)
         listed, known = dataset.partitions(), registered(self._instance, dataset)
         new = [partition for partition in listed if partition not in known]
-        built = set(recorded_partitions(dataset, dataset.steps()[0].name) if new else ())
+        built = set(recorded_partitions(dataset.layout, dataset.steps()[0].name) if new else ())
         watched = listed if dataset.settings.build_on_arrival else [each for each in new if each not in built]
         settled = list(self._look_at(watched, first=set(new)))
         # Those that there was no time for are registered unseen: that builds nothing, and the UI needs them now.

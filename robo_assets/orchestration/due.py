@@ -9,7 +9,7 @@ import dagster as dg
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.plan import all_partitions, list_partition, plan_dataset
+from robo_assets.engine.planning.plan import list_partition, plan_dataset
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.orchestration.partitions import in_flight, not_shown_as_built, partitioned_assets
@@ -29,8 +29,8 @@ class Due:
 def find_due(instance: dg.DagsterInstance, dataset: AnyDataset, only: Sequence[str] = ()) -> Due:
     """Among `only`, or among all partitions. Those that the UI shows as missing or failed are due too."""
     dataset.cache.writable = True
-    planner = Planner(dataset, Options())
-    known = all_partitions(planner)
+    planner = Planner(dataset)
+    known = planner.partitions()
     chosen = sorted(set(only).intersection(known)) if only else known
     # Asked on both sides of the plan, which may take minutes.
     busy = in_flight(instance, dataset, chosen)

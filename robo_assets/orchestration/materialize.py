@@ -11,9 +11,9 @@ from typing import Any
 import dagster as dg
 
 from robo_assets.engine.errors import UsageError
+from robo_assets.engine.files import printable
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import list_partition, plan_dataset
-from robo_assets.engine.planning.planner import printable
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.running.build import build_step, require_no_obstacles
 from robo_assets.engine.running.inspection import Inspection, inspect_step
@@ -65,7 +65,7 @@ class StepMaterialization:
 
     def run(self) -> Iterator[Any]:
         if not self._context.selected_asset_keys:
-            built = set(recorded_partitions(self._session.dataset, self._step.name))
+            built = set(recorded_partitions(self._session.dataset.layout, self._step.name))
             yield from self._check(
                 self._inspect(sorted(built.intersection(self._session.partitions))), self._standing()
             )

@@ -7,8 +7,8 @@ from typing import Any
 
 import dagster as dg
 
+from robo_assets.engine.files import printable
 from robo_assets.engine.planning.plan import Listing
-from robo_assets.engine.planning.planner import printable
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
 from robo_assets.engine.step import Picture
 

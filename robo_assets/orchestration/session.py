@@ -10,9 +10,9 @@ from pydantic import Field
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
+from robo_assets.engine.files import printable
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.plan import all_partitions
-from robo_assets.engine.planning.planner import Planner, printable
+from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
@@ -80,9 +80,9 @@ def _partitions(context: dg.AssetExecutionContext, dataset: AnyDataset) -> Seque
     """The run's partitions, without those that exist only in Dagster. Naming none, as checks do, means all."""
     if context.assets_def.partitions_def is None:
         return ()
-    planner = Planner(dataset, Options())
+    planner = Planner(dataset)
     if not (context.has_partition_key or context.has_partition_key_range):
-        return all_partitions(planner)
+        return planner.partitions()
     asked, first_step = [partition_of(key) for key in context.partition_keys], planner.steps[0].name
     real = [each for each in asked if each in planner.listed or dataset.layout.ledger(first_step, each).exists()]
     if unknown := sorted(set(asked).difference(real)):

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.planning.planner import printable
+from robo_assets.engine.files import printable
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.step import Column, Step

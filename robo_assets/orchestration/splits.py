@@ -8,7 +8,7 @@ import dagster as dg
 from robo_assets import card
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.planning.planner import printable
+from robo_assets.engine.files import printable
 from robo_assets.engine.planning.reports import SplitsReport
 from robo_assets.engine.running.splits import build_splits, last_splits, splits_are_current
 from robo_assets.orchestration import internals

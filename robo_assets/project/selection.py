@@ -7,9 +7,7 @@ from typing import Self
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, environment_errors, unknown
-from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import all_partitions
-from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.split_rule import position
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.project.model import Project
@@ -79,7 +77,7 @@ def _assets(dataset: AnyDataset) -> list[str]:
 
 @environment_errors()
 def _partitions(dataset: AnyDataset) -> list[str]:
-    return all_partitions(Planner(dataset, Options()))
+    return all_partitions(dataset)
 
 
 def _choose(noun: str, given: Sequence[str], available: Mapping[str, list[str]]) -> dict[str, list[str]]:

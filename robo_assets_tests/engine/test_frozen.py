@@ -43,9 +43,9 @@ def splits_in(site):
 
 def test_format_1_opens_whole_and_rebuilds_nothing(stored):
     assert splits_in(stored) == SPLITS
-    checked = verify(stored.dataset())
+    checked = verify(stored.dataset().layout)
     assert (checked.files, checked.damage) == (15, [])
-    assert trace(stored.dataset(), "styled/b1/upper.txt").receipt.adopted
+    assert trace(stored.dataset().layout, "styled/b1/upper.txt").receipt.adopted
     assert outcomes(stored.build(), "styled") == (0, 4, 1, 1)
     assert stored.work_done() == [] and splits_in(stored) == SPLITS
 

@@ -157,13 +157,13 @@ class Histories(RuleBasedStateMachine):
         file = self.site.out / f"repeated/{name}.txt"
         if file.exists():
             file.write_text("?" * file.stat().st_size if keep_size else "")
-            verify(self.site.dataset())
+            verify(self.site.dataset().layout)
             self.standing.pop(f"repeated {name}", None)
 
     @rule()
     def prune_retired(self):
         if self.standing:
-            prune(self.site.dataset())
+            prune(self.site.dataset().layout)
 
     @rule(operations=st.integers(0, 40))
     def interrupt(self, operations):

@@ -61,7 +61,7 @@ def test_a_mangled_ledger_is_read_or_refused(built, start, length, garbage):
     whole = file.read_bytes()
     file.write_bytes(whole[:start] + garbage + whole[start + length :])
     try:
-        assert len(Ledger(built.dataset(), "styled", "a").entries) <= 13
+        assert len(Ledger(built.dataset().layout, "styled", "a").entries) <= 13
     except (RunFailed, UsageError) as error:
         assert str(file) in str(error)
     finally:
@@ -86,25 +86,25 @@ def test_every_key_has_a_plain_file_name_of_its_own(keys):
 
 def test_verify_finds_damage_of_equal_size_and_the_next_build_mends_it(built):
     before = published(built.out)
-    assert verify(built.dataset()).damage == []
+    assert verify(built.dataset().layout).damage == []
     for path in ("styled/a1/upper.txt", "train.txt"):
         (built.out / path).write_bytes(b"x" * len(before[path]))
-    assert {each.path for each in verify(built.dataset()).damage} == {"styled/a1/upper.txt", "train.txt"}
+    assert {each.path for each in verify(built.dataset().layout).damage} == {"styled/a1/upper.txt", "train.txt"}
     built.build()
     assert built.work_done() == ["styled a1 upper"]
-    assert published(built.out) == before and verify(built.dataset()).damage == []
+    assert published(built.out) == before and verify(built.dataset().layout).damage == []
 
 
 def test_trace_names_inputs_and_settings_without_the_raw_data(built):
     shutil.rmtree(built.raw)
-    found = trace(built.dataset(), "repeated/b1.txt")
+    found = trace(built.dataset().layout, "repeated/b1.txt")
     assert (found.step, found.item, found.recipe.settings) == ("repeated", "b1", {"repeat": 1})
     assert [each.path for each in found.receipt.inputs] == ["b/b1.txt"]
     with pytest.raises(UsageError, match="no receipt"):
-        trace(built.dataset(), "repeated/b9.txt")
+        trace(built.dataset().layout, "repeated/b9.txt")
 
 
 def test_trace_finds_a_name_that_json_escapes(built):
     (built.raw / "b" / 'b"3.txt').write_text("three")
     built.build()
-    assert trace(built.dataset(), 'repeated/b"3.txt').item == 'b"3'
+    assert trace(built.dataset().layout, 'repeated/b"3.txt').item == 'b"3'

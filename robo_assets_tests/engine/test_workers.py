@@ -30,7 +30,7 @@ def wait_until(condition):
 
 
 def recorded_rejects(site):
-    ledgers = [Ledger(site.dataset(), "styled", partition) for partition in "ab"]
+    ledgers = [Ledger(site.dataset().layout, "styled", partition) for partition in "ab"]
     return [key for ledger in ledgers for key, entry in ledger.entries.items() if entry.outcome == "rejected"]
 
 
@@ -131,7 +131,7 @@ def test_workers_die_with_a_killed_parent(site):
 
 
 def device_uses(site):
-    ledgers = [Ledger(site.dataset(), "repeated", partition) for partition in "ab"]
+    ledgers = [Ledger(site.dataset().layout, "repeated", partition) for partition in "ab"]
     return [entry.receipts[0].facts for ledger in ledgers for entry in ledger.entries.values()]
 
 

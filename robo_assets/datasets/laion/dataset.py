@@ -12,8 +12,7 @@ from robo_assets.datasets.laion.splits import LaionSplitter
 from robo_assets.datasets.shards.dataset import ShardDataset
 from robo_assets.datasets.shards.shard import Packing, Rules, Shard
 from robo_assets.engine.errors import BadInput, UsageError
-from robo_assets.engine.files import list_folder
-from robo_assets.engine.planning.inputs import has_data
+from robo_assets.engine.files import has_data, list_folder
 
 _STRANGERS_TO_TRY = 20
 

@@ -15,7 +15,6 @@ from robo_assets.datasets.navsim.settings import CACHE, LOGS_FOLDER, SENSORS_FOL
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, UsageError
 from robo_assets.engine.files import list_folder, require_text_names
-from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.step import Item
 
 
@@ -154,14 +153,7 @@ class LogSource:
         return listing
 
     def _once_built(self, log: str) -> list[str]:
-        """The tokens that have files, published or retired."""
-
-        def read() -> list[str]:
-            entries = Ledger(self._dataset, CACHE, log).entries.values()
-            return sorted(entry.item for entry in entries if entry.outcome == "built" or entry.retired or entry.claims)
-
-        ledger = self._dataset.layout.ledger(CACHE, log)
-        return self._cache.get(f"built-{log}", [ledger], None, list[str], read) if ledger.exists() else []
+        return self._dataset.once_built(CACHE, log)
 
     def _windows(self, log: str, listing: LogListing, currents: list[int]) -> Iterator[Window]:
         history, future = self._filter.num_history_frames, self._filter.num_future_frames

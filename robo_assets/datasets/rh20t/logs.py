@@ -53,8 +53,7 @@ class Logs:
     """
 
     def __init__(self, scratch: Path) -> None:
-        self._cache = ListingCache(scratch)
-        self._cache.writable = True
+        self._cache = ListingCache(scratch, writable=True)
 
     def track(self, path: Path, serial: str, width: int) -> Track:
         """One camera's values, `width` numbers each. It is empty if the log does not know the camera."""

@@ -30,8 +30,8 @@ class PackedStep(Step[Shard]):
         return {WHOLE: asdict(self.packing)}
 
     def describe(self, item: Item[Shard], upstream: Upstream) -> Mapping[str, Part]:
-        values = {"kept_hash": upstream[IndexStep.name].facts()["kept_hash"]}
-        return {WHOLE: Part(reads=(item.source.path,), values=values, writes=(f"packed/{item.id}.arrow",))}
+        index = upstream[IndexStep.name].path()
+        return {WHOLE: Part(reads=(item.source.path,), uses=(index,), writes=(f"packed/{item.id}.arrow",))}
 
     def prepare(self) -> None:
         if self.packing.size and not self.packing.square:
@@ -72,15 +72,17 @@ class PackedStep(Step[Shard]):
 
     def _record(self, job: Job[Shard]) -> None:
         index = job.upstream[IndexStep.name]
-        job.record(packing=asdict(self.packing), index=index.receipts[WHOLE].outputs[0].path)
+        job.record(packing=asdict(self.packing), index=index.path(), kept_hash=index.facts()["kept_hash"])
         job.count(images=index.counts()[count_name(KEPT)])
 
 
 def _check_rows(built: Built) -> None:
     from robo_assets.datasets.shards.packed_file import confirm_packed
 
-    facts, kept_hash = built.facts(), built.receipts[WHOLE].values["kept_hash"]
+    facts = {**built.receipts[WHOLE].values, **built.facts()}  # Receipts without `uses` have the hash as a value.
     try:
-        confirm_packed(built.output(), built.out / facts["index"], Packing(**facts["packing"]), kept_hash, batches=2)
+        confirm_packed(
+            built.output(), built.out / facts["index"], Packing(**facts["packing"]), facts["kept_hash"], batches=2
+        )
     except BadInput as error:
         raise CheckFailed(str(error)) from None

@@ -9,15 +9,15 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, environment_errors
 from robo_assets.engine.files import size_of
 from robo_assets.engine.hashing import hash_file
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions, recorded_steps
 from robo_assets.engine.state.partition_lock import PartitionLock
-from robo_assets.engine.state.publisher import Publisher, remove_empty_folders
+from robo_assets.engine.state.publisher import recover, remove_empty_folders
 from robo_assets.engine.state.receipts import Entry, Output, Receipt, Recipe
 
 _HASHING_THREADS = 8
@@ -38,6 +38,7 @@ class Verification:
 
 @dataclass(frozen=True)
 class Trace:
+    kind: str
     step: str
     partition: str
     item: str
@@ -54,13 +55,13 @@ class Pruned:
 
 
 @environment_errors()
-def verify(dataset: AnyDataset, progress: Progress | None = None) -> Verification:
+def verify(layout: Layout, progress: Progress | None = None) -> Verification:
     """Re-hashes every published file. Damage is noted in the ledger, so that the next build replaces it."""
     result = Verification()
     with ThreadPoolExecutor(_HASHING_THREADS) as threads:
-        for ledger in _locked_ledgers(dataset):
+        for ledger in _locked_ledgers(layout):
             outputs = [at for entry in ledger.entries.values() for each in entry.receipts for at in each.outputs]
-            problems = dict(zip(outputs, threads.map(lambda at: _problem(dataset, at), outputs), strict=True))
+            problems = dict(zip(outputs, threads.map(lambda at: _problem(layout, at), outputs), strict=True))
             result.files += len(outputs)
             result.bytes += sum(output.size for output in outputs)
             marked = [_marked(entry, problems) for entry in ledger.entries.values()]
@@ -71,56 +72,64 @@ def verify(dataset: AnyDataset, progress: Progress | None = None) -> Verificatio
 
 
 @environment_errors()
-def trace(dataset: AnyDataset, relative: str) -> Trace:
+def trace(layout: Layout, relative: str) -> Trace:
     """How the file at `<out>/<relative>` was made."""
     # Most ledgers can be ruled out without being parsed, by the file's name as JSON spells it.
     name = msgspec.json.encode(Path(relative).name)[1:-1] if relative.isascii() else b""
-    for step, partition in _recorded(dataset):
-        if name not in dataset.layout.ledger(step, partition).read_bytes():
+    for step, partition in _recorded(layout):
+        if name not in layout.ledger(step, partition).read_bytes():
             continue
-        ledger = Ledger(dataset, step, partition)
+        ledger = Ledger(layout, step, partition)
         for entry in ledger.entries.values():
             for receipt in entry.receipts:
                 for output in receipt.outputs:
                     if output.path == relative:
-                        return Trace(step, partition, entry.item, output, receipt, ledger.recipes.get(receipt.recipe))
-    raise UsageError(f"the ledger in {dataset.layout.state} has no receipt for {relative}")
+                        return Trace(
+                            ledger.header.kind,
+                            step,
+                            partition,
+                            entry.item,
+                            output,
+                            receipt,
+                            ledger.recipes.get(receipt.recipe),
+                        )
+    raise UsageError(f"the ledger in {layout.state} has no receipt for {relative}")
 
 
 @environment_errors()
-def prune(dataset: AnyDataset) -> Pruned:
+def prune(layout: Layout) -> Pruned:
     """Deletes retired outputs."""
     result = Pruned()
-    for ledger in _locked_ledgers(dataset):
+    for ledger in _locked_ledgers(layout):
         entries = [entry for entry in ledger.entries.values() if entry.retired]
         for output in (at for entry in entries for receipt in entry.retired for at in receipt.outputs):
-            file = Path(os.path.normpath(dataset.layout.retired_copy(output)))
-            if file.is_relative_to(dataset.layout.retired) and (size := size_of(file)) is not None:
+            file = Path(os.path.normpath(layout.retired_copy(output)))
+            if file.is_relative_to(layout.retired) and (size := size_of(file)) is not None:
                 file.unlink()
-                remove_empty_folders(file.parent, dataset.layout.retired)
+                remove_empty_folders(file.parent, layout.retired)
                 result.files += 1
                 result.bytes += size
         ledger.append([replace(entry, retired=[]) for entry in entries])
     return result
 
 
-def _recorded(dataset: AnyDataset) -> list[tuple[str, str]]:
-    steps = recorded_steps(dataset)
+def _recorded(layout: Layout) -> list[tuple[str, str]]:
+    steps = recorded_steps(layout)
     if not steps:
-        raise UsageError(f"nothing has been built in {dataset.layout.out}")
-    return [(step, partition) for step in steps for partition in recorded_partitions(dataset, step)]
+        raise UsageError(f"nothing has been built in {layout.out}")
+    return [(step, partition) for step in steps for partition in recorded_partitions(layout, step)]
 
 
-def _locked_ledgers(dataset: AnyDataset) -> Iterator[Ledger]:
-    for step, partition in _recorded(dataset):
-        with PartitionLock(dataset.layout, None if step == SPLITS_STEP else partition):
-            ledger = Ledger(dataset, step, partition)
-            Publisher(dataset.layout, ledger).recover()
+def _locked_ledgers(layout: Layout) -> Iterator[Ledger]:
+    for step, partition in _recorded(layout):
+        with PartitionLock(layout, None if step == SPLITS_STEP else partition):
+            ledger = Ledger(layout, step, partition)
+            recover(ledger)
             yield ledger
 
 
-def _problem(dataset: AnyDataset, output: Output) -> str | None:
-    file = dataset.layout.out / output.path
+def _problem(layout: Layout, output: Output) -> str | None:
+    file = layout.out / output.path
     if (size := size_of(file)) != output.size:
         return "missing" if size is None else f"{size:,} bytes, wanted {output.size:,}"
     return None if hash_file(file) == output.hash else "content differs from its receipt"

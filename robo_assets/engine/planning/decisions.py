@@ -1,4 +1,4 @@
-"""What the planner decides about one item in one step."""
+"""What the planner decides about one item in one step. An item that its ledger already describes gets no decision."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,15 +10,13 @@ from robo_assets.engine.step import Item, Part, Upstream
 
 
 class Action(Enum):
-    KEEP = auto()
-    """The ledger already says what is true."""
     RECORD = auto()
     """No worker is needed: note a filter or a reject, retire, restore, or refresh the stat of touched inputs."""
     BUILD = auto()
     COMPARE = auto()
     """Inputs were touched; their content will decide."""
     WAIT = auto()
-    """An earlier step has work to do first."""
+    """An earlier step has work to do first. The rest of the decision is a forecast: fit to show, not to act on."""
     HOLD = auto()
     """Its raw data has vanished, and its outputs stay."""
 

@@ -4,115 +4,150 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from robo_assets.engine.files import size_of
+from robo_assets.engine.errors import BadInput, Filtered, RunFailed
+from robo_assets.engine.files import confined, printable, size_of
 from robo_assets.engine.planning.decisions import Action, Decision
 from robo_assets.engine.planning.inputs import InputStates
 from robo_assets.engine.planning.recipes import changed_keys, describe_change
-from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.layout import STATE_FOLDER
 from robo_assets.engine.state.ledger import Ledger
-from robo_assets.engine.state.receipts import Entry, Receipt, Recipe
-from robo_assets.engine.step import Item, Part, Upstream
+from robo_assets.engine.state.receipts import Entry, Outcome, Receipt, Recipe, as_stored
+from robo_assets.engine.step import Item, Part, Step, Upstream
 
 TOUCHED = "input touched, its content will decide"
 RETIRED = "retired earlier, and will be moved back"
-_NO_ENTRY = Entry("", "unbuilt")
-
-
-def as_stored(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Values as they come back from the ledger: tuples are lists, and keys are strings."""
-    return msgspec.json.decode(msgspec.json.encode(dict(values)), type=dict[str, Any])
+NOT_DOWNLOADED = "not downloaded"
 
 
 class Judge:
     """Judges the items of one step in one partition. With `recipes=None` any recipe passes as current."""
 
-    def __init__(
-        self, layout: Layout, ledger: Ledger, recipes: Mapping[str, Recipe] | None, inputs: InputStates, force: bool
-    ) -> None:
-        self._layout = layout
-        self._out = f"{layout.out}/"
-        self._ledger = ledger
-        self._recipes = recipes
-        self._inputs = inputs
-        self._force = force
+    def __init__(self, step: Step[Any], ledger: Ledger, recipes: Mapping[str, Recipe] | None, inputs: InputStates):
+        self.step, self.ledger = step, ledger
+        self._recipes, self._inputs = recipes, inputs
+        self._out = f"{ledger.layout.out}/"
 
-    def decide(self, item: Item[Any], parts: Mapping[str, Part], upstream: Upstream) -> Decision:
-        entry = self._ledger.entries.get(item.id, _NO_ENTRY)
-        decision = Decision(item.id, Action.KEEP, "built", "", item, parts, upstream)
-        turned_down = entry.outcome in ("filtered", "rejected")
-        if turned_down and self._verdict_stands(entry, decision):
-            return decision
-        published = {} if turned_down else {receipt.part: receipt for receipt in entry.receipts}
-        for name, part in parts.items():
-            self._decide_part(decision, entry, name, part, published.get(name))
-        if decision.stale:
-            decision.action = Action.BUILD
-            decision.foreign = self._foreign((path for name in decision.stale for path in parts[name].writes), entry)
-        elif decision.reason == TOUCHED:
-            decision.action = Action.COMPARE
-        elif entry.outcome != "built" or decision.restored or not _same_receipts(decision.kept, entry):
-            decision.action = Action.RECORD
-            decision.reason = RETIRED if decision.restored else ""
-        return decision
+    def decide(self, item: Item[Any], upstream: Upstream, force: bool, waits: bool) -> Decision | None:
+        """None if the ledger already says what is true, unless the item `waits` for an earlier step."""
+        if item.absent:
+            return self.settle(item.id, "filtered", NOT_DOWNLOADED, item)
+        entry = self.ledger.entry(item.id)
+        try:
+            parts = self.step.describe(item, upstream)
+            if not (force or waits) and self._is_current(entry, parts, upstream):
+                return None
+            decision = Decision(item.id, Action.RECORD, "built", "", item, parts, upstream)
+            if force or not self._is_still_turned_down(entry, decision):
+                self._decide_parts(entry, decision, force)
+        except Filtered as reason:
+            return self.settle(item.id, "filtered", str(reason), item)
+        except BadInput as error:
+            return self.settle(item.id, "rejected", str(error), item)
+        is_recorded = (decision.outcome, decision.restored, _by_part(decision.kept)) == (
+            entry.outcome,
+            [],
+            _by_part(entry.receipts),
+        )
+        return None if decision.action is Action.RECORD and is_recorded and not waits else decision
 
-    def _decide_part(self, decision: Decision, entry: Entry, name: str, part: Part, receipt: Receipt | None) -> None:
-        if receipt is None:
-            why: str | None = "new" if entry.outcome in ("built", "unbuilt") else f"was {entry.outcome}"
-        elif (why := self._why_stale(receipt, part) or self._why_lost(receipt, part)) is None:
-            if not self._force:
-                decision.kept.append(self._refreshed(receipt, part))
-                return
-            why = "forced"
-        if why != TOUCHED and not self._force:
-            for retired in reversed(entry.retired):
-                if retired.part == name and self._can_restore(retired, part, entry):
-                    retired_why = self._why_stale(retired, part)
-                    if retired_why is None:
-                        decision.restored.append(self._refreshed(retired, part))
-                        return
-                    why = TOUCHED if retired_why == TOUCHED else why
-        if why == TOUCHED and not self._force:
-            decision.reason = decision.reason or TOUCHED
-            return
-        if not decision.stale:
-            decision.reason = "forced" if why == TOUCHED else why or ""
-        decision.stale.append(name)
-        if receipt and receipt.costly and not self._same_recipe(receipt) and not self._why_lost(receipt, part):
-            decision.replaces_costly = True
+    def settle(self, key: str, outcome: Outcome, reason: str = "", item: Item[Any] | None = None) -> Decision | None:
+        """For an item that gets no files, and needs no worker to say so."""
+        entry, reason = self.ledger.entry(key), printable(reason)
+        is_recorded = entry.outcome == outcome and entry.reason == reason and not entry.receipts
+        return None if is_recorded else Decision(key, Action.RECORD, outcome, reason, item)
 
-    def _verdict_stands(self, entry: Entry, decision: Decision) -> bool:
-        """Whether a worker turned the item down, and would be given just the same again."""
-        if self._force or {receipt.part for receipt in entry.receipts} != decision.parts.keys():
+    def _is_current(self, entry: Entry, parts: Mapping[str, Part], upstream: Upstream) -> bool:
+        """The short way for nearly every item of a large dataset. False leaves the answer to the long way."""
+        if entry.outcome != "built" or len(entry.receipts) != len(parts):
             return False
-        whys = {self._why_stale(receipt, decision.parts[receipt.part]) for receipt in entry.receipts} - {None}
+        for receipt in entry.receipts:
+            part = parts.get(receipt.part)
+            if (
+                part is None
+                or receipt.values != part.values
+                or (self._recipes is not None and self._recipes[receipt.part].id != receipt.recipe)
+                or (receipt.uses and receipt.uses != used_outputs(part, upstream))
+                or not self._inputs.are_untouched(receipt.inputs, part.reads)
+                or self._why_lost(receipt, part)
+            ):
+                return False
+        return True
+
+    def _is_still_turned_down(self, entry: Entry, decision: Decision) -> bool:
+        """Whether a worker turned the item down, and would be given just the same again."""
+        if entry.outcome not in ("filtered", "rejected") or _by_part(entry.receipts).keys() != decision.parts.keys():
+            return False
+        whys = {self._why_stale(receipt, decision) for receipt in entry.receipts} - {None}
         if whys - {TOUCHED}:
             return False
         decision.outcome, decision.reason = entry.outcome, entry.reason
         if whys:
             decision.action = Action.COMPARE
         else:
-            decision.kept = [self._refreshed(receipt, decision.parts[receipt.part]) for receipt in entry.receipts]
-            decision.action = Action.KEEP if _same_receipts(decision.kept, entry) else Action.RECORD
+            decision.kept = [self._refreshed(receipt, decision) for receipt in entry.receipts]
         return True
 
-    def _same_recipe(self, receipt: Receipt) -> bool:
-        return self._recipes is None or self._recipes[receipt.part].id == receipt.recipe
+    def _decide_parts(self, entry: Entry, decision: Decision, force: bool) -> None:
+        published = _by_part(entry.published)
+        for name in decision.parts:
+            self._decide_part(entry, decision, name, published.get(name), force)
+        if decision.stale:
+            decision.action = Action.BUILD
+            writes = [path for name in decision.stale for path in decision.parts[name].writes]
+            for path in writes:
+                if confined(path, f"item {decision.id}") != path or path.startswith(STATE_FOLDER):
+                    raise BadInput(f"item {decision.id} would be written to {path!r}; wanted a plain path inside `out`")
+            decision.foreign = self._foreign(writes, entry)
+        if len(decision.kept) + len(decision.restored) + len(decision.stale) < len(decision.parts):
+            decision.action, decision.reason = Action.COMPARE, decision.reason or TOUCHED
+        elif decision.restored:
+            decision.reason = decision.reason or RETIRED
 
-    def _why_stale(self, receipt: Receipt, part: Part) -> str | None:
-        if self._recipes is not None and not self._same_recipe(receipt):
-            return describe_change(self._ledger.recipes.get(receipt.recipe), self._recipes[receipt.part])
-        if receipt.values != part.values and receipt.values != (values := as_stored(part.values)):
+    def _decide_part(self, entry: Entry, decision: Decision, name: str, receipt: Receipt | None, force: bool) -> None:
+        part = decision.parts[name]
+        if receipt is None:
+            why: str | None = "new" if entry.outcome in ("built", "unbuilt") else f"was {entry.outcome}"
+        elif (why := self._why_stale(receipt, decision)) in (None, TOUCHED):
+            why = self._why_lost(receipt, part) or ("forced" if force else why)
+            if why is None:
+                decision.kept.append(self._refreshed(receipt, decision))
+                return
+        for retired in reversed(entry.retired) if why != TOUCHED and not force else ():
+            if retired.part == name and self._can_restore(retired, part, entry):
+                if (retired_why := self._why_stale(retired, decision)) is None:
+                    decision.restored.append(self._refreshed(retired, decision))
+                    return
+                why = TOUCHED if retired_why == TOUCHED else why
+        if why == TOUCHED:
+            return
+        decision.reason = decision.reason or why or ""
+        decision.stale.append(name)
+        if receipt and receipt.costly and self._recipe_change(receipt) and not self._why_lost(receipt, part):
+            decision.replaces_costly = True
+
+    def _recipe_change(self, receipt: Receipt) -> str | None:
+        if self._recipes is None or (wanted := self._recipes[receipt.part]).id == receipt.recipe:
+            return None
+        return describe_change(self.ledger.recipes.get(receipt.recipe), wanted)
+
+    def _why_stale(self, receipt: Receipt, decision: Decision) -> str | None:
+        part = decision.parts[receipt.part]
+        if why := self._recipe_change(receipt):
+            return why
+        if receipt.values != part.values and receipt.values != (values := _values_then(receipt, part, decision)):
             return changed_keys(receipt.values, values)
-        match = self._inputs.match(receipt.inputs, part.reads)
-        return None if match else TOUCHED if match is None else "input changed"
+        if (match := self._inputs.match(receipt.inputs, part.reads)) is False:
+            return "input changed"
+        if receipt.uses and receipt.uses != used_outputs(part, decision.upstream):
+            return "an earlier step's output changed"
+        return None if match else TOUCHED
 
     def _why_lost(self, receipt: Receipt, part: Part) -> str | None:
         if len(receipt.outputs) != len(part.writes):
             return "output path changed"
-        for output, path in zip(receipt.outputs, part.writes, strict=True):
+        for output, path in zip(receipt.outputs, part.writes):  # noqa: B905 (slower, and checked above)
             if output.path != path:
                 return "output path changed"
             if (size := size_of(self._out + path)) != output.size:
@@ -122,19 +157,53 @@ class Judge:
     def _can_restore(self, receipt: Receipt, part: Part, entry: Entry) -> bool:
         return (
             [output.path for output in receipt.outputs] == list(part.writes)
-            and all(size_of(self._layout.retired_copy(output)) == output.size for output in receipt.outputs)
+            and all(size_of(self.ledger.layout.retired_copy(output)) == output.size for output in receipt.outputs)
             and not self._foreign(part.writes, entry)
         )
 
-    def _refreshed(self, receipt: Receipt, part: Part) -> Receipt:
-        now = [self._inputs[path] for path in part.reads]
-        return receipt if now == receipt.inputs else replace(receipt, inputs=now)
+    def _refreshed(self, receipt: Receipt, decision: Decision) -> Receipt:
+        return replace(receipt, inputs=[self._inputs[path] for path in decision.parts[receipt.part].reads])
 
     def _foreign(self, wanted: Iterable[str], entry: Entry) -> tuple[str, ...]:
         ours = {output.path for receipt in entry.receipts for output in receipt.outputs}.union(entry.claims)
         return tuple(path for path in wanted if path not in ours and os.path.lexists(self._out + path))
 
 
-def _same_receipts(kept: list[Receipt], entry: Entry) -> bool:
-    """Whether `kept` is the entry's own receipts: none dropped, and none refreshed."""
-    return {id(receipt) for receipt in kept} == {id(receipt) for receipt in entry.receipts}
+def used_outputs(part: Part, upstream: Upstream) -> dict[str, str]:
+    """The hash of each file in `part.uses`."""
+    if not part.uses:
+        return {}
+    hashes = {
+        at.path: at.hash for built in upstream.values() for each in built.receipts.values() for at in each.outputs
+    }
+    try:
+        return {path: hashes[path] for path in part.uses}
+    except KeyError as path:
+        raise RunFailed(f"`uses` names {path}; wanted one of the item's earlier outputs, {list(hashes)}") from None
+
+
+def tracking_uses(entry: Entry, decision: Decision) -> Entry:
+    """Receipts from before `uses` count as current, so they learn what they used before that is replaced."""
+    receipts = [
+        replace(each, uses=used_outputs(part, decision.upstream), values=as_stored(part.values))
+        if not each.uses
+        and (part := decision.parts.get(each.part))
+        and part.uses
+        and each.values == _values_then(each, part, decision)
+        else each
+        for each in entry.receipts
+    ]
+    return replace(entry, receipts=receipts)
+
+
+def _values_then(receipt: Receipt, part: Part, decision: Decision) -> dict[str, Any]:
+    """What the receipt should hold. Before `uses`, a step could only copy a fact of the earlier one into `values`."""
+    earlier = (each for built in decision.upstream.values() for each in built.receipts.values())
+    facts = (
+        {key: value for each in earlier for key, value in each.facts.items()} if part.uses and not receipt.uses else {}
+    )
+    return {key: facts[key] for key in receipt.values if key in facts} | as_stored(part.values)
+
+
+def _by_part(receipts: Iterable[Receipt]) -> dict[str, Receipt]:
+    return {receipt.part: receipt for receipt in receipts}

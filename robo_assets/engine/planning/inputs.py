@@ -1,25 +1,16 @@
 """The state of raw files. Size and mtime decide whether one has changed; where they cannot, its content does."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from robo_assets.engine.errors import RunFailed, UsageError
-from robo_assets.engine.files import is_clutter
+from robo_assets.engine.files import has_data
 from robo_assets.engine.hashing import hash_file
-from robo_assets.engine.state.receipts import ABSENT, Input
+from robo_assets.engine.state.receipts import ABSENT, Input, Receipt
 
 _HASHING_THREADS = 8
-
-
-def has_data(raw: str | Path) -> bool:
-    """False for a folder that is missing or empty, as a mount point is when its mount has dropped."""
-    try:
-        with os.scandir(raw) as entries:
-            return any(not is_clutter(entry.name) for entry in entries)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
 
 
 def require_raw(raw: Path) -> None:
@@ -57,19 +48,29 @@ class InputStates:
 
     def __init__(self, raw: Path) -> None:
         self.raw = str(raw)
-        self.touched: set[str] = set()
-        """Files whose content has to decide."""
+        self._touched: set[str] = set()
         self._states: dict[str, Input] = {}
+        self._hashed: dict[str, Input] = {}
 
     def __getitem__(self, path: str) -> Input:
-        state = self._states.get(path)
-        if state is None:
+        if (state := self._states.get(path)) is None:
             state = self._states[path] = stat_input(self.raw, path)
-        return state
+        known = None if state.hash else self._hashed.get(path)
+        return known if known and same_stat(known, state) else state
 
-    def learn(self, known: Input) -> None:
-        if known.hash and same_stat(known, self[known.path]):
-            self._states[known.path] = known
+    def learn(self, receipts: Iterable[Receipt]) -> None:
+        """So that a file which many items share is not hashed again."""
+        self._hashed |= {state.path: state for receipt in receipts for state in receipt.inputs if state.hash}
+
+    def are_untouched(self, recorded: Sequence[Input], paths: Sequence[str]) -> bool:
+        if len(recorded) != len(paths):
+            return False
+        for old, path in zip(recorded, paths):  # noqa: B905 (slower, and checked above)
+            if not same_stat(old, self._states.get(path) or stat_input(self.raw, path)):
+                return False
+            if old.hash or path not in self._states:
+                self._states[path] = old
+        return True
 
     def match(self, recorded: Sequence[Input], paths: Sequence[str]) -> bool | None:
         """Whether `paths` hold what was recorded. None until `hash_touched` has run, if stat cannot tell."""
@@ -88,12 +89,12 @@ class InputStates:
                     return False
                 undecided.append(path)
         if undecided:
-            self.touched.update(undecided)
+            self._touched.update(undecided)
             return None
         return True
 
     def hash_touched(self) -> None:
-        paths, self.touched = list(self.touched), set()
+        paths, self._touched = list(self._touched), set()
         with ThreadPoolExecutor(_HASHING_THREADS) as threads:
             digests = threads.map(hash_file, [locate(self.raw, path) for path in paths])
             for path, digest in zip(paths, digests, strict=True):

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from robo_assets.engine.planning.decisions import Decision
+
 
 @dataclass(frozen=True)
 class Options:
@@ -15,3 +17,9 @@ class Options:
     """Retire the outputs of raw data that has vanished."""
     items: frozenset[str] | None = None
     """Build these items only, and retire nothing."""
+
+    def covers(self, item: str) -> bool:
+        return self.items is None or item in self.items
+
+    def allows(self, decision: Decision) -> bool:
+        return (self.adopt or not decision.foreign) and (self.replace or not decision.replaces_costly)

@@ -1,13 +1,10 @@
 """What a plan found or a build did, per partition and summed."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.state.publisher import foreign_files_message
-from robo_assets.engine.state.receipts import Outcome, Receipt
 
 _ADD_NOTHING = ("step", "partition", "data_version", "foreign_example")
 
@@ -68,39 +65,6 @@ class StepReport:
                 total += getattr(other, each.name)
                 setattr(self, each.name, total)
         self.foreign_example = self.foreign_example or other.foreign_example
-
-    def count_settled(self, item: str, outcome: Outcome, reason: str, receipts: Iterable[Receipt]) -> None:
-        """Counts an item that has no files made for it."""
-        if outcome == "built":
-            self.current += 1
-            self.count_published(receipts)
-        elif outcome == "filtered":
-            self.filtered += 1
-            self.why_filtered[reason] += 1
-        elif outcome == "rejected":
-            self.rejected += 1
-            self.rejects.append(Reject(self.step, self.partition or "", item, reason))
-
-    def count_published(self, receipts: Iterable[Receipt]) -> None:
-        for receipt in receipts:
-            for output in receipt.outputs:
-                self.bytes += output.size
-            for name, number in receipt.counts.items():
-                self.counts[name] += number
-
-    def count_pending(self, reason: str) -> None:
-        self.pending += 1
-        self.why_pending[reason] += 1
-
-    def count_obstacles(self, decision: Decision, out: str, replace: bool, adopt: bool) -> bool:
-        """Notes what keeps the item from being built. True if anything does."""
-        in_the_way = bool(decision.foreign) and not adopt
-        if in_the_way:
-            self.foreign += len(decision.foreign)
-            self.foreign_example = self.foreign_example or f"{out}/{decision.foreign[0]}"
-        if is_protected := decision.replaces_costly and not replace:
-            self.needs_replace[decision.reason] += 1
-        return in_the_way or is_protected
 
     def obstacles(self, item_noun: str) -> list[str]:
         """Why a plain build cannot finish this step, each with the flag that lets it."""

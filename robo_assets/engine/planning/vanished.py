@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from robo_assets.engine.planning.decisions import Action, Decision
+from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.inputs import InputStates, locate
 from robo_assets.engine.state.receipts import ABSENT, Entry
 
@@ -21,10 +21,11 @@ def held_items(entries: Mapping[str, Entry], decisions: Mapping[str, Decision], 
     lost: set[str] = set()
     incomplete: set[str] = set()
     for entry in built:
-        decision = decisions[entry.item]
+        if (decision := decisions.get(entry.item)) is None:
+            continue
         if decision.item is None or decision.item.absent:
             lost.add(entry.item)
-        elif decision.action is not Action.KEEP and (gone := _gone_files(entry, decision, inputs)):
+        elif gone := _gone_files(entry, decision, inputs):
             folder_gone = any(not os.path.isdir(os.path.dirname(locate(inputs.raw, path))) for path in gone)
             (lost if folder_gone else incomplete).add(entry.item)
     if len(incomplete) >= _MANY_ITEMS:

@@ -1,51 +1,109 @@
-"""The engine's ways to build: one step over some partitions, or a whole dataset."""
+"""The engine's one way in. Each asset calls one method of a `Build`."""
 
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, Self
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
+from robo_assets.engine.errors import BadInput, RunFailed, UsageError, environment_errors
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.plan import Listing, list_partition, plan_dataset
+from robo_assets.engine.planning.plan import Listing, list_partition, make_plan
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport, SplitsReport, StepReport
 from robo_assets.engine.running.inspection import Inspection, inspect_step
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.running.splits import build_splits, last_splits, splits_are_current
 from robo_assets.engine.running.step_run import StepRun
-from robo_assets.engine.running.warm_up import warm_listings
 from robo_assets.engine.state.partition_lock import sweep_staging
+from robo_assets.engine.step import Step
+from robo_assets.engine.workers.calls import Call, Shipment
 from robo_assets.engine.workers.crew import Workers
 
-
-def build_step(
-    dataset: AnyDataset,
-    step_name: str,
-    partitions: Sequence[str],
-    workers: Workers,
-    options: Options,
-    progress: Progress | None = None,
-) -> Iterator[StepReport]:
-    """Yields each partition's report as it is finished, in no fixed order.
-
-    Items that need `--replace` or `--adopt` are left pending, and named by the report's `obstacles`.
-    """
-    with environment_errors():
-        dataset.cache.writable = True
-        planner = Planner(dataset, options, [step_name])
-        step = next(step for step in planner.steps if step.name == step_name)
-        if planner.listed and planner.recipes(step) is None:
-            raise planner.problems[step_name]
-        sweep_staging(dataset.layout, partitions)
-        yield from StepRun(planner, step, workers, progress or Progress()).run(partitions)
+# Fewer are done sooner than workers start.
+_FEWEST_CHORES = 8
 
 
-def preflight(
-    dataset: AnyDataset, options: Options, partitions: Sequence[str] | None = None, steps: Sequence[str] | None = None
-) -> DatasetReport:
-    """The plan of a build that is about to start. Raises what would stop it, before any work is done."""
+class Build:
+    """One run's work on one dataset. What it has judged it remembers, so all assets of a run share one."""
+
+    def __init__(self, dataset: AnyDataset, workers: Workers) -> None:
+        self.dataset, self.workers = dataset.fresh(), workers
+        self.dataset.cache.writable = True
+        self._planner = Planner(self.dataset)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    @environment_errors()
+    def plan(
+        self, options: Options, partitions: Sequence[str] | None, steps: Sequence[str] | None, progress: Progress
+    ) -> DatasetReport:
+        """What there is to do. Its `problems` and `obstacles` would stop a build."""
+        self._read_metadata(partitions, progress)
+        return make_plan(self._planner, options, partitions, steps)
+
+    def list_raw(self, partitions: Sequence[str], progress: Progress) -> Iterator[tuple[str, Listing | None]]:
+        """None for a partition that has vanished."""
+        with environment_errors():
+            self._read_metadata(partitions, progress)
+            for each in partitions:
+                yield each, list_partition(self.dataset, each) if each in self._planner.listed else None
+
+    def step(self, name: str, partitions: Sequence[str], options: Options, progress: Progress) -> Iterator[StepReport]:
+        """Yields each partition's report as it is finished, in no fixed order.
+
+        Items that need `--replace` or `--adopt` are left pending, and named by the report's `obstacles`.
+        """
+        with environment_errors():
+            planner = self._planner
+            step = next(step for step in planner.steps if step.name == name)
+            if planner.listed and planner.recipes(step) is None:
+                raise planner.problems[name]
+            sweep_staging(self.dataset.layout, partitions)
+            yield from StepRun(planner, step, options, self.workers, progress).run(partitions)
+
+    def inspect(self, name: str, partitions: Sequence[str], pictures: int = 0) -> dict[str, Inspection]:
+        return inspect_step(self.dataset, name, partitions, self.workers, pictures)
+
+    def splits(self, options: Options, progress: Progress) -> SplitsReport:
+        return build_splits(self.dataset, options)
+
+    def current_splits(self) -> SplitsReport | None:
+        """The last splits, if running them again would change nothing."""
+        return last_splits(self.dataset) if splits_are_current(self.dataset) else None
+
+    def _read_metadata(self, partitions: Sequence[str] | None, progress: Progress) -> None:
+        """Has workers read slow metadata, so that the listing that follows finds it in the cache."""
+        listed, step = self._planner.listed, self._planner.steps[0]
+        chores = self.dataset.listing_chores(list(listed) if partitions is None else partitions)
+        if len(chores) < _FEWEST_CHORES:
+            return
+        progress.note(
+            f"{self.dataset.name}: reading the metadata of {len(chores):,} partitions; later runs remember it"
+        )
+        shipment = Shipment.of(step, prepare=False)
+        for _, result in self.workers.run_all(
+            Call(_do, shipment, each, "listing", step.timeout_seconds) for each in chores
+        ):
+            if isinstance(result, Exception):
+                raise result
+
+
+def _do(_: Step[Any], chore: Callable[[], object]) -> None:
+    with suppress(BadInput):  # The listing meets it again, and rejects the partition.
+        chore()
+
+
+def build_step(dataset, step_name, partitions, workers, options, progress=None):  # type: ignore[no-untyped-def]
+    return Build(dataset, workers).step(step_name, partitions, options, progress or Progress())
+
+
+def preflight(dataset, options, partitions=None, steps=None):  # type: ignore[no-untyped-def]
     dataset.cache.writable = True
-    report = plan_dataset(dataset, options, partitions, steps)
+    report = make_plan(Planner(dataset), options, partitions, steps)
     if report.problems:
         raise RunFailed("\n".join(report.problems))
     require_no_obstacles(report)
@@ -57,57 +115,18 @@ def require_no_obstacles(report: DatasetReport) -> None:
         raise UsageError("\n".join(f"{report.name}/{obstacle}" for obstacle in obstacles))
 
 
-def build_dataset(
-    dataset: AnyDataset, workers: Workers, options: Options, progress: Progress | None = None
-) -> DatasetReport:
-    """Every step and then the splits, with no Dagster."""
-    warm_listings(dataset, None, workers, progress or Progress())
-    report = preflight(dataset, options)
-    partitions = report.partitions_with_work()
-    for step in dataset.steps():
-        for done in build_step(dataset, step.name, partitions, workers, options, progress):
-            report.put(done)
-    require_no_obstacles(report)
-    report.splits = build_splits(dataset, options)
+def build_dataset(dataset, workers, options, progress=None):  # type: ignore[no-untyped-def]
+    progress = progress or Progress()
+    with Build(dataset, workers) as build:
+        report = build.plan(options, None, None, progress)
+        if report.problems:
+            raise RunFailed("\n".join(report.problems))
+        require_no_obstacles(report)
+        partitions = report.partitions_with_work()
+        for step in dataset.steps():
+            for done in build.step(step.name, partitions, options, progress):
+                report.put(done)
+        require_no_obstacles(report)
+        report.splits = build.splits(options, progress)
     report.warnings += report.splits.warnings()
     return report
-
-
-class Build:
-    """One run's work on one dataset. What it has judged it remembers, so all assets of a run share one."""
-
-    def __init__(self, dataset: AnyDataset, workers: Workers) -> None:
-        self.dataset, self.workers = dataset.fresh(), workers
-        self.dataset.cache.writable = True
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
-    def plan(
-        self, options: Options, partitions: Sequence[str] | None, steps: Sequence[str] | None, progress: Progress
-    ) -> DatasetReport:
-        """What there is to do. Its `problems` and `obstacles` would stop a build."""
-        warm_listings(self.dataset, partitions, self.workers, progress)
-        return plan_dataset(self.dataset, options, partitions, steps)
-
-    def list_raw(self, partitions: Sequence[str], progress: Progress) -> Iterator[tuple[str, Listing | None]]:
-        """None for a partition that has vanished."""
-        warm_listings(self.dataset, partitions, self.workers, progress)
-        listed = set(self.dataset.partitions())
-        return ((each, list_partition(self.dataset, each) if each in listed else None) for each in partitions)
-
-    def step(self, name: str, partitions: Sequence[str], options: Options, progress: Progress) -> Iterator[StepReport]:
-        return build_step(self.dataset, name, partitions, self.workers, options, progress)
-
-    def inspect(self, name: str, partitions: Sequence[str], pictures: int = 0) -> dict[str, Inspection]:
-        return inspect_step(self.dataset, name, partitions, self.workers, pictures)
-
-    def splits(self, options: Options, progress: Progress) -> SplitsReport:
-        return build_splits(self.dataset, options)
-
-    def current_splits(self) -> SplitsReport | None:
-        """The last splits, if running them again would change nothing."""
-        return last_splits(self.dataset) if splits_are_current(self.dataset) else None

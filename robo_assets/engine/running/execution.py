@@ -9,28 +9,26 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from msgspec.structs import replace
+
 from robo_assets.engine.errors import BadInput, Filtered, RunFailed
-from robo_assets.engine.files import lfs_complaint, sync
+from robo_assets.engine.files import lfs_complaint, printable, sync
 from robo_assets.engine.hashing import hash_file
-from robo_assets.engine.planning.freshness import as_stored
+from robo_assets.engine.planning.decisions import Decision
+from robo_assets.engine.planning.freshness import used_outputs
 from robo_assets.engine.planning.inputs import locate, require_raw_still_there, same_stat, stat_input, with_hash
-from robo_assets.engine.planning.planner import printable
 from robo_assets.engine.state.publisher import Change
-from robo_assets.engine.state.receipts import ABSENT, Input, Outcome, Output, Receipt
-from robo_assets.engine.step import Item, Job, Part, Step, Upstream
+from robo_assets.engine.state.receipts import ABSENT, Input, Outcome, Output, Receipt, as_stored
+from robo_assets.engine.step import Job, Step
 
 
 @dataclass(frozen=True, slots=True)
 class Order:
     """All that a worker is told about one item."""
 
-    item: Item[Any]
-    parts: Mapping[str, Part]
-    stale: list[str]
-    upstream: Upstream
+    decision: Decision
     recipe_ids: Mapping[str, str]
     inputs: dict[str, Input]
-    foreign: tuple[str, ...]
     raw: str
     out: str
     staging: str
@@ -59,8 +57,8 @@ def execute(step: Step[Any], order: Order) -> Change | InputChanged:
 
 def turned_down(order: Order, outcome: Outcome, reason: str) -> Change:
     """Records what the item was given, so that it is tried again only when that changes."""
-    receipts = [_receipt(order, name) for name in order.parts]
-    return Change(order.item.id, outcome, printable(reason), kept=receipts, foreign=_measure_foreign(order, set()))
+    receipts = [_receipt(order, name) for name in order.decision.parts]
+    return Change(order.decision.id, outcome, printable(reason), kept=receipts, foreign=_measure_foreign(order, set()))
 
 
 def _attempt(step: Step[Any], order: Order) -> Change:
@@ -78,15 +76,19 @@ def _attempt(step: Step[Any], order: Order) -> Change:
 
 
 def _build(step: Step[Any], order: Order) -> Change:
-    adopted = [receipt for name in order.stale if (receipt := _adopt(step, order, name))]
-    change = Change(order.item.id, "built", kept=adopted)
-    parts = {name: order.parts[name] for name in order.stale if all(name != receipt.part for receipt in adopted)}
+    adopted = [receipt for name in order.decision.stale if (receipt := _adopt(step, order, name))]
+    change = Change(order.decision.id, "built", kept=adopted)
+    parts = {
+        name: order.decision.parts[name]
+        for name in order.decision.stale
+        if all(name != receipt.part for receipt in adopted)
+    }
     if parts:
         prefix = f"{order.staging}/{uuid4().hex[:12]}"
         for number, path in enumerate(path for part in parts.values() for path in part.writes):
             change.staged[path] = f"{prefix}-{number}{os.path.splitext(path)[1]}"
         paths = {name: [Path(change.staged[path]) for path in part.writes] for name, part in parts.items()}
-        job = Job(order.item, parts, order.upstream, paths, Path(order.staging))
+        job = _job(order, paths)
         try:
             step.build(job)
         except Exception:
@@ -101,11 +103,10 @@ def _build(step: Step[Any], order: Order) -> Change:
 
 
 def _adopt(step: Step[Any], order: Order, name: str) -> Receipt | None:
-    part = order.parts[name]
-    if not part.writes or any(path not in order.foreign for path in part.writes):
+    part = order.decision.parts[name]
+    if not part.writes or any(path not in order.decision.foreign for path in part.writes):
         return None
-    paths = {name: [Path(order.out, path) for path in part.writes]}
-    job = Job(order.item, {name: part}, order.upstream, paths, Path(order.staging))
+    job = _job(order, {name: [Path(order.out, path) for path in part.writes]})
     try:
         step.adopt(job, name)
     except BadInput:
@@ -113,14 +114,23 @@ def _adopt(step: Step[Any], order: Order, name: str) -> Receipt | None:
     return _receipt(order, name, job, costly=True, adopted=True)
 
 
+def _job(order: Order, paths: Mapping[str, list[Path]]) -> Job[Any]:
+    decision = order.decision
+    assert decision.item is not None
+    return Job(
+        decision.item, {name: decision.parts[name] for name in paths}, decision.upstream, paths, Path(order.staging)
+    )
+
+
 def _receipt(order: Order, name: str, job: Job[Any] | None = None, **marks: bool) -> Receipt:
-    part = order.parts[name]
-    inputs, values = [order.inputs[path] for path in part.reads], as_stored(part.values)
+    part = order.decision.parts[name]
+    inputs, uses = [order.inputs[path] for path in part.reads], used_outputs(part, order.decision.upstream)
+    receipt = Receipt(name, order.recipe_ids[name], inputs, as_stored(part.values), uses=uses)
     if job is None:
-        return Receipt(name, order.recipe_ids[name], inputs, values)
+        return receipt
     outputs = [measure(path, file) for path, file in zip(part.writes, job.paths[name], strict=True)]
     facts, counts = as_stored(job.facts.get(name, {})), job.counts.get(name, {})
-    return Receipt(name, order.recipe_ids[name], inputs, values, outputs, facts, counts, **marks)
+    return replace(receipt, outputs=outputs, facts=facts, counts=counts, **marks)
 
 
 def measure(path: str, file: Path) -> Output:
@@ -128,7 +138,7 @@ def measure(path: str, file: Path) -> Output:
 
 
 def _measure_foreign(order: Order, adopted: set[str]) -> list[Output]:
-    return [measure(path, Path(order.out, path)) for path in order.foreign if path not in adopted]
+    return [measure(path, Path(order.out, path)) for path in order.decision.foreign if path not in adopted]
 
 
 @lru_cache(maxsize=256)

@@ -43,7 +43,7 @@ def inspect_step(
     def calls() -> Iterator[Call]:
         shipment, wanted = Shipment.of(step, prepare=False), pictures
         for partition, inspection in found.items():
-            sample = _sample(Ledger(dataset, step_name, partition))
+            sample = _sample(Ledger(dataset.layout, step_name, partition))
             work: list[tuple[Any, Any]] = [(_check, built) for built in sample if inspection.checks]
             if sample and wanted and (item := _listed_item(dataset, partition, sample[0].id)):
                 work.append((_draw, (item, sample[0])))

@@ -19,7 +19,7 @@ from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.state.partition_lock import PartitionLock, sweep_staging
-from robo_assets.engine.state.publisher import Change, Publisher, foreign_files_message
+from robo_assets.engine.state.publisher import Change, foreign_files_message, publish, recover
 from robo_assets.engine.state.receipts import Entry, Receipt, Recipe
 from robo_assets.engine.step import WHOLE, Upstream
 
@@ -34,11 +34,10 @@ _SUMMARY = "/summary"
 @environment_errors()
 def build_splits(dataset: AnyDataset, options: Options) -> SplitsReport:
     """Does nothing if no ledger, setting or imported file has changed. A file that comes out equal is not touched."""
-    dataset.cache.writable = True
     sweep_staging(dataset.layout)
     with PartitionLock(dataset.layout, None) as lock:
-        ledger = Ledger(dataset, SPLITS_STEP, SPLITS_PARTITION)
-        Publisher(dataset.layout, ledger).recover()
+        ledger = Ledger(dataset.layout, SPLITS_STEP, SPLITS_PARTITION)
+        recover(ledger)
         recipe, fingerprint = _recipe(dataset), _fingerprint(dataset)
         if not options.force and _is_current(dataset, ledger, recipe, fingerprint):
             return msgspec.convert(ledger.entries[_SUMMARY].receipts[0].facts, SplitsReport)
@@ -47,23 +46,25 @@ def build_splits(dataset: AnyDataset, options: Options) -> SplitsReport:
         changes = _changes(dataset, ledger, recipe, run.staged, options)
         report.data_version = hash_value([change.kept[0].outputs[0].hash for change in changes if change.kept])
         ledger.append([Entry(_SUMMARY, "unbuilt"), *([] if recipe.id in ledger.recipes else [recipe])])
-        Publisher(dataset.layout, ledger).publish([_as_arrival(change) for change in changes])
+        publish(ledger, [_as_arrival(change) for change in changes])
         summary = Receipt(WHOLE, recipe.id, values={"fingerprint": fingerprint}, facts=msgspec.to_builtins(report))
         ledger.append([Entry(_SUMMARY, "built", receipts=[summary])])
-        ledger.compact(lock)
+        ledger.compact(lock.staging)
         report.rebuilt = True
         return report
 
 
 @environment_errors()
 def splits_are_current(dataset: AnyDataset) -> bool:
-    return _is_current(dataset, Ledger(dataset, SPLITS_STEP, SPLITS_PARTITION), _recipe(dataset), _fingerprint(dataset))
+    return _is_current(
+        dataset, Ledger(dataset.layout, SPLITS_STEP, SPLITS_PARTITION), _recipe(dataset), _fingerprint(dataset)
+    )
 
 
 @environment_errors()
 def last_splits(dataset: AnyDataset) -> SplitsReport | None:
     """The report of the last finished run, current or not."""
-    summary = Ledger(dataset, SPLITS_STEP, SPLITS_PARTITION).built(_SUMMARY)
+    summary = Ledger(dataset.layout, SPLITS_STEP, SPLITS_PARTITION).built(_SUMMARY)
     return None if summary is None else msgspec.convert(summary.facts(), SplitsReport)
 
 
@@ -77,7 +78,7 @@ class _Run:
         self._notes: list[str] = []
         self._unfinished: dict[str, int] = {}
         self.staged: dict[str, Path] = {}
-        self.partitions: Sequence[str] = recorded_partitions(dataset, self._steps[0])
+        self.partitions: Sequence[str] = recorded_partitions(dataset.layout, self._steps[0])
         self.scratch = staging / "scratch"
         self.scratch.mkdir()
 
@@ -96,7 +97,7 @@ class _Run:
         )
 
     def built(self, partition: str) -> list[Upstream]:
-        ledgers = {step: Ledger(self._dataset, step, partition) for step in self._steps}
+        ledgers = {step: Ledger(self._dataset.layout, step, partition) for step in self._steps}
         items: list[Upstream] = []
         self._unfinished[partition] = 0
         for item in sorted(ledgers[self._steps[0]].entries):

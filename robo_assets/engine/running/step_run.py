@@ -7,6 +7,7 @@ from typing import Any
 
 from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.planning.decisions import Decision
+from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import StepReport
 from robo_assets.engine.running.execution import InputChanged, execute, turned_down
@@ -25,7 +26,8 @@ _CRASHES_THAT_FAIL_THE_RUN = 3
 
 
 class StepRun:
-    def __init__(self, planner: Planner, step: Step[Any], workers: Workers, progress: Progress) -> None:
+    def __init__(self, planner: Planner, step: Step[Any], options: Options, workers: Workers, progress: Progress):
+        self._options = options
         self._planner, self._step, self._workers, self._progress = planner, step, workers, progress
         self._shipment = Shipment.of(step, prepare=True)
         self._pool: Pool | None = None
@@ -82,12 +84,12 @@ class StepRun:
             self._busy.append(partition)
             return
         try:
-            run = PartitionRun(self._planner, self._step, partition, lock)
+            run = PartitionRun(self._planner, self._step, self._options, partition, lock)
         except BaseException:
             lock.release()
             raise
         self._open.append(run)
-        if run.needs_workers and self._pool is None:
+        if run.queue and self._pool is None:
             self._pool = self._workers.claim(self._step, self._say)
             if self._pool is None:
                 # Let go of the partition, so that its CPU steps go on meanwhile.
@@ -121,7 +123,7 @@ class StepRun:
                 self._has_succeeded |= result.outcome == "built"
             elif isinstance(result, InputChanged):
                 self._changed.append(result.path)
-                run.give_up("input changed while it was read")
+                run.unfinished -= 1
             elif isinstance(result, Crashed):
                 reason = f"{result.how} twice on {', '.join(list(call.argument.inputs)[:4]) or 'this item'}"
                 self._suspects.append((run, decision, turned_down(call.argument, "rejected", reason)))

@@ -1,9 +1,12 @@
 """Where the engine keeps its own files under a dataset's `out` folder."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote
 
+from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.state.receipts import Output
 
@@ -22,6 +25,19 @@ def file_name(key: str) -> str:
 @dataclass(frozen=True)
 class Layout:
     out: Path
+    kind: str | None = None
+    """Whose ledgers are expected. None opens any."""
+
+    @classmethod
+    def around(cls, file: Path) -> tuple[Self, str]:
+        """That of the `out` in which a file lies, and the file's path from there."""
+        for path in (Path(os.path.abspath(file)), file.resolve()):
+            for out in path.parents:
+                if cls(out).ledgers.is_dir():
+                    return cls(out), path.relative_to(out).as_posix()
+        raise UsageError(
+            f"{file} is not in a folder that robo_assets has built: no folder above it holds {STATE_FOLDER}"
+        )
 
     @property
     def state(self) -> Path:

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.files import list_folder, sync
-from robo_assets.engine.state.partition_lock import PartitionLock
+from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.receipts import FORMAT, Entry, Header, Recipe
 from robo_assets.engine.step import Built
 
@@ -17,6 +16,10 @@ _decoder = msgspec.json.Decoder(Entry | Recipe)
 _encoder = msgspec.json.Encoder()
 # Rewrite a ledger once it holds this many lines per item, so that reading stays in proportion to the data.
 _LINES_PER_ITEM = 5
+_NO_ENTRY = Entry("", "unbuilt")
+
+Stamp = tuple[int, int] | None
+"""A ledger only grows or is swapped whole, so its inode and size say whether it has changed."""
 
 
 class _Format(msgspec.Struct):
@@ -24,21 +27,23 @@ class _Format(msgspec.Struct):
 
 
 class Ledger:
-    def __init__(self, dataset: AnyDataset, step: str, partition: str) -> None:
-        self.path = dataset.layout.ledger(step, partition)
-        self.header = Header(FORMAT, dataset.kind, step, partition)
+    def __init__(self, layout: Layout, step: str, partition: str) -> None:
+        self.layout, self.path = layout, layout.ledger(step, partition)
+        self.header = Header(FORMAT, layout.kind or "", step, partition)
+        self.stamp = stamp_of(self.path)
         self.entries: dict[str, Entry] = {}
         self.recipes: dict[str, Recipe] = {}
-        self._out = dataset.layout.out
         self._whole_bytes = 0
         self._lines = 0
         self._read()
 
+    def entry(self, item: str) -> Entry:
+        return self.entries.get(item, _NO_ENTRY)
+
     def built(self, item: str) -> Built | None:
-        entry = self.entries.get(item)
-        if entry is None or entry.outcome != "built":
+        if (entry := self.entry(item)).outcome != "built":
             return None
-        return Built(item, self._out, {receipt.part: receipt for receipt in entry.receipts})
+        return Built(item, self.layout.out, {receipt.part: receipt for receipt in entry.receipts})
 
     def append(self, records: Sequence[Entry | Recipe], durable: bool = False) -> None:
         """Only for the holder of the partition's lock. `durable` waits until the lines are on disk."""
@@ -59,17 +64,18 @@ class Ledger:
             sync(self.path.parent)
         self._whole_bytes += len(data)
         self._absorb(records)
+        self.stamp = stamp_of(self.path)
 
-    def compact(self, lock: PartitionLock) -> None:
+    def compact(self, staging: Path) -> None:
         """Drops superseded lines if they have piled up."""
         if self._lines <= _LINES_PER_ITEM * len(self.entries) + 100:
             return
         data = _encoder.encode_lines([self.header, *self.recipes.values(), *self.entries.values()])
-        temporary = lock.staging / f"{self.header.step}.jsonl"
+        temporary = staging / f"{self.header.step}.jsonl"
         temporary.write_bytes(data)
         sync(temporary)
         temporary.replace(self.path)
-        self._whole_bytes, self._lines = len(data), len(self.entries)
+        self._whole_bytes, self._lines, self.stamp = len(data), len(self.entries), stamp_of(self.path)
 
     def _read(self) -> None:
         try:
@@ -80,7 +86,7 @@ class Ledger:
         lines = data.split(b"\n")[:-1]
         if not lines:
             return
-        _parse_header(self.path, lines[0], self.header.kind)
+        self.header = _parse_header(self.path, lines[0], self.layout.kind)
         records = []
         for number, line in enumerate(lines[1:], 2):
             try:
@@ -98,29 +104,37 @@ class Ledger:
                 self.recipes[record.id] = record
 
 
-def recorded_steps(dataset: AnyDataset) -> list[str]:
+def stamp_of(ledger: Path) -> Stamp:
+    try:
+        status = ledger.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size
+
+
+def recorded_steps(layout: Layout) -> list[str]:
     """Every step with a ledger, those that the settings have since switched off included."""
-    return [folder.name for folder in list_folder(dataset.layout.ledgers)]
+    return [folder.name for folder in list_folder(layout.ledgers)]
 
 
-def recorded_partitions(dataset: AnyDataset, step: str) -> list[str]:
+def recorded_partitions(layout: Layout, step: str) -> list[str]:
     partitions = []
-    for file in list_folder(dataset.layout.ledgers / step):
+    for file in list_folder(layout.ledgers / step):
         with open(file, "rb") as stream:
             line = stream.readline()
         if line.endswith(b"\n"):
-            partitions.append(_parse_header(Path(file), line, dataset.kind).partition)
+            partitions.append(_parse_header(Path(file), line, layout.kind).partition)
     return sorted(partitions)
 
 
-def _parse_header(path: Path, line: bytes, kind: str) -> Header:
+def _parse_header(path: Path, line: bytes, kind: str | None) -> Header:
     try:
         if (found := msgspec.json.decode(line, type=_Format).format) != FORMAT:
             raise UsageError(f"{path} has ledger format {found}, and this release reads {FORMAT}; upgrade robo_assets")
         header = msgspec.json.decode(line, type=Header)
     except (ValueError, RecursionError) as error:
         raise _damaged(path, 1, error) from None
-    if header.kind != kind:
+    if kind not in (None, header.kind):
         raise UsageError(f"{path} belongs to a {header.kind} dataset, not {kind}; give each dataset its own `out`")
     return header
 

@@ -2,6 +2,7 @@
 
 The order never varies: claim the paths in the ledger, withdraw the old files, rename the new ones in, write the
 entry. After an interruption every claimed path is cleared, which leaves the item as the claim describes it.
+All of it is for the holder of the partition's lock.
 """
 
 import os
@@ -13,7 +14,6 @@ from pathlib import Path
 from robo_assets.engine.errors import BadInput, RunFailed, UsageError
 from robo_assets.engine.files import confined, size_of, sync_all
 from robo_assets.engine.hashing import hash_file
-from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.receipts import Entry, Outcome, Output, Receipt
 
@@ -49,99 +49,99 @@ def foreign_files_message(count: int, example: str | Path) -> str:
     return f"{files} not written by this dataset's builds. `build --adopt` keeps sound files and retires the rest"
 
 
-class Publisher:
-    """For the holder of the partition's lock."""
+def publish(ledger: Ledger, changes: Sequence[Change]) -> None:
+    if not changes:
+        return
+    transitions = [_transition(ledger, change) for change in changes]
+    arriving = [path for each in transitions for path in each.arrive]
+    if len(set(arriving)) != len(arriving):
+        raise RunFailed(f"two items would write {next(path for path in arriving if arriving.count(path) > 1)}")
+    sync_all([file for change in changes for file in change.staged.values()])
+    # One sync for the whole batch: a file must never be in sight without a claim that survives a power cut.
+    ledger.append([each.claim for each in transitions if each.claim.claims], durable=True)
+    for each in transitions:
+        _move(ledger, each)
+    ledger.append([each.final for each in transitions])
 
-    def __init__(self, layout: Layout, ledger: Ledger) -> None:
-        self._layout = layout
-        self._ledger = ledger
 
-    def publish(self, changes: Sequence[Change]) -> None:
-        transitions = [self._transition(change) for change in changes]
-        arriving = [path for each in transitions for path in each.arrive]
-        if len(set(arriving)) != len(arriving):
-            raise RunFailed(f"two items would write {next(path for path in arriving if arriving.count(path) > 1)}")
-        sync_all([file for change in changes for file in change.staged.values()])
-        # One sync for the whole batch: a file must never be in sight without a claim that survives a power cut.
-        self._ledger.append([each.claim for each in transitions if each.claim.claims], durable=True)
-        for each in transitions:
-            self._move(each)
-        self._ledger.append([each.final for each in transitions])
+def recover(ledger: Ledger) -> None:
+    """Clears the paths that an interrupted run had claimed."""
+    interrupted = [entry for entry in ledger.entries.values() if entry.claims]
+    for entry in interrupted:
+        retired = {output for receipt in entry.retired for output in receipt.outputs}
+        for path in entry.claims:
+            file = _published(ledger, path)
+            if (size := size_of(file)) is not None:
+                if (found := Output(path, size, hash_file(file))) in retired:
+                    _rename(file, ledger.layout.retired_copy(found))
+                else:
+                    file.unlink()
+            remove_empty_folders(file.parent, ledger.layout.out)
+    ledger.append([Entry(old.item, "unbuilt", "", old.receipts, old.retired) for old in interrupted])
 
-    def recover(self) -> None:
-        """Clears the paths that an interrupted run had claimed."""
-        interrupted = [entry for entry in self._ledger.entries.values() if entry.claims]
-        for entry in interrupted:
-            retired = {output for receipt in entry.retired for output in receipt.outputs}
-            for path in entry.claims:
-                file = self._published(path)
-                if (size := size_of(file)) is not None:
-                    if (found := Output(path, size, hash_file(file))) in retired:
-                        _rename(file, self._layout.retired_copy(found))
-                    else:
-                        file.unlink()
-                remove_empty_folders(file.parent, self._layout.out)
-        self._ledger.append([Entry(old.item, "unbuilt", "", old.receipts, old.retired) for old in interrupted])
 
-    def _transition(self, change: Change) -> _Transition:
-        old = self._ledger.entries.get(change.item) or Entry(change.item, "unbuilt")
-        retiring, discarded = self._withdrawn(old, change)
-        if change.foreign:
-            retiring.append(Receipt("", "", outputs=change.foreign))
-        retire, discard = _outputs(retiring), [output.path for output in _outputs(discarded)]
-        arrive: dict[str, str | Path] = {
-            output.path: self._layout.retired_copy(output) for output in _outputs(change.restored)
-        }
-        arrive.update(change.staged)
-        leaving = [*(output.path for output in retire), *discard]
-        for path in arrive.keys() - leaving:
-            if os.path.lexists(self._published(path)):
-                raise UsageError(foreign_files_message(1, self._published(path)))
-        retired = [*_without(old.retired, retiring), *retiring]
-        standing = change.kept if change.outcome == "built" else []
-        receipts = sorted([*change.kept, *change.restored, *change.made], key=lambda receipt: receipt.part)
-        return _Transition(
-            Entry(change.item, "unbuilt", "", standing, retired, sorted({*leaving, *arrive})),
-            Entry(change.item, change.outcome, change.reason, receipts, _without(retired, change.restored)),
-            retire,
-            discard,
-            arrive,
+def _transition(ledger: Ledger, change: Change) -> _Transition:
+    old = ledger.entry(change.item)
+    retiring, discarded = _withdrawn(ledger, old, change)
+    if change.foreign:
+        retiring.append(Receipt("", "", outputs=change.foreign))
+    retire, discard = _outputs(retiring), [output.path for output in _outputs(discarded)]
+    arrive: dict[str, str | Path] = {
+        output.path: ledger.layout.retired_copy(output) for output in _outputs(change.restored)
+    }
+    arrive.update(change.staged)
+    leaving = [*(output.path for output in retire), *discard]
+    for path in arrive.keys() - leaving:
+        if os.path.lexists(_published(ledger, path)):
+            raise UsageError(foreign_files_message(1, _published(ledger, path)))
+    retired = [*_without(old.retired, retiring), *retiring]
+    standing = change.kept if change.outcome == "built" else []
+    receipts = sorted([*change.kept, *change.restored, *change.made], key=lambda receipt: receipt.part)
+    return _Transition(
+        Entry(change.item, "unbuilt", "", standing, retired, sorted({*leaving, *arrive})),
+        Entry(change.item, change.outcome, change.reason, receipts, _without(retired, change.restored)),
+        retire,
+        discard,
+        arrive,
+    )
+
+
+def _withdrawn(ledger: Ledger, old: Entry, change: Change) -> tuple[list[Receipt], list[Receipt]]:
+    """The receipts to retire, and those whose files are simply dropped: damaged, or cheap and superseded."""
+    retiring: list[Receipt] = []
+    discarded: list[Receipt] = []
+    staying = {receipt.part for receipt in change.kept} if change.outcome == "built" else set()
+    remade = {receipt.part for receipt in change.made}
+    for receipt in old.published:
+        if receipt.part in staying:
+            continue
+        is_sound = not receipt.damaged and all(
+            size_of(_published(ledger, output.path)) == output.size for output in receipt.outputs
         )
+        worth_keeping = is_sound and (receipt.costly or receipt.part not in remade)
+        (retiring if worth_keeping else discarded).append(receipt)
+    return retiring, discarded
 
-    def _withdrawn(self, old: Entry, change: Change) -> tuple[list[Receipt], list[Receipt]]:
-        """The receipts to retire, and those whose files are simply dropped: damaged, or cheap and superseded."""
-        retiring: list[Receipt] = []
-        discarded: list[Receipt] = []
-        staying = {receipt.part for receipt in change.kept} if change.outcome == "built" else set()
-        remade = {receipt.part for receipt in change.made}
-        for receipt in old.receipts if old.outcome in ("built", "unbuilt") else ():
-            if receipt.part in staying:
-                continue
-            is_sound = not receipt.damaged and all(
-                size_of(self._published(output.path)) == output.size for output in receipt.outputs
-            )
-            worth_keeping = is_sound and (receipt.costly or receipt.part not in remade)
-            (retiring if worth_keeping else discarded).append(receipt)
-        return retiring, discarded
 
-    def _move(self, transition: _Transition) -> None:
-        for output in transition.retire:
-            _rename(self._published(output.path), self._layout.retired_copy(output))
-        for path in transition.discard:
-            # A lone file is swapped in one rename, so that readers never miss it.
-            if len(transition.claim.claims) > 1 or path not in transition.arrive:
-                self._published(path).unlink(missing_ok=True)
-        for path, source in transition.arrive.items():
-            _rename(source, self._published(path))
-        for path in transition.claim.claims:
-            if path not in transition.arrive:
-                remove_empty_folders(self._published(path).parent, self._layout.out)
+def _move(ledger: Ledger, transition: _Transition) -> None:
+    for output in transition.retire:
+        _rename(_published(ledger, output.path), ledger.layout.retired_copy(output))
+    for path in transition.discard:
+        # A lone file is swapped in one rename, so that readers never miss it.
+        if len(transition.claim.claims) > 1 or path not in transition.arrive:
+            _published(ledger, path).unlink(missing_ok=True)
+    for path, source in transition.arrive.items():
+        _rename(source, _published(ledger, path))
+    for path in transition.claim.claims:
+        if path not in transition.arrive:
+            remove_empty_folders(_published(ledger, path).parent, ledger.layout.out)
 
-    def _published(self, path: str) -> Path:
-        try:
-            return self._layout.out / confined(path, self._ledger.path)
-        except BadInput as error:
-            raise RunFailed(str(error)) from None
+
+def _published(ledger: Ledger, path: str) -> Path:
+    try:
+        return ledger.layout.out / confined(path, ledger.path)
+    except BadInput as error:
+        raise RunFailed(str(error)) from None
 
 
 def _outputs(receipts: Iterable[Receipt]) -> list[Output]:

@@ -1,8 +1,9 @@
 """The records of the ledger. Their JSON form is promised to users: see docs/formats.md before changing one."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 FORMAT = 1
 ABSENT = -1
@@ -35,6 +36,7 @@ class Receipt(Struct, frozen=True, omit_defaults=True, gc=False):
     costly: bool = False
     adopted: bool = False
     damaged: bool = False
+    uses: dict[str, str] = {}
 
 
 Outcome = Literal["built", "filtered", "rejected", "unbuilt"]
@@ -52,6 +54,10 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False, tag="item"):
     claims: list[str] = []
     """Paths that are changing hands. A last entry that has any was interrupted."""
 
+    @property
+    def published(self) -> list[Receipt]:
+        return self.receipts if self.outcome in ("built", "unbuilt") else []
+
 
 class Recipe(Struct, frozen=True, omit_defaults=True, tag="recipe"):
     id: str
@@ -67,3 +73,8 @@ class Header(Struct, frozen=True, tag="ledger"):
     kind: str
     step: str
     partition: str
+
+
+def as_stored(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Values as they come back from the ledger: tuples are lists, and keys are strings."""
+    return json.decode(json.encode(dict(values)), type=dict[str, Any])

@@ -87,14 +87,14 @@ def spoil_a_latent(out):
 def test_checks_can_fail(sample, tmp_path, step, damage, message):
     dataset = sample[0]
     copy = shutil.copytree(dataset.settings.out, tmp_path / "copy")
-    built = dataclasses.replace(Ledger(dataset, step, "chunk-000").built("0"), out=copy)
+    built = dataclasses.replace(Ledger(dataset.layout, step, "chunk-000").built("0"), out=copy)
     damage(copy)
     with pytest.raises(CheckFailed, match=message):
         dataset.steps()[STEPS.index(step)].checks()[0].run(built)
 
 
 def test_the_precision_check_can_fail(sample):
-    built = Ledger(sample[0], "latents", "chunk-000").built("0")
+    built = Ledger(sample[0].layout, "latents", "chunk-000").built("0")
     coarse = msgspec.structs.replace(built.receipts["camera_1"], facts={"precision_error": 0.2})
     with pytest.raises(CheckFailed, match=r"20\.0% off float32"):
         sample[0].steps()[1].checks()[1].run(
