@@ -1,9 +1,11 @@
 import errno
 import random
 import struct
+import subprocess
 from fractions import Fraction
 
 import av
+import imageio_ffmpeg
 import numpy as np
 import pytest
 
@@ -221,3 +223,51 @@ def test_resizing_the_planes_gives_the_colours_of_resizing_in_rgb(tmp_path, size
     # To change the matrix, FFmpeg goes through RGB itself, and darkens a second time.
     assert abs(np.mean(found[0] - found[1])) < (2.5 if "colorspace" in tags else 1)
     assert np.abs(found[0] - found[1]).mean() < 3
+
+
+def remuxed(path, target, change):
+    with av.open(path) as source, av.open(target, "w", format="mp4") as copy:
+        stream = copy.add_stream_from_template(source.streams.video[0], opaque=True)
+        change(stream)
+        for packet in source.demux(video=0):
+            if packet.size:
+                packet.stream = stream
+                copy.mux(packet)
+    return target
+
+
+@pytest.mark.parametrize("name", ["av1", "h264, B-frames"])
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_frames_are_turned_and_mirrored_as_ffmpeg_shows_them(files, tmp_path, name, degrees, mirrored):
+    path = remuxed(files[name], tmp_path / "turned.mp4", lambda stream: stream.set_display_rotation(degrees, mirrored))
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-i", path, "-f", "rawvideo", "-pix_fmt", "rgb24", "-"]
+    size = (96, 64) if degrees % 180 else (64, 96)
+    shown = np.frombuffer(subprocess.run(command, capture_output=True, check=True).stdout, np.uint8)
+    shown = shown.reshape(FRAMES, *size, 3)[::3].astype(int)
+    assert np.abs(np.stack(list(read_frames(Clip(path, FRAMES), 3))) - shown).mean() < 1
+    luma = np.stack(list(resized_planes(decode_frames(Clip(path, FRAMES), 3, False), size)))[:, : size[0]]
+    assert np.corrcoef(luma.ravel(), (shown @ [0.299, 0.587, 0.114]).ravel())[0, 1] > 0.99
+
+
+def test_a_slanted_video_is_refused(files, tmp_path):
+    path = remuxed(files["av1"], tmp_path / "slanted.mp4", lambda stream: stream.set_display_rotation(30))
+    with pytest.raises(BadInput, match="wanted a multiple of 90"):
+        list(read_frames(Clip(path, FRAMES)))
+
+
+def test_tags_that_are_not_utf8_do_no_harm(files, tmp_path):
+    def tag(stream):
+        stream.metadata["handler_name"] = stream.container.metadata["title"] = "camXra"
+
+    path = remuxed(files["av1"], tmp_path / "tagged.mp4", tag)
+    assert path.read_bytes().count(b"camXra") == 2
+    path.write_bytes(path.read_bytes().replace(b"camXra", b"cam\xe9ra"))
+    assert len(list(read_frames(Clip(path, FRAMES)))) == FRAMES
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_extra_frames_are_passed_over_only_at_the_stated_rate(files, name):
+    assert np.array_equal(list(read_frames(Clip(files[name], 10, None, 15), 3)), every_frame(files[name])[:10:3])
+    with pytest.raises(BadInput, match="has 15 frames a second; wanted 6"):
+        list(read_frames(Clip(files[name], 10, None, 6)))

@@ -12,12 +12,13 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from robo_assets.media.video.container import decode_packets, open_video, read_packets
+from robo_assets.media.video.orientation import upright
 
 
 def decode(path: Path) -> Generator[av.VideoFrame, None, None]:
     """Every frame of an MP4. `BadInput` at the first sign of damage."""
     with open_video(path) as stream:
-        yield from decode_packets(stream, read_packets(stream))
+        yield from upright(decode_packets(stream, read_packets(stream)), path)
 
 
 class JpegEncoder:

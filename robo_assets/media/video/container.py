@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import av
 
@@ -22,6 +22,8 @@ MAX_PIXELS = 4096 * 4096
 _ALERT_OPTIONS = {"av1": {"strict": "strict"}, "h264": {}}
 # What a hole in a download or an erased disk block looks like. Entropy-coded data has no such runs.
 _ZEROS, _ONES = b"\x00" * 16, b"\xff" * 16
+# Tags need not be UTF-8. From release 19 on, PyAV tolerates that by itself and takes no such argument.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _AMPLE_MEMORY = 512 << 20
 
 
@@ -77,7 +79,7 @@ def open_video(path: Path) -> Iterator[av.VideoStream]:
             raise BadInput(f"{path} is empty; wanted an MP4 video")
         try:
             options = {"max_pixels": str(MAX_PIXELS)}
-            with av.open(file, "r", format="mp4", options=options, metadata_errors="ignore") as video:
+            with av.open(file, "r", format="mp4", options=options, **_ANY_METADATA) as video:
                 yield _stream_of(video, path)
         except (av.FFmpegError, _Damaged) as error:
             cause = getattr(error, "strerror", error)
@@ -92,9 +94,10 @@ def _stream_of(video: av.container.InputContainer, path: Path) -> av.VideoStream
     if not video.streams.video or not video.streams.video[0].codec_context:
         raise BadInput(f"{path} holds no video that can be decoded")
     stream = video.streams.video[0]
-    if not 0 < stream.width * stream.height <= MAX_PIXELS:
+    width, height = stream.codec_context.width, stream.codec_context.height
+    if not 0 < width * height <= MAX_PIXELS:
         # Some decoders report a size that they refuse as 0x0.
-        size = f"{stream.width}x{stream.height}" if stream.width else "no valid size"
+        size = f"{width}x{height}" if width else "no valid size"
         raise BadInput(f"{path} has frames of {size}; wanted at most {MAX_PIXELS:,} pixels")
     stream.codec_context.thread_count = 1
     alert = _ALERT_OPTIONS.get(codec_of(stream), {"err_detect": "explode"})

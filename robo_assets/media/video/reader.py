@@ -17,6 +17,7 @@ from robo_assets.engine.errors import BadInput
 from robo_assets.media.images.pictures import Pixels
 from robo_assets.media.video.container import Packet, codec_of, decode_packets, has_hole, open_video, read_packets
 from robo_assets.media.video.frame_runs import in_runs
+from robo_assets.media.video.orientation import upright
 
 # MP4 seeks by decoding time, which a frame's own time can follow by this many frames.
 _REORDER_FRAMES = 16
@@ -30,6 +31,12 @@ class Clip:
     frames: int
     span: tuple[float, float] | None = None
     """Seconds from the first frame to just after the last. Each end is rounded to the nearest frame."""
+    extra_at_rate: float | None = None
+    """Frames after the last are passed over if the video has this rate. At another they are a sign of a mismatch."""
+
+
+class ExtraFrames(BadInput):
+    """A clip has more frames than it should."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +55,7 @@ def read_frames(clip: Clip, step: int = 1, decode_all: bool = False) -> Generato
 
 
 def decode_frames(clip: Clip, step: int, decode_all: bool) -> Iterator[av.VideoFrame]:
-    """Frames 0, step, 2 x step and so on. Ends in `BadInput` unless the clip has exactly `clip.frames` frames.
+    """Frames 0, step, 2 x step and so on, upright. Ends in `BadInput` unless the clip has `clip.frames` frames.
 
     AV1 packets that no wanted frame depends on are counted and searched for holes but not decoded, unless
     `decode_all`. With LeRobot's keyframe every 2 frames and a step of 3, that is half of them.
@@ -59,7 +66,7 @@ def decode_frames(clip: Clip, step: int, decode_all: bool) -> Iterator[av.VideoF
         skipping = codec_of(stream) == "av1" and not decode_all
         frames = _decode_needed(stream, selection) if skipping else _decode_all(stream, selection)
         size, kept = None, 0
-        for frame in chain.from_iterable(in_runs(frames)):
+        for frame in upright(chain.from_iterable(in_runs(frames)), clip.path):
             size = size or (frame.width, frame.height)
             if (frame.width, frame.height) != size:
                 raise BadInput(f"{clip.path} changes its frame size from {size} to {(frame.width, frame.height)}")
@@ -72,7 +79,8 @@ def probe(path: Path, decode: bool = False) -> VideoShape:
     """A file's size, rate and frame count: from its packets, or with `decode`, from the frames that they give."""
     with open_video(path) as stream:
         frames = sum(1 for _ in (decode_packets(stream, read_packets(stream)) if decode else read_packets(stream)))
-        return VideoShape(frames, stream.height, stream.width, Fraction(stream.average_rate or 0))
+        codec = stream.codec_context
+        return VideoShape(frames, codec.height, codec.width, Fraction(stream.average_rate or 0))
 
 
 class _Selection:
@@ -119,13 +127,17 @@ class _Selection:
 
     def require_whole(self, kept: int) -> None:
         clip = self.clip
-        if self.seen != clip.frames:
+        rate, extra = float(self.stream.average_rate or 0), self.seen > clip.frames
+        if extra and clip.extra_at_rate:
+            if not math.isclose(rate, clip.extra_at_rate, rel_tol=0.01):
+                raise BadInput(f"{clip.path} has {rate:g} frames a second; wanted {clip.extra_at_rate:g}")
+        elif self.seen != clip.frames:
             found = f"{self.seen}"
-            if self.seen > clip.frames:
+            if extra:
                 counted = not clip.span and self.stream.frames >= self.seen
                 found = f"{self.stream.frames}" if counted else f"more than {clip.frames}"
             where = " between {:.3f} s and {:.3f} s".format(*clip.span) if clip.span else ""
-            raise BadInput(f"{clip.path} has {found} frames{where}; wanted {clip.frames}")
+            raise (ExtraFrames if extra else BadInput)(f"{clip.path} has {found} frames{where}; wanted {clip.frames}")
         if kept != (wanted := math.ceil(clip.frames / self.step)):
             raise BadInput(f"{clip.path} is corrupt: {kept} of the {wanted} frames wanted could be decoded")
 

@@ -20,13 +20,13 @@ def write_video(path: Path, frames: Iterable[Pixels], rate: Fraction, codec: str
     with open(path, "wb") as file, av.open(file, "w", format="mp4") as video:
         stream = video.add_stream(codec, rate=rate, options=dict(options))
         assert isinstance(stream, av.VideoStream)
-        stream.pix_fmt = "yuv420p"
-        stream.codec_context.thread_count = 1
+        encoder = stream.codec_context
+        encoder.pix_fmt, encoder.thread_count = "yuv420p", 1
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_numpy_buffer(pixels, format="rgb24" if pixels.ndim == 3 else "yuv420p")
             if number == 0:
-                stream.height, stream.width = frame.height, frame.width
-                _open_at_same_priority(stream.codec_context)
+                encoder.height, encoder.width = frame.height, frame.width
+                _open_at_same_priority(encoder)
             # Bicubic is what the ffmpeg command halves the colour planes with.
             frame = converter.reformat(frame, format="yuv420p", interpolation="BICUBIC", threads=1)
             frame.pts = number
