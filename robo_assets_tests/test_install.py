@@ -15,6 +15,8 @@ from robo_assets_tests.orchestration.servers import Server
 
 ROOT = Path(__file__).resolve().parents[1]
 CONSTRAINTS = ROOT / "constraints.txt"
+NEWEST_PYTHON = "3.13"
+VIDEO_TESTS_NEED = ("pytest", "pytest-timeout", "hypothesis", "imageio-ffmpeg")
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(1800)]
 
@@ -32,7 +34,7 @@ def wheel(folder):
     return built
 
 
-def last_commit(_):
+def last_commit():
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     # The pip that comes with Python 3.11 turns down a git URL that names no host.
@@ -41,16 +43,31 @@ def last_commit(_):
 
 @pytest.fixture
 def programs(tmp_path):
-    """The `bin` of an empty environment, which is too big to keep afterwards."""
-    run(sys.executable, "-m", "venv", "environment", folder=tmp_path)
+    """The `bin` of an environment, which is too big to keep afterwards."""
     yield tmp_path / "environment/bin"
-    shutil.rmtree(tmp_path / "environment")
+    shutil.rmtree(tmp_path / "environment", ignore_errors=True)
 
 
-@pytest.mark.parametrize("source", [wheel, last_commit])
-def test_an_installed_package_runs_the_demo_and_serves_the_ui(source, programs, tmp_path, monkeypatch):
+def test_the_last_commit_runs_with_the_pinned_libraries(programs, tmp_path, monkeypatch):
     assert "\ntorch==" in f"\n{CONSTRAINTS.read_text()}", "unpinned, torch may come with gigabytes of CUDA"
-    run(programs / "pip", "install", "--no-compile", "--constraint", CONSTRAINTS, source(tmp_path), folder=tmp_path)
+    run(sys.executable, "-m", "venv", programs.parent, folder=tmp_path)
+    run(programs / "pip", "install", "--no-compile", "--constraint", CONSTRAINTS, last_commit(), folder=tmp_path)
+    runs_the_demo_and_serves_the_ui(programs, tmp_path, monkeypatch)
+
+
+def test_the_wheel_runs_on_the_newest_python_with_the_newest_libraries(programs, tmp_path, monkeypatch):
+    assert shutil.which("micromamba"), f"this test gets Python {NEWEST_PYTHON} with micromamba; put that on PATH"
+    # conda-forge's torch, since PyPI's comes with gigabytes of CUDA.
+    packages = ("--override-channels", "--channel", "conda-forge", f"python={NEWEST_PYTHON}", "pip", "pytorch-cpu")
+    run("micromamba", "create", "--yes", "--quiet", "--prefix", programs.parent, *packages, folder=tmp_path)
+    run(programs / "pip", "install", "--no-compile", wheel(tmp_path), folder=tmp_path)
+    runs_the_demo_and_serves_the_ui(programs, tmp_path, monkeypatch)
+    # The demo has only sound videos, and PyAV's releases differ in how they meet the others.
+    run(programs / "pip", "install", "--no-compile", *VIDEO_TESTS_NEED, folder=tmp_path)
+    run(programs / "pytest", "-p", "no:cacheprovider", ROOT / "robo_assets_tests/media/test_video.py", folder=tmp_path)
+
+
+def runs_the_demo_and_serves_the_ui(programs, tmp_path, monkeypatch):
     where = run(programs / "python", "-c", "import robo_assets; print(robo_assets.__file__)", folder=tmp_path)
     assert Path(where).is_relative_to(programs.parent)
 
