@@ -1,6 +1,5 @@
 """`demo`, `init` and `ui`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,9 @@ from robo_assets.card import CARD_FILE
 from robo_assets.cli import arguments, summary, terminal
 from robo_assets.cli.build import run_builds
 from robo_assets.cli.terminal import Exit
+from robo_assets.engine.errors import UsageError
 from robo_assets.engine.planning.options import Options
+from robo_assets.engine.settings import local_path
 from robo_assets.project import SETTINGS_FILE, find_settings_file, load_project
 from robo_assets.project.demo import write_demo
 from robo_assets.project.selection import select
@@ -64,7 +65,10 @@ def ui(
 
 
 def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    try:
+        return local_path(path)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def _command_for(file: Path, command: str) -> str:

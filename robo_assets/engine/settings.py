@@ -1,6 +1,7 @@
 """Settings that every kind shares, and the settings of the machines that do the work."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -12,8 +13,15 @@ def settings_folder(info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", "."))
 
 
+def local_path(path: str | Path, folder: Path = Path()) -> Path:
+    """Absolute, from `folder`, with `~` expanded. `ValueError` for a URL, which would make a folder named `s3:`."""
+    if url := re.match(r"([A-Za-z][\w+.-]*):/+(.*)", str(path)):
+        raise ValueError(f"{url[1]}://{url[2]} is a URL; wanted a path on a local or mounted disk")
+    return Path(os.path.abspath(folder / os.path.expanduser(path)))
+
+
 def _anchor(path: Path, info: ValidationInfo) -> Path:
-    return Path(os.path.abspath(settings_folder(info) / os.path.expanduser(path)))
+    return local_path(path, settings_folder(info))
 
 
 SettingsPath = Annotated[Path, AfterValidator(_anchor)]

@@ -1,14 +1,17 @@
 """Which split a group belongs to: a pure function of a seed and the group's key."""
 
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
 import xxhash
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from robo_assets.engine.settings import DatasetSettings
 
 SPLITS = ("train", "val", "test")
+
+# Groups are often numbered, and `[3]` is how one writes that.
+Group = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
 
 def position(seed: int, group: str) -> float:
@@ -22,9 +25,9 @@ class SplitSettings(DatasetSettings):
     split_seed: int = Field(0, ge=0, lt=2**63, description="Seeds the assignment of groups to splits.")
     val_share: float = Field(0.1, ge=0, le=1, description="The expected share of groups in `val`.")
     test_share: float = Field(0.0, ge=0, le=1, description="The expected share of groups in `test`.")
-    train_groups: tuple[str, ...] = Field((), description="Groups that go to `train`, whatever the seed says.")
-    val_groups: tuple[str, ...] = Field((), description="Groups that go to `val`, whatever the seed says.")
-    test_groups: tuple[str, ...] = Field((), description="Groups that go to `test`, whatever the seed says.")
+    train_groups: tuple[Group, ...] = Field((), description="Groups that go to `train`, whatever the seed says.")
+    val_groups: tuple[Group, ...] = Field((), description="Groups that go to `val`, whatever the seed says.")
+    test_groups: tuple[Group, ...] = Field((), description="Groups that go to `test`, whatever the seed says.")
 
     @model_validator(mode="after")
     def _splits_are_possible(self) -> Self:
@@ -50,6 +53,12 @@ class SplitSettings(DatasetSettings):
         return "test" if place >= 1 - self.test_share else "train"
 
     def wanted_splits(self) -> list[str]:
-        shares = (1 - self.val_share - self.test_share, self.val_share, self.test_share)
         listed = set(self.listed_groups.values())
-        return [split for split, share in zip(SPLITS, shares, strict=True) if share > 1e-12 or split in listed]
+        return [split for split in SPLITS if self._has_share(split) or split in listed]
+
+    def seed_can_fill(self, split: str) -> bool:
+        """Whether another `split_seed` could move groups into `split`."""
+        return self._has_share(split) and sum(map(self._has_share, SPLITS)) > 1
+
+    def _has_share(self, split: str) -> bool:
+        return (1 - self.val_share - self.test_share, self.val_share, self.test_share)[SPLITS.index(split)] > 1e-12

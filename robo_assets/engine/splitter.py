@@ -58,6 +58,10 @@ class Splitter(ABC):
     def write(self, run: SplitRun) -> None:
         """Adds a manifest row per usable sample and writes the trainer's files. It needs no raw data."""
 
+    def seed_can_fill(self, split: str) -> bool:
+        """Whether another `split_seed` could move samples into `split`. If so, that is advised when it is empty."""
+        return False
+
     def reads(self) -> Sequence[Path]:
         """Users' files that shape the splits, such as imported lists."""
         return ()

@@ -88,7 +88,7 @@ def test_a_project_written_as_toml_loads_back_equal_elsewhere(load, kind):
         (TWO.replace('"cache"', '"./out/"'), "droid and cars share the `out`"),
         (TWO.replace('"cache"', '"raw/cache"'), "inside the `raw` of droid"),
         (DROID + 'cameras = "wrist"', "cameras is 'wrist'; it should be a list"),
-        (DROID + "val_groups = [199]", r'val_groups\[0\] is 199; it should be text, in "quotes"'),
+        (DROID + "val_groups = [1.5]", r'val_groups\[0\] is 1.5; it should be text, in "quotes"'),
         (DROID + "frame_step = 0", "frame_step is 0; it should be greater than 0"),
         (DROID + "vae = stand-in", "not valid TOML.*line 5"),
         (DROID.encode() + b"# gr\xf6\xdfe", "line 5: not UTF-8"),
@@ -127,3 +127,36 @@ def test_the_environment_names_the_file_before_the_working_directory_does(tmp_pa
     monkeypatch.setenv("ROBO_ASSETS_CONFIG", "other.toml")
     with pytest.raises(UsageError, match=r"no settings file at .*other\.toml"):
         load_project(find_settings_file())
+
+
+def test_groups_may_be_numbers(tmp_path):
+    project = project_of_one("droid", {"raw": "raw", "out": "out"}, Choice(assignments=['val_groups=[3, "7"]']))
+    assert [project.datasets["droid"].settings.split_of(episode) for episode in "347"] == ["val", "train", "val"]
+
+
+@pytest.mark.parametrize("key", ["raw", "out", "stat_file", "vae"])
+def test_a_url_is_never_taken_for_a_folder(key):
+    with pytest.raises(UsageError, match=f"{key}: s3://bucket/x is a URL"):
+        project_of_one("droid", {"raw": "raw", "out": "out", key: "s3://bucket/x"})
+
+
+def test_a_settings_file_of_gigabytes_is_refused_unread(tmp_path):
+    with open(tmp_path / "huge.toml", "wb") as file:
+        file.truncate(50 << 30)
+    with pytest.raises(UsageError, match=r"huge\.toml holds 53,687,091,200 bytes; wanted .* at most 16 MiB"):
+        load_project(tmp_path / "huge.toml")
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "expected"),
+    [
+        ("droid", {}, False),
+        ("droid", {"group_by": "building"}, True),
+        ("rh20t", {"val_share": 0.2}, True),
+        ("rh20t", {"val_share": 0, "val_groups": ["x"]}, False),
+        ("navsim", {"split_file": "logs.yaml"}, False),
+    ],
+)
+def test_a_splitter_knows_whether_the_seed_can_fill_a_split(kind, settings, expected):
+    dataset = project_of_one(kind, {"raw": "raw", "out": "out", **settings}).datasets[kind]
+    assert dataset.splitter().seed_can_fill("val") is expected

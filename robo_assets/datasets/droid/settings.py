@@ -1,11 +1,12 @@
 """The settings of the `droid` kind."""
 
 import os
+import re
 from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from robo_assets.engine.settings import SettingsPath, settings_folder
+from robo_assets.engine.settings import SettingsPath, local_path, settings_folder
 from robo_assets.engine.split_rule import SplitSettings
 from robo_assets.media.encoders.vae_source import DEFAULT_VAE, STAND_IN
 
@@ -84,9 +85,9 @@ class DroidSettings(SplitSettings):
     @classmethod
     def _anchor_folder(cls, vae: str, info: ValidationInfo) -> str:
         # "owner/name" is a hub id unless there is such a folder.
-        folder = os.path.abspath(settings_folder(info) / os.path.expanduser(vae))
-        is_folder = vae.startswith(("/", ".", "~")) or (vae != STAND_IN and os.path.isdir(folder))
-        return folder if is_folder else vae
+        folder = local_path(vae, settings_folder(info))
+        could_be_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+", vae, re.ASCII) and not os.path.isdir(folder)
+        return vae if vae == STAND_IN or could_be_id else str(folder)
 
     @model_validator(mode="after")
     def _agree_with_each_other(self) -> Self:

@@ -37,7 +37,7 @@ def window_count(frames: int) -> int:
 def read_stat(path: Path, width: int | None) -> Stat:
     """A user's file, which must suit states of `width` numbers."""
     try:
-        stat = msgspec.convert(json.loads(read_text(path)), Stat)
+        stat = msgspec.convert(json.loads(read_text(path, max_mib=1)), Stat)
     except (FileNotFoundError, IsADirectoryError):
         raise UsageError(f"there is no file {path}; `stat_file` names the stat.json to copy") from None
     except BadInput as error:

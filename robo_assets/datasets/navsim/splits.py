@@ -27,6 +27,9 @@ class LogSplitter(Splitter):
     def reads(self) -> Sequence[Path]:
         return [self._settings.split_file] if self._settings.split_file else []
 
+    def seed_can_fill(self, split: str) -> bool:
+        return not self.reads() and self._settings.seed_can_fill(split)
+
     def wanted(self) -> Sequence[str]:
         if not self._settings.split_file:
             return self._settings.wanted_splits()

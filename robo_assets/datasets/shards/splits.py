@@ -50,6 +50,9 @@ class ShardSplitter(Splitter, Generic[S]):
         """For each shard in turn, the `grouped_rows` that go into the manifest."""
         return map(self.grouped_rows, shards)
 
+    def seed_can_fill(self, split: str) -> bool:
+        return not self.reads() and self.settings.seed_can_fill(split)
+
     def wanted(self) -> Sequence[str]:
         # Imported lists decide for themselves which splits there are.
         return ["train"] if self.reads() else self.settings.wanted_splits()
