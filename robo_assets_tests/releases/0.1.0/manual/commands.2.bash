@@ -1,0 +1,1 @@
+robo-assets init raw/droid raw/navsim --config mine.toml --out prepared

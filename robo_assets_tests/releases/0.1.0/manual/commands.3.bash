@@ -1,0 +1,1 @@
+robo-assets plan droid --set 'size=[96, 160]'

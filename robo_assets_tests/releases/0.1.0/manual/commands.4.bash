@@ -1,0 +1,1 @@
+robo-assets build droid --steps videos --workers 2

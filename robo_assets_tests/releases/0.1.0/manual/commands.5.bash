@@ -1,0 +1,1 @@
+robo-assets status droid --json

@@ -1,0 +1,2 @@
+robo-assets build droid
+robo-assets status droid

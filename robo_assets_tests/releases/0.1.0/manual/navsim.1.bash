@@ -1,0 +1,1 @@
+robo-assets plan navsim --set 'transfuser={use_ground_plane=true}'

@@ -1,0 +1,2 @@
+robo-assets build rh20t
+robo-assets status rh20t

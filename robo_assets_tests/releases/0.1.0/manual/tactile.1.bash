@@ -1,0 +1,1 @@
+robo-assets build tactile
