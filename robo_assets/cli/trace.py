@@ -60,6 +60,8 @@ def _lines(found: maintenance.Trace, raw: Path) -> Iterator[tuple[str, str]]:
     for label, values in (("value", receipt.values), ("setting", recipe.settings if recipe else {})):
         for key, value in values.items():
             yield label, f"{key} = {json.dumps(value, ensure_ascii=False)}"
+    if model := receipt.facts.get("model"):
+        yield "model", model
     if recipe is not None:
         yield "version", f"step version {recipe.version}, robo_assets {recipe.release}"
         if recipe.notice:

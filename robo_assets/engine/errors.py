@@ -22,6 +22,10 @@ class RunFailed(Exception):
     """The environment is broken: a missing model, a full disk, a lost worker. Exit status 1."""
 
 
+class NotFetched(RunFailed):
+    """A recipe depends on a download that only a build makes. Plans warn, and take any recipe as current."""
+
+
 class CheckFailed(Exception):
     """A published file is not what its trainer needs."""
 

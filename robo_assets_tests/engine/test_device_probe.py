@@ -31,3 +31,20 @@ def test_a_failing_driver_is_a_message(probe, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     with pytest.raises(RunFailed, match="the GPUs cannot be listed: device 1 fell off the bus"):
         probe("echo device 1 fell off the bus >&2; exit 1")
+
+
+class Driver:
+    def __init__(self, status):
+        self.cuInit = lambda _: status
+
+    def cuGetErrorString(self, _, text):
+        text._obj.value = b"system has unsupported display driver / cuda driver combination"
+
+
+def test_only_error_100_means_that_there_is_no_gpu(monkeypatch, capsys):
+    monkeypatch.setattr(devices, "_driver", lambda: Driver(100))
+    devices._print_uuids()
+    assert not capsys.readouterr().out
+    monkeypatch.setattr(devices, "_driver", lambda: Driver(803))
+    with pytest.raises(SystemExit, match=r"error 803 \(system has unsupported"):
+        devices._print_uuids()

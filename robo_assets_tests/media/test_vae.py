@@ -7,13 +7,16 @@ import pytest
 import torch
 from diffusers import AutoencoderKL
 
+from robo_assets.datasets.droid.latents import MAX_PRECISION_ERROR
 from robo_assets.engine.errors import BadInput, RunFailed
+from robo_assets.engine.hashing import hash_file, hash_value
 from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.workers import devices
 from robo_assets.media.encoders.batches import Batcher
 from robo_assets.media.encoders.vae_encoder import LatentEncoder
 from robo_assets.media.encoders.vae_files import STAND_IN, STAND_IN_CONFIG
 from robo_assets.media.encoders.vae_model import seeded_autoencoder, use_channels_last_norms
-from robo_assets.media.encoders.vae_source import encoder_flops, latent_shape, model_identity
+from robo_assets.media.encoders.vae_source import encoder_flops, latent_shape, model_recipe
 
 SIZE = (32, 48)
 SMALL = {**STAND_IN_CONFIG, "layers_per_block": 1, "block_out_channels": [32, 32, 64, 64]}
@@ -57,6 +60,43 @@ def test_a_plain_autoencoder_loads_from_its_own_folder(tmp_path):
     assert error(found, posterior(autoencoder, clip(2)).mean * 0.5) < TOLERANCE
 
 
+MEAN, STD = [-1.6, 0.5, 1.0, 0.2], [8.5, 5.9, 6.5, 5.3]
+
+
+@pytest.mark.parametrize(
+    ("config", "to_posterior"),
+    [
+        # As the pipelines of SD3 and FLUX, and of SDXL, undo it before they decode.
+        ({"shift_factor": 0.1159, "use_quant_conv": False}, lambda latents: latents / 0.5 + 0.1159),
+        (
+            {"latents_mean": MEAN, "latents_std": STD},
+            lambda latents: latents * torch.tensor(STD).view(4, 1, 1) / 0.5 + torch.tensor(MEAN).view(4, 1, 1),
+        ),
+    ],
+)
+def test_latents_are_shifted_and_scaled_as_the_config_says(tmp_path, config, to_posterior):
+    autoencoder = AutoencoderKL(**SMALL, up_block_types=["UpDecoderBlock2D"] * 4, scaling_factor=0.5, **config)
+    autoencoder.save_pretrained(tmp_path)
+    found = LatentEncoder(str(tmp_path), SIZE).encode(clip(2), None).tensor
+    assert error(to_posterior(found), posterior(autoencoder, clip(2)).mean) < TOLERANCE
+    assert model_recipe(str(tmp_path), ListingCache(tmp_path)).keys() == {"vae", *config} - {"use_quant_conv"}
+
+
+def test_the_recipe_of_a_model_that_only_scales_is_that_of_the_first_release(tmp_path):
+    AutoencoderKL(**SMALL, up_block_types=["UpDecoderBlock2D"] * 4).save_pretrained(tmp_path)
+    config = {key: value for key, value in json.loads((tmp_path / "config.json").read_text()).items() if key[0] != "_"}
+    assert config["shift_factor"] is None
+    identity = hash_value([config, hash_file(tmp_path / "diffusion_pytorch_model.safetensors")])
+    assert model_recipe(str(tmp_path), ListingCache(tmp_path)) == {"vae": identity}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
+def test_a_gpu_that_torch_cannot_use_is_an_error(monkeypatch):
+    monkeypatch.setattr(devices, "visible_devices", lambda: [devices.Device("0", "aa")])
+    with pytest.raises(RunFailed, match=r"a GPU that torch .* cannot use: .+CUDA_VISIBLE_DEVICES"):
+        LatentEncoder(STAND_IN, SIZE)
+
+
 def test_the_norms_used_on_a_gpu_compute_what_torchs_do():
     torch.manual_seed(0)
     encoder = AutoencoderKL(**SMALL, up_block_types=["UpDecoderBlock2D"] * 4, norm_num_groups=8).encoder
@@ -93,7 +133,7 @@ def test_reduced_precision_gives_float32_and_reports_its_error(saved):
     latents = LatentEncoder(folder, SIZE, "bfloat16").encode(clip(2), None)
     assert latents.tensor.dtype == torch.float32
     actual = error(latents.tensor, posterior(autoencoder, clip(2)).mean * 0.18215)
-    assert 1e-4 < actual < 0.1 and latents.precision_error == pytest.approx(actual, rel=0.05)
+    assert 1e-3 < actual < MAX_PRECISION_ERROR and latents.precision_error == pytest.approx(actual, abs=TOLERANCE)
 
 
 def test_a_clip_that_breaks_midway_costs_only_itself():
@@ -121,14 +161,15 @@ def test_batches_are_filled_across_clips_and_have_one_shape():
     assert sizes == [4, 4]
 
 
+@pytest.mark.parametrize("stage", ["preparation", "model"])
 @pytest.mark.parametrize("fits", [2, 0])
-def test_the_batch_is_halved_until_it_fits(fits):
-    def model(batch):
+def test_the_batch_is_halved_until_it_fits(fits, stage):
+    def tight(batch):
         if len(batch) > fits:
             raise torch.OutOfMemoryError
         return batch
 
-    batcher = Batcher(torch.clone, model, 8, pad=True)
+    batcher = Batcher(*((torch.clone, tight) if stage == "model" else (tight, torch.clone)), 8, pad=True)
     if fits:
         assert through(batcher, 8, 3) == [[8] * 8, [3] * 3] and batcher.batch_size == 2
     else:
@@ -141,21 +182,23 @@ def test_identity_follows_weights_and_config_but_not_the_path(saved, tmp_path):
     copy = shutil.copytree(f"{saved[0]}/vae", tmp_path / "copy")
     config = json.loads((copy / "config.json").read_text())
     (copy / "config.json").write_text(json.dumps({**config, "_name_or_path": "elsewhere"}))
-    identities = [model_identity(saved[0], cache), model_identity(str(copy), cache)]
+    identities = [model_recipe(saved[0], cache), model_recipe(str(copy), cache)]
     (copy / "config.json").write_text(json.dumps({**config, "scaling_factor": 1}))
-    identities.append(model_identity(str(copy), cache))
+    identities.append(model_recipe(str(copy), cache))
     seeded_autoencoder(SMALL, seed=2).save_pretrained(copy)
-    identities.append(model_identity(str(copy), cache))
-    assert identities[0] == identities[1] and len(set(identities)) == 3
+    identities.append(model_recipe(str(copy), cache))
+    assert identities[0] == identities[1] and len({each["vae"] for each in identities}) == 3
 
 
 def test_a_model_that_cannot_be_had_says_how_to_get_it(saved, tmp_path):
+    with pytest.raises(RunFailed, match="gone: there is no such folder"):
+        model_recipe(str(tmp_path / "gone"), ListingCache(tmp_path))
     with pytest.raises(RunFailed, match="hf download"):
-        model_identity(str(tmp_path), ListingCache(tmp_path))
+        model_recipe(str(tmp_path), ListingCache(tmp_path))
     shutil.copy(f"{saved[0]}/vae/config.json", tmp_path)
     (tmp_path / "diffusion_pytorch_model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(RunFailed, match="Git LFS pointer"):
-        model_identity(str(tmp_path), ListingCache(tmp_path))
+        model_recipe(str(tmp_path), ListingCache(tmp_path))
 
 
 def test_weights_with_holes_are_refused(saved, tmp_path):
@@ -179,7 +222,7 @@ def test_on_a_gpu_a_clip_is_close_to_float32_and_the_same_in_any_company(saved, 
     with ThreadPoolExecutor(6) as threads:
         results = list(threads.map(encoder.encode, clips, [None] * 6))
     for frames, result in zip(clips, results, strict=True):
-        assert error(result.tensor, posterior(saved[1], frames).mean * 0.18215) < 0.05
+        assert error(result.tensor, posterior(saved[1], frames).mean * 0.18215) < MAX_PRECISION_ERROR
         assert torch.equal(result.tensor, encoder.encode(frames, None).tensor)
 
 

@@ -57,7 +57,7 @@ class Latents(CameraStep):
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
         settings = self.settings
         return self.camera_recipes(
-            vae=vae_source.model_identity(settings.vae, self._cache),
+            **vae_source.model_recipe(settings.vae, self._cache),
             precision=settings.precision,
             sample_posterior=settings.sample_posterior,
             seed=settings.seed if settings.sample_posterior else None,
@@ -85,9 +85,11 @@ class Latents(CameraStep):
         for part in job.parts:
             camera = self.cameras[part]
             latents = self._encoder.encode(self._raw_frames(episode, camera), self._noise_seed(episode, camera))
-            # Given a path, torch would store the file's name inside it.
-            with open(job.output(part), "wb") as file:
-                torch.save(latents.tensor, file)
+            # Through memory: torch would store a path's name in the file, and hide a full disk behind its own error.
+            torch.save(latents.tensor, data := io.BytesIO())
+            job.output(part).write_bytes(data.getbuffer())
+            if self.costly:
+                job.record(part, model=self.settings.vae)
             job.count(part, frames=len(latents.tensor))
             if latents.precision_error is not None:
                 job.record(part, precision_error=latents.precision_error)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import BadInput, Filtered, UsageError, environment_errors, first_few
+from robo_assets.engine.errors import BadInput, Filtered, NotFetched, UsageError, environment_errors, first_few
 from robo_assets.engine.files import require_text_names
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.planning.inputs import InputStates
@@ -33,14 +33,17 @@ def make_plan(
         dataset.name, dataset.item_noun, {key: {} for key in (known if partitions is None else partitions)}
     )
     running = {step.name: step for step in planner.steps if steps is None or step.name in steps}
+    unknown_recipes = [planner.problems[name] for name, step in running.items() if planner.recipes(step) is None]
+    report.problems = [str(problem) for problem in unknown_recipes if not isinstance(problem, NotFetched)]
     for partition in report.partitions if running else ():
         survey = planner.survey(planner.ledgers(partition), options, list(running))
         planner.remember(survey)
         for name, step in running.items():
-            report.put(tally(survey, step, options, estimates=name not in planner.problems))
-    report.problems = [str(problem) for name, problem in planner.problems.items() if name in running]
+            estimates = isinstance(planner.problems.get(name), NotFetched | None)
+            report.put(tally(survey, step, options, estimates=estimates))
     report.warnings = [*dataset.warnings(), *_held_warnings(report)]
     report.warnings += [f"{step.name}: {step.notice}" for step in planner.steps if step.notice]
+    report.warnings += [str(problem) for problem in unknown_recipes if isinstance(problem, NotFetched)]
     return report
 
 

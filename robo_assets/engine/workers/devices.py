@@ -10,6 +10,8 @@ from functools import cache
 from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.state.locks import NodeLock
 
+_CUDA_ERROR_NO_DEVICE = 100
+
 
 @dataclass(frozen=True)
 class Device:
@@ -35,7 +37,10 @@ def _ask_driver(visible: str | None) -> list[Device]:
     probe = subprocess.run(command, capture_output=True, text=True, check=False)
     if probe.returncode:
         cause = probe.stderr.strip() or f"exit status {probe.returncode}"
-        raise RunFailed(f'the GPUs cannot be listed: {cause}; set CUDA_VISIBLE_DEVICES="" to run on the CPU')
+        raise RunFailed(
+            f"the GPUs cannot be listed: {cause}; mend the driver (see nvidia-smi), "
+            'or set CUDA_VISIBLE_DEVICES="" to run on the CPU'
+        )
     uuids = probe.stdout.split()
     selectors = [str(index) for index in range(len(uuids))] if visible is None else visible.split(",")
     return [Device(selector.strip(), uuid) for selector, uuid in zip(selectors, uuids, strict=False)]
@@ -50,8 +55,12 @@ def _driver() -> ctypes.CDLL | None:
 
 def _print_uuids() -> None:
     driver, found = _driver(), ctypes.c_int()
-    if driver is None or driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(found)):
+    if driver is None or (status := driver.cuInit(0)) == _CUDA_ERROR_NO_DEVICE:
         return
+    if status := status or driver.cuDeviceGetCount(ctypes.byref(found)):
+        text = ctypes.c_char_p()
+        driver.cuGetErrorString(status, ctypes.byref(text))
+        sys.exit(f"the CUDA driver fails with error {status} ({(text.value or b'unknown').decode()})")
     for index in range(found.value):
         device, uuid = ctypes.c_int(), ctypes.create_string_buffer(16)
         if driver.cuDeviceGet(ctypes.byref(device), index) or driver.cuDeviceGetUuid_v2(uuid, device):

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -17,6 +17,15 @@ from robo_assets.engine.errors import RunFailed
 _CHUNKS_AHEAD = 8
 _BATCHES_AHEAD = 3
 _POLL_SECONDS = 0.001
+
+
+@contextmanager
+def enough_memory(purpose: str) -> Iterator[None]:
+    """For work on the device that cannot be made smaller."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise RunFailed(f"the GPU has too little free memory to {purpose}") from None
 
 
 @dataclass
@@ -78,9 +87,12 @@ class Batcher:
     def _take(self, chunk: Chunk, frames: Tensor) -> None:
         self._room.release()
         with self._failing(chunk):
-            self._waiting.append((chunk, self._prepare(frames)))
-            while sum(len(waiting) for _, waiting in self._waiting) >= self.batch_size:
-                self._run_batch()
+            while len(frames):
+                if (prepared := self._or_halve(self._prepare, frames[: self.batch_size])) is not None:
+                    self._waiting.append((chunk, prepared))
+                    frames = frames[len(prepared) :]
+                while sum(len(waiting) for _, waiting in self._waiting) >= self.batch_size:
+                    self._run_batch()
 
     def _finish(self, feeder: object) -> None:
         self._feeders.remove(feeder)
@@ -102,13 +114,15 @@ class Batcher:
                 chunk.fail(error)
             self._waiting.clear()
 
+    def _or_halve(self, work: Callable[..., Tensor], *arguments: Tensor) -> Tensor | None:
+        """None if the device's memory ran out, in which case batches are now half the size."""
+        with enough_memory("encode even one frame") if self.batch_size == 1 else suppress(torch.OutOfMemoryError):
+            return work(*arguments)
+        self.batch_size //= 2
+        return None
+
     def _run_batch(self) -> None:
-        try:
-            output = self._model(self._next_batch())
-        except torch.OutOfMemoryError:
-            if self.batch_size == 1:
-                raise RunFailed("the GPU has too little free memory to encode even one frame") from None
-            self.batch_size //= 2
+        if (output := self._or_halve(lambda: self._model(self._next_batch()))) is None:
             return
         host, copied = output.to("cpu", non_blocking=True), None
         if output.is_cuda:

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robo_assets.engine.errors import RunFailed
-from robo_assets.media.encoders.batches import Batcher
+from robo_assets.engine.workers import devices
+from robo_assets.media.encoders.batches import Batcher, enough_memory
 from robo_assets.media.encoders.vae_files import STAND_IN
-from robo_assets.media.encoders.vae_model import Posterior, load_posterior, use_channels_last_norms
+from robo_assets.media.encoders.vae_model import Posterior, load_posterior, normaliser, use_channels_last_norms
 
 Frame = NDArray[np.uint8]
 
@@ -30,7 +31,7 @@ _LOG_VARIANCE_RANGE = (-30.0, 20.0)  # As in diffusers' posterior.
 @dataclass(frozen=True)
 class EncodedClip:
     tensor: Tensor
-    """float32 [frames, channels, height, width], times the VAE's scaling factor."""
+    """float32 [frames, channels, height, width], shifted and scaled as the VAE's config says."""
     precision_error: float | None
     """In reduced precision, the posterior mean's relative error against float32 on this encoder's first frames."""
 
@@ -46,13 +47,14 @@ class LatentEncoder:
         batch_size: int | None = None,
         compile: bool = False,
     ) -> None:
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = _usable_device()
         self._size, self._precision = (size[0], size[1]), precision
         self._dtype: torch.dtype = getattr(torch, precision)
         on_gpu = self.device.type == "cuda"
-        exact = load_posterior(vae).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._scaling_factor = exact.scaling_factor
-        self._exact: Posterior | None = None if self._dtype == torch.float32 else copy.deepcopy(exact)
+        with enough_memory("hold the VAE"):
+            exact = load_posterior(vae).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._exact: Posterior | None = None if self._dtype == torch.float32 else copy.deepcopy(exact)
+        self._normalise = normaliser(vae, exact.scaling_factor)
         self._precision_error: float | None = None
         self._comparing = threading.Lock()
         model = exact.to(self._dtype)
@@ -85,7 +87,7 @@ class LatentEncoder:
             advice = 'try `precision = "bfloat16"`' if self._precision == "float16" else "its weights may be damaged"
             raise RunFailed(f"the VAE gave latents that are not finite in {self._precision}; {advice}")
         self._compare_once(first, mean)
-        return EncodedClip((latents * self._scaling_factor).contiguous(), self._precision_error)
+        return EncodedClip(self._normalise(latents).contiguous(), self._precision_error)
 
     def _chunks(self, frames: Iterator[Frame]) -> Iterator[Tensor]:
         for first in frames:
@@ -101,7 +103,8 @@ class LatentEncoder:
     def _compare_once(self, frames: list[Frame], mean: Tensor) -> None:
         with self._comparing:
             if self._exact is not None:
-                exact = self.batcher.thread.submit(self._exact_mean, self._exact, frames).result()
+                with enough_memory("compare with float32"):
+                    exact = self.batcher.thread.submit(self._exact_mean, self._exact, frames).result()
                 self._precision_error = float((mean[: len(frames)] - exact).norm() / exact.norm())
                 self._exact = None
 
@@ -110,6 +113,22 @@ class LatentEncoder:
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             moments: Tensor = model(_model_input(torch.from_numpy(np.stack(frames)), self.device, self._size))
         return moments.chunk(2, dim=1)[0].cpu()
+
+
+def _usable_device() -> torch.device:
+    """A worker that was given a GPU has one CPU thread, so it must never fall back to that."""
+    if not (torch.cuda.is_available() or devices.visible_devices()):
+        return torch.device("cpu")
+    try:
+        # A real kernel: a wheel may know the driver and still hold no code for this GPU.
+        torch.ones(1, device="cuda").add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise RunFailed(
+            f"the driver shows a GPU that torch {torch.__version__} cannot use: {cause}. Install a CUDA build of torch "
+            'that suits the driver and the GPU, or update the driver; CUDA_VISIBLE_DEVICES="" runs on the CPU'
+        ) from None
+    return torch.device("cuda")
 
 
 def _model_input(

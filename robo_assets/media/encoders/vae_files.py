@@ -1,12 +1,15 @@
 """Finds a VAE's config and weights, in a folder or on the Hugging Face hub. Imports no torch."""
 
+import errno
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from robo_assets.engine.errors import RunFailed
+from robo_assets.engine.errors import BadInput, RunFailed
+from robo_assets.engine.files import read_text
 
 DEFAULT_VAE = "stabilityai/stable-video-diffusion-img2vid"
 STAND_IN = "stand-in"
@@ -19,6 +22,9 @@ STAND_IN_CONFIG: dict[str, Any] = {
 }
 _SUBFOLDERS = ("vae/", "")
 _WEIGHTS = tuple(f"diffusion_pytorch_model{end}" for end in (".safetensors", ".bin", ".fp16.safetensors"))
+_NO_VAE = f"neither it nor its vae/ holds both config.json and {_WEIGHTS[0]}"
+_SHAPE_KEYS = ("block_out_channels", "layers_per_block", "latent_channels")
+_HUB_TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -28,59 +34,82 @@ class VaeFiles:
 
     def config(self) -> dict[str, Any]:
         try:
-            config = dict(json.loads(self.config_file.read_bytes()))
-        except (ValueError, TypeError) as error:
+            config = dict(json.loads(read_text(self.config_file, max_mib=1)))
+        except BadInput as error:
+            raise RunFailed(str(error)) from None
+        except (ValueError, TypeError, RecursionError) as error:
             raise RunFailed(f"{self.config_file} is not a model's config: {error}") from None
         if (found := config.get("_class_name")) not in CLASSES:
             raise RunFailed(f"{self.config_file} describes {found!r}; wanted {' or '.join(CLASSES)}")
+        if missing := [key for key in _SHAPE_KEYS if key not in config]:
+            raise RunFailed(f"{self.config_file} lacks {missing[0]}; wanted the config that diffusers saves")
         return config
 
+    def normalisation(self) -> dict[str, Any]:
+        """What the config asks for besides `scaling_factor`: nothing for SVD, SD 1 and 2, and SDXL."""
+        config = self.config()
+        found = {key: config[key] for key in ("shift_factor", "latents_mean", "latents_std") if config.get(key)}
+        for key, value in found.items():
+            numbers = value if isinstance(value, list) else [value]
+            if len(numbers) not in (1, config["latent_channels"]) or {type(each) for each in numbers} - {int, float}:
+                raise RunFailed(f"{self.config_file} has {key} = {value}; wanted a number, or one for each channel")
+        return found
 
-def locate(vae: str) -> VaeFiles:
-    """`vae` is a hub id, or the absolute path of a VAE's folder or of a pipeline's with a `vae/` in it."""
-    if not Path(vae).is_absolute():
-        return _from_hub(vae)
-    for folder in (Path(vae, subfolder) for subfolder in _SUBFOLDERS):
-        weights = next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
-        if weights and (folder / "config.json").is_file():
-            return VaeFiles(folder / "config.json", weights)
-    raise unavailable(vae, f"neither it nor its vae/ holds both config.json and {_WEIGHTS[0]}")
+
+def locate(vae: str, download: bool = True) -> VaeFiles:
+    """`vae` is a hub id, or the absolute path of a VAE's folder or of a pipeline's with a `vae/` in it.
+
+    Without `download`, only a hub model's config is fetched, so its `weights` may not be there.
+    """
+    if not (folder := Path(vae)).is_absolute():
+        # The local cache first: it works offline, and a new upload never swaps the model under a dataset.
+        return _from_cache(vae) or _from_hub(vae, download)
+    if names := _choose(lambda name: (folder / name).is_file()):
+        return VaeFiles(*(folder / name for name in names))
+    raise unavailable(vae, _NO_VAE if folder.exists() else "there is no such folder")
 
 
 def unavailable(vae: str, cause: object) -> RunFailed:
     source = DEFAULT_VAE if Path(vae).is_absolute() else vae
+    only_vae = " --include 'vae/*'" if source == DEFAULT_VAE else ""
     return RunFailed(
         f"cannot load the VAE {vae}: {cause}\n"
-        f"Get it on a machine that reaches huggingface.co, with `hf download {source} --include 'vae/*' "
-        "--local-dir DIR` (after `hf auth login` if the model is gated), and set `vae` to DIR. "
+        f"Set `vae` to a model's folder. On a machine that reaches huggingface.co, `hf download {source}{only_vae} "
+        "--local-dir DIR` makes one (after `hf auth login` if the model is gated). "
         "`latents = false` builds everything else; latents can be added later."
     )
 
 
+def _choose(exists: Callable[[str], bool]) -> list[str] | None:
+    """The names of the config and of the weights."""
+    pairs = ([f"{folder}config.json", folder + weights] for folder in _SUBFOLDERS for weights in _WEIGHTS)
+    return next((names for names in pairs if all(map(exists, names))), None)
+
+
+def _from_cache(repository: str) -> VaeFiles | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        names = _choose(lambda name: isinstance(try_to_load_from_cache(repository, name), str))
+    except ValueError:  # It is no valid id, which the hub's client says next.
+        return None
+    return VaeFiles(*(Path(str(try_to_load_from_cache(repository, name))) for name in names)) if names else None
+
+
 @cache
-def _from_hub(repository: str) -> VaeFiles:
+def _from_hub(repository: str, download: bool) -> VaeFiles:
+    from huggingface_hub import model_info, snapshot_download
+
     try:
-        # The local cache first: it works offline, and a new upload never swaps the model under a dataset.
-        return _fetch(repository, local=True)
-    except (OSError, ValueError):
-        pass
-    try:
-        return _fetch(repository, local=False)
+        # Chosen from the listing, since a pipeline also holds gigabytes of other models, each in several formats.
+        listed = {file.rfilename for file in model_info(repository, timeout=_HUB_TIMEOUT_SECONDS).siblings or ()}
+        if names := _choose(listed.__contains__):
+            folder = snapshot_download(repository, allow_patterns=names if download else names[:1])
+            return VaeFiles(*(Path(folder, name) for name in names))
     except Exception as error:  # The client's errors share no base class: some are its HTTP library's.
-        raise unavailable(repository, str(error).strip().partition("\n")[0] or type(error).__name__) from None
-
-
-def _fetch(repository: str, local: bool) -> VaeFiles:
-    from huggingface_hub import errors, hf_hub_download
-
-    def first_of(names: list[str]) -> tuple[str, Path]:
-        for name in names:
-            try:
-                return name, Path(hf_hub_download(repository, name, local_files_only=local))
-            except errors.EntryNotFoundError as error:
-                if not local and isinstance(error, errors.LocalEntryNotFoundError):
-                    raise  # The hub did not answer, which says nothing about the file.
-        raise FileNotFoundError(f"it has none of {', '.join(names)}")
-
-    name, config = first_of([f"{subfolder}config.json" for subfolder in _SUBFOLDERS])
-    return VaeFiles(config, first_of([name.removesuffix("config.json") + weights for weights in _WEIGHTS])[1])
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+            raise RunFailed(f"cannot store the VAE {repository}: {error}; set HF_HOME to another folder") from None
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        folder = "there is no such folder (a relative path starts at the settings file's)"
+        raise unavailable(repository, f"{folder}, and the hub did not give a model of that name: {cause}") from None
+    raise unavailable(repository, _NO_VAE)

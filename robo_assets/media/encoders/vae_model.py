@@ -1,5 +1,6 @@
 """Loads a VAE and keeps the half that encodes, laid out for speed."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -48,6 +49,14 @@ def use_channels_last_norms(model: nn.Module) -> None:
         for name in ("norm1", "norm2", "conv_norm_out"):
             if isinstance(norm := getattr(block, name, None), nn.GroupNorm):
                 setattr(block, name, ChannelsLastGroupNorm(norm))
+
+
+def normaliser(vae: str, scaling_factor: float) -> Callable[[Tensor], Tensor]:
+    """From a posterior's draws to the latents that diffusers' pipelines for that model work with."""
+    found = {} if vae == STAND_IN else locate(vae).normalisation()
+    centre, spread = found.get("latents_mean", found.get("shift_factor", 0)), found.get("latents_std", 1)
+    centre, spread = (torch.tensor(each, dtype=torch.float32).view(-1, 1, 1) for each in (centre, spread))
+    return lambda latents: (latents - centre) * scaling_factor / spread
 
 
 def load_posterior(vae: str) -> Posterior:

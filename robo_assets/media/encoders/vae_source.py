@@ -4,27 +4,35 @@ import time
 from functools import cache
 from typing import Any
 
+from robo_assets.engine.errors import NotFetched
 from robo_assets.engine.files import lfs_complaint
 from robo_assets.engine.hashing import hash_file, hash_value
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.media.encoders.vae_files import DEFAULT_VAE, STAND_IN, STAND_IN_CONFIG, locate, unavailable
 
-__all__ = ["DEFAULT_VAE", "STAND_IN", "cpu_seconds_per_frame", "encoder_flops", "latent_shape", "model_identity"]
+__all__ = ["DEFAULT_VAE", "STAND_IN", "cpu_seconds_per_frame", "encoder_flops", "latent_shape", "model_recipe"]
 
 # The share of the matrix-product rate that the encoder's convolutions reach on a CPU, roughly.
 _CPU_EFFICIENCY = 0.75
 
 
-def model_identity(vae: str, cache: ListingCache) -> str:
-    """A hash of weights and config, the same wherever they are stored."""
+def model_recipe(vae: str, cache: ListingCache) -> dict[str, Any]:
+    """The model in a recipe: a hash of its weights and config, the same wherever they are stored.
+
+    Only a build, whose cache is writable, downloads weights.
+    """
     if vae == STAND_IN:
-        return STAND_IN
-    files = locate(vae)
-    if complaint := lfs_complaint(files.weights):
-        raise unavailable(vae, complaint)
+        return {"vae": STAND_IN}
+    files = locate(vae, download=cache.writable)
     # Keys with an underscore record where and by which library version the model was saved.
     config = {key: value for key, value in files.config().items() if not key.startswith("_")}
-    return hash_value([config, cache.get("vae-weights", [files.weights], None, str, lambda: hash_file(files.weights))])
+    if not files.weights.exists():
+        raise NotFetched(f"the VAE {vae} is not downloaded; a build fetches it, and checks any latents against it")
+    if complaint := lfs_complaint(files.weights):
+        raise unavailable(vae, complaint)
+    weights = cache.get("vae-weights", [files.weights], None, str, lambda: hash_file(files.weights))
+    # The hash covers the normalisation too. Naming it marks the latents to which it was applied.
+    return {"vae": hash_value([config, weights]), **files.normalisation()}
 
 
 def latent_shape(vae: str, size: tuple[int, int]) -> tuple[int, int, int]:
@@ -58,7 +66,7 @@ def _flops(vae: str, size: tuple[int, ...]) -> int:
 
 
 def _config(vae: str) -> dict[str, Any]:
-    return STAND_IN_CONFIG if vae == STAND_IN else locate(vae).config()
+    return STAND_IN_CONFIG if vae == STAND_IN else locate(vae, download=False).config()
 
 
 @cache

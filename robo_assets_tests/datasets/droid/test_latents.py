@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ import torch
 from robo_assets.datasets.droid.sample import episode_files
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
 from robo_assets.engine.errors import RunFailed, UsageError
+from robo_assets.engine.step import Job
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import droid, rewritten, stamps
 from robo_assets_tests.datasets.droid.vaes import write_vae
@@ -114,3 +116,12 @@ def test_a_rejected_episode_gets_no_latents(raw, out):
     trees.write_greys(episode_files(raw, 1)[3], [50] * 4)
     assert outcomes(build(with_latents(raw)), "latents") == (3, 0, 0, 0)
     assert not [name for name in published(out) if "/1/" in name]
+
+
+def test_a_full_disk_is_the_systems_own_error(raw, tmp_path):
+    dataset = with_latents(raw)
+    item, step = dataset.items("chunk-000")[0], dataset.steps()[1]
+    parts = step.describe(item, {})
+    step.prepare()
+    with pytest.raises(OSError, match="No space left on device"):
+        step.build(Job(item, parts, {}, {part: [Path("/dev/full")] for part in parts}, tmp_path))
