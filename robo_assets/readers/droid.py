@@ -16,6 +16,7 @@ from robo_assets.datasets.droid.stats import STAT_FILE, read_stat, window_count
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.manifest import manifest_files
+from robo_assets.readers.opened import NOT_BUILT, OPEN_AGAIN, Opened
 
 _HISTORY_STRIDES_PER_STEP = 4
 _STILL_HISTORY_SHARE = 0.15
@@ -49,15 +50,17 @@ class DroidWindows(Dataset[DroidWindow]):
     ) -> None:
         if history < 0 or future < 1 or seed < 0:
             raise ValueError(f"history, future and seed are {history}, {future} and {seed}; wanted at least 0, 1 and 0")
-        self._out, self._split = Path(out).expanduser().absolute(), split
+        self._opened = Opened(Path(out).expanduser())
+        self._out, self._split = self._opened.out, split
         self._history, self._future, self._augment, self._seed = history, future, augment, seed
         # Flat arrays, which forked workers share without copying.
-        self._ids, frames = _read_episodes(self._out, split)
-        self._firsts = np.cumsum([0, *map(window_count, frames)])
-        first = self._annotation(self._ids[0])
+        self._ids, self._frames = _read_episodes(self._opened, split)
+        self._firsts = np.cumsum([0, *map(window_count, self._frames.tolist())])
+        first = self._annotation(0)
         if not first.latent_videos:
             raise UsageError(f"{self._out} has no latents; build it with latents = true, which rebuilds no video")
-        stat = read_stat(self._out / STAT_FILE, len(first.states[0]))
+        with self._opened.reading(self._out / STAT_FILE) as path:
+            stat = read_stat(path, len(first.states[0]))
         self._low, self._range = np.array(stat.state_01), np.subtract(stat.state_99, stat.state_01)
         # In shared memory, so that it reaches a DataLoader's persistent workers.
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
@@ -73,7 +76,7 @@ class DroidWindows(Dataset[DroidWindow]):
         index = range(len(self))[index]
         position = int(np.searchsorted(self._firsts, index, side="right")) - 1
         episode, start = int(self._ids[position]), index - int(self._firsts[position])
-        annotation = self._annotation(episode)
+        annotation = self._annotation(position)
         frames = np.clip(start + self._offsets(episode, start), 0, annotation.video_length - 1).tolist()
         views = [self._latents(file.latent_video_path, annotation.video_length) for file in annotation.latent_videos]
         states = np.array([annotation.states[frame] for frame in frames])
@@ -92,13 +95,17 @@ class DroidWindows(Dataset[DroidWindow]):
             history_stride *= stride if random.random() >= _STILL_HISTORY_SHARE else 0
         return np.concatenate([np.arange(-self._history, 0) * history_stride, np.arange(self._future) * stride])
 
-    def _annotation(self, episode: int) -> Annotation:
-        path = self._out / "annotation" / self._split / f"{episode}.json"
-        return msgspec.json.decode(path.read_bytes(), type=Annotation)
+    def _annotation(self, position: int) -> Annotation:
+        with self._opened.reading(self._out / "annotation" / self._split / f"{self._ids[position]}.json") as path:
+            annotation = msgspec.json.decode(path.read_bytes(), type=Annotation)
+        if annotation.video_length != (listed := self._frames[position]):
+            raise ValueError(f"{path} has {annotation.video_length} frames, and the manifest {listed}; {OPEN_AGAIN}")
+        return annotation
 
     def _latents(self, relative: str, frames: int) -> torch.Tensor:
-        # Mapped, so only the window's frames are read from disk.
-        latents: torch.Tensor = torch.load(self._out / relative, map_location="cpu", weights_only=True, mmap=True)
+        with self._opened.reading(self._out / relative) as path:
+            # Mapped, so only the window's frames are read from disk.
+            latents: torch.Tensor = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         if len(latents) != frames:
             raise ValueError(
                 f"{self._out / relative} has {len(latents)} frames; wanted {frames}. Run `robo-assets verify`"
@@ -106,13 +113,16 @@ class DroidWindows(Dataset[DroidWindow]):
         return latents
 
 
-def _read_episodes(out: Path, split: str) -> tuple[np.ndarray, list[int]]:
-    files = manifest_files(Layout(out))
-    if not files:
-        raise UsageError(f"{out} has no manifest; run `robo-assets build` first")
-    table = pa.concat_tables(pq.read_table(file, columns=["id", "split", "frames"]) for file in files).to_pydict()
+def _read_episodes(opened: Opened, split: str) -> tuple[np.ndarray, np.ndarray]:
+    out, tables = opened.out, []
+    for file in manifest_files(Layout(out)):
+        with opened.reading(file):
+            tables.append(pq.read_table(file, columns=["id", "split", "frames"]))
+    if not tables:
+        raise UsageError(f"{out} has no manifest: {NOT_BUILT}")
+    table = pa.concat_tables(tables).to_pydict()
     rows = zip(table["id"], table["split"], table["frames"], strict=True)
     episodes = sorted((int(number), frames) for number, own_split, frames in rows if own_split == split)
     if not episodes:
         raise UsageError(f"{out} has no episodes in {split!r}; it has {sorted(set(table['split']))}")
-    return np.array([number for number, _ in episodes]), [frames for _, frames in episodes]
+    return np.array([number for number, _ in episodes]), np.array([frames for _, frames in episodes])

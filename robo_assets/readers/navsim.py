@@ -17,10 +17,10 @@ from robo_assets.datasets.navsim.builders.built_in import (
     TransfuserTargetBuilder,
 )
 from robo_assets.datasets.navsim.builders.config import TransfuserConfig
-from robo_assets.datasets.navsim.cache_folder import CacheFolder, Sample
 from robo_assets.datasets.navsim.scene_filter import SceneFilter
 from robo_assets.datasets.navsim.scene_loader import SceneLoader
 from robo_assets.datasets.navsim.sensors import SensorConfig
+from robo_assets.readers.navsim_cache import CacheFolder, Sample
 
 __all__ = [
     "CacheOnlyDataset",

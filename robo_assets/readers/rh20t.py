@@ -1,5 +1,7 @@
 """`tf.data` datasets over a built `rh20t` dataset."""
 
+import os
+import pickle
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from robo_assets.datasets.rh20t.loader_rules import JOINT_WIDTHS, OPTIONAL_WIDTH
 from robo_assets.datasets.rh20t.splits import file_list
 from robo_assets.engine.files import read_text
 from robo_assets.engine.split_rule import SPLITS
+from robo_assets.readers.opened import NOT_BUILT, Opened
 
 _OPEN_EPISODES = 32
 _SHUFFLED_STEPS = 1024
@@ -34,8 +37,9 @@ def rh20t_episodes(
     A `seed` shuffles the episodes, anew on each pass. Each of `world_size` ranks gets its own share of them.
     """
     parse = partial(_parse_step, decode_images=decode_images)
-    return _files(out, split, seed, rank, world_size).map(
-        lambda episode, path: {"id": episode, "steps": tf.data.TFRecordDataset(path).map(parse)}
+    opened = Opened(Path(out).expanduser())
+    return _files(opened, split, seed, rank, world_size).map(
+        lambda episode, path: {"id": episode, "steps": _records(opened, path).map(parse)}
     )
 
 
@@ -52,8 +56,9 @@ def rh20t_steps(
 
     They come episode by episode, or with a `seed`, mixed from many episodes and anew on each pass.
     """
-    records = _files(out, split, seed, rank, world_size).interleave(
-        lambda episode, path: tf.data.TFRecordDataset(path).map(lambda record: (episode, record)),
+    opened = Opened(Path(out).expanduser())
+    records = _files(opened, split, seed, rank, world_size).interleave(
+        lambda episode, path: _records(opened, path).map(lambda record: (episode, record)),
         cycle_length=1 if seed is None else _OPEN_EPISODES,
     )
     if seed is not None:
@@ -65,17 +70,36 @@ def rh20t_steps(
     )
 
 
-def _files(out: str | Path, split: str, seed: int | None, rank: int, world_size: int) -> tf.data.Dataset:
+def _records(opened: Opened, path: Any) -> tf.data.Dataset:
+    """Looks at the file whenever it is about to be opened. Once open, it stays the same whatever takes its name."""
+    state = pickle.dumps(opened)
+    return tf.data.Dataset.from_tensors(path).flat_map(lambda name: tf.data.TFRecordDataset(_look(state, name)))
+
+
+# Traced once, and kept: an episode's `steps` may outlive the dataset that it came from, and so that one's callbacks.
+@partial(tf.function, input_signature=[tf.TensorSpec([], tf.string)] * 2, autograph=False)
+def _look(opened: Any, path: Any) -> Any:
+    # As a stateful operation, it would keep iterators from being checkpointed.
+    return tf.ensure_shape(tf.numpy_function(_unchanged, [opened, path], tf.string, stateful=False), [])
+
+
+def _unchanged(opened: bytes, path: bytes) -> bytes:
+    pickle.loads(opened).require(os.fsdecode(path))
+    return path
+
+
+def _files(opened: Opened, split: str, seed: int | None, rank: int, world_size: int) -> tf.data.Dataset:
     """Pairs of an episode's id and its file."""
     if split not in SPLITS:
         raise ValueError(f"split is {split!r}; wanted one of {', '.join(SPLITS)}")
     if not 0 <= rank < world_size:
         raise ValueError(f"rank is {rank}; wanted at least 0 and less than world_size, which is {world_size}")
-    root = Path(out).expanduser().absolute()
+    root = opened.out
     listing = root / file_list(split)
     if not listing.is_file():
-        raise FileNotFoundError(f"{listing} is missing; build the dataset first, and pass its `out` folder")
-    paths = [line for line in read_text(listing).splitlines() if line.strip()]
+        raise FileNotFoundError(f"{listing} is missing: this is no `out` folder, or {NOT_BUILT}")
+    with opened.reading(listing):
+        paths = [line for line in read_text(listing).splitlines() if line.strip()]
     if len(paths) < world_size:
         raise ValueError(f"{listing} lists {len(paths)} episodes; wanted at least {world_size}, one for each rank")
     paths = paths[rank::world_size]

@@ -62,7 +62,7 @@ def test_shuffling_and_sharing_out_lose_and_repeat_nothing(readers, tree):
 
 
 def test_mistakes_are_named(readers, tree):
-    with pytest.raises(FileNotFoundError, match="build the dataset first"):
+    with pytest.raises(FileNotFoundError, match="run `robo-assets build`"):
         readers.rh20t_steps(tree.raw)
     for options, message in [
         ({"split": "validation"}, "one of train, val, test"),

@@ -59,6 +59,8 @@ class Catalog(msgspec.Struct, frozen=True):
 class RawFolder(msgspec.Struct, frozen=True):
     absolute: str
     from_out: str
+    through_links: str = ""
+    """From `out` too, but by the paths that the settings give, for a project that moves with its links."""
 
 
 def records_file(split: str) -> str:
@@ -93,8 +95,8 @@ class CatalogWriter(ExitStack):
     def finish(self, kind: str, raw: Path, out: Path) -> None:
         catalog = Catalog(FORMAT, kind, self._shortest_side, self._shards, self._samples)
         self._output(SHARDS_FILE).write_bytes(msgspec.json.encode(catalog))
-        from_out = os.path.relpath(raw.resolve(), out.resolve())
-        self._output(RAW_FILE).write_bytes(msgspec.json.encode(RawFolder(str(raw), from_out)))
+        place = RawFolder(str(raw), os.path.relpath(raw.resolve(), out.resolve()), os.path.relpath(raw, out))
+        self._output(RAW_FILE).write_bytes(msgspec.json.encode(place))
 
 
 def records_of(kept: pa.Table) -> Records:

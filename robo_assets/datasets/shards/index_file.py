@@ -58,6 +58,26 @@ class _Stats(msgspec.Struct):
     successes: int
 
 
+class _Hashes:
+    def __init__(self) -> None:
+        self._images, self._kept = xxhash.xxh3_128(), xxhash.xxh3_128()
+
+    def add(self, key: str, outcome: str, content_hash: str | None, caption: str | None) -> None:
+        self._images.update(f"{content_hash},".encode())
+        self._kept.update(msgspec.json.encode([key, outcome == KEPT and content_hash, caption]))
+
+    def digests(self) -> tuple[str, str]:
+        return self._images.hexdigest(), self._kept.hexdigest()
+
+
+def hashes_in(path: Path, shard_id: str) -> tuple[str, str]:
+    """The `images_hash` and `kept_hash` that the index at `path` was written with."""
+    hashes, columns = _Hashes(), read_index(path, ["id", "outcome", "content_hash", "caption"]).to_pydict()
+    for sample_id, *row in zip(*columns.values(), strict=True):
+        hashes.add(sample_id.removeprefix(f"{shard_id}:"), *row)
+    return hashes.digests()
+
+
 def write_index(raw: Path, shard: Shard, rules: Rules, path: Path) -> Summary:
     summary = Summary()
     groups = _row_groups(raw, shard, rules, {}, summary)
@@ -126,7 +146,7 @@ def _records(
     raw: Path, shard: Shard, rules: Rules, known: dict[str, Look], summary: Summary
 ) -> Iterator[dict[str, Any]]:
     keys: set[str] = set()
-    images, kept = xxhash.xxh3_128(), xxhash.xxh3_128()
+    hashes = _Hashes()
     for position, row in enumerate(read_rows(raw, shard, rules.captioned)):
         if row.key in keys:
             row = replace(row, key=f"{row.key}#{position}", verdict=Verdict(REJECTED, "repeated key"))
@@ -134,12 +154,9 @@ def _records(
         judged = judge(row, rules, known.get)
         summary.rows += 1
         summary.counts[count_name(judged.verdict.outcome, judged.verdict.reason)] += 1
-        images.update(f"{judged.content_hash},".encode())
-        kept.update(
-            msgspec.json.encode([row.key, judged.verdict.outcome == KEPT and judged.content_hash, judged.caption])
-        )
+        hashes.add(row.key, judged.verdict.outcome, judged.content_hash, judged.caption)
         yield _record(f"{shard.id}:{row.key}", position, row, judged)
-    summary.images_hash, summary.kept_hash = images.hexdigest(), kept.hexdigest()
+    summary.images_hash, summary.kept_hash = hashes.digests()
 
 
 def _record(sample_id: str, position: int, row: Row, judged: Judged) -> dict[str, Any]:

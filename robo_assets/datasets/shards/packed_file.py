@@ -1,5 +1,6 @@
 """A packed shard: an uncompressed Arrow IPC file with the rows of the index, so any image is one seek away."""
 
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import islice
@@ -34,6 +35,10 @@ def open_packed(path: Path) -> pa.RecordBatchFileReader:
     """Its batches point into the page cache, which every process shares. It holds no file descriptor."""
     with pa.memory_map(str(path)) as file:
         return pa.ipc.open_file(file.read_buffer(), options=pa.ipc.IpcReadOptions(use_threads=False))
+
+
+def kept_hash_of(file: pa.RecordBatchFileReader) -> str:
+    return str(json.loads(file.schema.metadata[b"robo_assets"])["kept_hash"])
 
 
 def stored_image(batch: pa.RecordBatch, number: int, packing: Packing) -> bytes | Pixels:

@@ -57,7 +57,8 @@ def split_raw(samples: Samples, split: str, store: Path, ratio: float | None) ->
         raise ValueError(str(error)) from None
 
     def in_split(shard: IndexedShard, records: Records) -> NDArray[np.bool_]:
-        groups = read_index(samples.out / shard.index.path, ["perceptual_hash"])[0].take(records[:, 0]).to_pylist()
+        with samples.index(shard) as index:
+            groups = read_index(index, ["perceptual_hash"])[0].take(records[:, 0]).to_pylist()
         return np.array([(position(0, group) < val_share) == (split == "val") for group in groups], np.bool_)
 
     return samples.where(in_split)

@@ -23,6 +23,7 @@ from robo_assets.datasets.shards.shard import FILTERED, KEPT, Packing, Rules, Sh
 from robo_assets.engine.errors import BadInput, Filtered
 from robo_assets.engine.files import lfs_complaint, replacing, sync
 from robo_assets.engine.hashing import hash_value
+from robo_assets.readers.opened import Opened
 from robo_assets.readers.shards.samples import Samples
 
 _log = logging.getLogger("robo_assets.readers")
@@ -65,7 +66,8 @@ def open_raw(raw: Path, shards: Sequence[Shard], rules: Rules) -> Samples:
     else:
         warnings.warn(f"{summary}. `robo-assets build` lists each row with its reason.", stacklevel=2)
     found = [result.shard for result in indexed]
-    return Samples.of(raw, folder, found, [records_of(kept_rows(folder / shard.index.path)) for shard in found])
+    records = [records_of(kept_rows(folder / shard.index.path)) for shard in found]
+    return Samples.of(raw, Opened(folder), found, records)
 
 
 def packed_copy(source: Path, index: Path, images_hash: str) -> Path:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from robo_assets.datasets.shards.catalog import File, IndexedShard
+from robo_assets.datasets.shards.catalog import IndexedShard
 from robo_assets.datasets.shards.packed_file import ROWS_PER_BATCH, open_packed, stored_image
 from robo_assets.datasets.shards.parquet import image_bytes, image_column, open_parquet
 from robo_assets.datasets.shards.shard import Packing
@@ -18,8 +18,9 @@ from robo_assets.datasets.shards.tsv import from_base64
 from robo_assets.engine.errors import BadInput, RunFailed
 from robo_assets.engine.hashing import hash_bytes
 from robo_assets.media.images.pictures import Pixels
+from robo_assets.readers.opened import OPEN_AGAIN
 from robo_assets.readers.shards.cache import packed_copy
-from robo_assets.readers.shards.samples import REBUILT, Samples
+from robo_assets.readers.shards.samples import Samples
 
 Stored = tuple[bytes | Pixels, str | None]
 """An image, encoded or as read-only pixels, and its caption."""
@@ -49,7 +50,8 @@ class Store:
                 return _read_packed(self._packed_batch(source, row // ROWS_PER_BATCH), row, Packing())
             return _confirmed(source.image(row), self._index(number).row(row))
         except (BadInput, RunFailed, IndexError, pa.ArrowInvalid) as error:
-            raise ValueError(f"{shard.path}, row {row}, is not as it was indexed ({error}); build again") from None
+            message = f"{shard.path}, row {row}, is not as it was indexed ({error})"
+            raise ValueError(f"{message}; {OPEN_AGAIN}") from None
 
     def sample_id(self, number: int, row: int) -> str:
         self._shard(number)
@@ -64,27 +66,17 @@ class Store:
             self._source = lru_cache(4)(self._open_source)
         return self.samples.shards[number]
 
-    def _unchanged(self, file: File) -> Path:
-        path = self.samples.out / file.path
-        if not path.exists() or path.stat().st_size != file.size:
-            raise ValueError(f"{path} {REBUILT}")
-        return path
-
     def _raw_file(self, shard: IndexedShard) -> Path:
         if not (path := self.samples.raw / shard.path).exists():
             raise FileNotFoundError(f"{path} is missing, and no packed shard serves this reader; set `raw` and build")
         return path
 
     def _open_packed(self, which: int | Path) -> pa.RecordBatchFileReader:
-        if isinstance(which, Path):
-            return open_packed(which)
-        packed = self.samples.shards[which].packed
-        assert packed
-        return open_packed(self._unchanged(packed))
+        return open_packed(which) if isinstance(which, Path) else self.samples.packed(self.samples.shards[which])
 
     def _open_index(self, number: int) -> "_RowGroups":
-        path = self._unchanged(self.samples.shards[number].index)
-        return _RowGroups(path, lambda _: ["id", "caption", "content_hash", "offset", "length"])
+        with self.samples.index(self.samples.shards[number]) as path:
+            return _RowGroups(path, lambda _: ["id", "caption", "content_hash", "offset", "length"])
 
     def _open_source(self, number: int) -> "_RowGroups | Path | None":
         """A Parquet shard, or its packed copy. None for a container whose images are read by offset."""
@@ -95,7 +87,8 @@ class Store:
         groups = _RowGroups(path, lambda schema: [image_column(path, schema)])
         if groups.largest <= MAX_GROUP_ROWS:
             return groups
-        return packed_copy(path, self._unchanged(shard.index), shard.images_hash)
+        with self.samples.index(shard) as index:
+            return packed_copy(path, index, shard.images_hash)
 
     def _read_range(self, shard: IndexedShard, record: dict[str, Any]) -> Stored:
         with open(self._raw_file(shard), "rb", buffering=0) as file:

@@ -19,12 +19,16 @@ class Metadata:
     """Numbers are float32, with NaN for no value. Text is `str`, and empty for no value."""
 
     def __init__(self, samples: Samples, names: Sequence[str]) -> None:
-        paths = [samples.out / shard.index.path for shard in samples.shards]
-        available = list(dict.fromkeys(name for path in paths for name in source_columns(path)))
+        columns = [SOURCE_PREFIX + name for name in dict.fromkeys(names)]
+        found, tables = [], []
+        for number, shard in enumerate(samples.shards):
+            with samples.index(shard) as index:
+                found += source_columns(index)
+                if names:
+                    tables.append(read_index(index, columns).take(samples.records_of(number)[:, 0]))
+        available = list(dict.fromkeys(found))
         if lacking := [name for name in names if name not in available]:
             raise ValueError(f"meta_columns: no shard has {lacking}; they have {available}")
-        columns = [SOURCE_PREFIX + name for name in dict.fromkeys(names)]
-        tables = [read_index(path, columns).take(samples.records_of(n)[:, 0]) for n, path in enumerate(paths) if names]
         # One shared tensor per column, and codes in place of text, so that workers copy nothing.
         self._columns: dict[str, tuple[torch.Tensor, list[str] | None]] = {}
         empty = []

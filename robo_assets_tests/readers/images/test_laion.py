@@ -176,7 +176,7 @@ def test_opening_a_built_folder_touches_no_shard(pictures, tmp_path):
     shutil.copytree(pictures / "catalog", tmp_path / "catalog")
     dataset = LAIONBase(tmp_path, size=24)
     assert dataset.file_lengths() == [31, 0, 3, 19]
-    with pytest.raises(ValueError, match="finish `robo-assets build`"):
+    with pytest.raises(ValueError, match="let `robo-assets build` finish"):
         dataset[0]
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ import pyarrow.parquet as pq
 from robo_assets.datasets.navsim.settings import CACHE
 from robo_assets.engine.files import list_folder, replacing
 from robo_assets.engine.split_rule import SPLITS
+from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.manifest import manifest_files
 from robo_assets.formats.tensor_reader import read_tensors
 from robo_assets.formats.tensor_writer import to_torch, write_tensors
+from robo_assets.readers.opened import NOT_BUILT, Opened
 
 Sample = tuple[str, str]
 """A log and a token."""
@@ -26,8 +29,14 @@ class CacheFolder:
         folders = [folder for start in (self.path, self.path.resolve()) for folder in (start, *start.parents)]
         roots = [folder for folder in folders if folder.name == CACHE and Layout(folder.parent).state.is_dir()]
         self.is_managed = bool(roots)
-        is_root = bool(roots) and roots[0].resolve() == self.path.resolve()
-        self._manifest = manifest_files(Layout(roots[0].parent)) if is_root else []
+        self._manifest: list[Path] = []
+        self._opened = Opened(roots[0].parent) if roots else None
+        if roots and roots[0].resolve() == self.path.resolve():
+            layout = Layout(roots[0].parent.resolve())
+            self.path, self._manifest = self.path.resolve(), manifest_files(layout)
+            # Without the manifest that it once had, the folder may hold the files of two builds.
+            if not self._manifest and (layout.ledgers / SPLITS_STEP).exists():
+                raise ValueError(f"{layout.out} has no manifest: {NOT_BUILT}")
 
     def samples(self, builders: Sequence[str], logs: Collection[str] | None, split: str | None) -> list[Sample]:
         """Those that have every builder's file, sorted. With a manifest, no folder is listed."""
@@ -50,9 +59,11 @@ class CacheFolder:
 
     def load(self, sample: Sample, builders: Sequence[str]) -> dict[str, Any]:
         """Merged in the builders' order, so that a later key wins."""
-        return {
-            key: value for name in builders for key, value in read_tensors(self._file(sample, name), to_torch).items()
-        }
+        values = {}
+        for name in builders:
+            with self._reading(self._file(sample, name)) as path:
+                values.update(read_tensors(path, to_torch))
+        return values
 
     def save(self, sample: Sample, builder: str, values: Any) -> None:
         with replacing(self._file(sample, builder)) as temporary:
@@ -64,11 +75,15 @@ class CacheFolder:
             raise ValueError(f"split is {split!r}; wanted one of {', '.join(SPLITS)}")
         if not self._manifest:
             raise ValueError(f"split= needs the manifest that `robo-assets build` writes beside {self.path}")
-        tables = (
-            pq.ParquetFile(file).read(["group", "id", "builders", "split"]).to_pydict() for file in self._manifest
-        )
+        tables = []
+        for file in self._manifest:
+            with self._reading(file):
+                tables.append(pq.ParquetFile(file).read(["group", "id", "builders", "split"]).to_pydict())
         rows = (row for table in tables for row in zip(*table.values(), strict=True))
         return [(log, token, builders) for log, token, builders, its_split in rows if split in (None, its_split)]
+
+    def _reading(self, path: Path) -> AbstractContextManager[Path]:
+        return self._opened.reading(path) if self._opened else nullcontext(path)
 
     def _file(self, sample: Sample, builder: str) -> Path:
         return self.path.joinpath(*sample, f"{builder}.gz")
