@@ -9,7 +9,7 @@ import msgspec
 from robo_assets.datasets.droid.latents import Latents
 from robo_assets.datasets.droid.settings import DroidSettings
 from robo_assets.datasets.droid.source import Episode
-from robo_assets.datasets.droid.videos import ROWS, Videos, instruction_of
+from robo_assets.datasets.droid.videos import ROWS, Videos, action_values, instruction_of
 from robo_assets.engine.errors import BadInput, CheckFailed, Filtered
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Step, Upstream
 
@@ -45,6 +45,7 @@ class Annotations(Step[Episode]):
             raise Filtered(f"more than {settings.max_frames} frames")
         split = settings.split_of(facts["group"] if settings.group_by else item.id)
         values = {"instruction": text, "rows": episode.listed.length, "first_row": episode.first_row}
+        values |= action_values(episode, settings)
         return {WHOLE: Part((episode.table,), values, (f"annotation/{split}/{item.id}.json",))}
 
     def build(self, job: Job[Episode]) -> None:
@@ -121,7 +122,7 @@ class Annotations(Step[Episode]):
             Column("latent_videos", "list[{latent_video_path}]", "One per camera; empty with latents off."),
             Column("states", "float[frames, width]", " + ".join(self.settings.state_columns)),
             Column("joints", "float[frames, 8]", "Joint positions, then the gripper, where the data has them."),
-            Column("observation.*, action.*", "float[rows, ...]", "The raw columns, at the source's rate."),
+            Column("observation.*, action*", "float[rows, ...]", "The raw columns, at the source's rate."),
         ]
 
     def estimate_bytes(self, item: Item[Episode]) -> int:

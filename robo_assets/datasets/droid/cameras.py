@@ -47,7 +47,23 @@ class CameraStep(Step[Episode]):
     def clip(self, episode: Episode, camera: int) -> "Clip":
         from robo_assets.media.video.reader import Clip
 
-        return Clip(self.settings.raw / episode.videos[camera], episode.listed.length, episode.seconds(camera))
+        path, frames, seconds = (
+            self.settings.raw / episode.videos[camera],
+            episode.listed.length,
+            episode.seconds(camera),
+        )
+        if not self.drops_extra_frames(episode, camera):
+            return Clip(path, frames, seconds)
+        # A clip takes the length of a frame from its span, so that is cut to about the frames that are wanted.
+        seconds = seconds and (seconds[0], min(seconds[1], seconds[0] + 1.01 * frames / episode.fps))
+        return Clip(path, frames, seconds, episode.fps)
+
+    def drops_extra_frames(self, episode: Episode, camera: int) -> bool:
+        """A v3.0 span shows whether there are any. A v2.x video may always have some."""
+        if not self.settings.allow_extra_frames:
+            return False
+        seconds = episode.seconds(camera)
+        return seconds is None or (seconds[1] - seconds[0]) * episode.fps > episode.listed.length + 0.5
 
     def frames_in(self, episode: Episode) -> int:
         return self.settings.kept_frames(max(0, episode.listed.length))

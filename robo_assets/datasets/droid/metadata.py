@@ -4,23 +4,37 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
-from robo_assets.engine.errors import BadInput, UsageError
+from robo_assets.engine.errors import BadInput, UsageError, unknown
 from robo_assets.engine.files import lfs_complaint, list_folder, read_text
 
-MAX_INFO_BYTES = 16 << 20
+MAX_INFO_MIB = 16
 MAX_LINE_LENGTH = 1 << 20
 
 Index = Annotated[int, Meta(ge=0, lt=2**53)]
+T = TypeVar("T")
 
 
 class Feature(Struct):
     dtype: str = ""
     shape: Any = None
+    info: Any = None
+    video_info: Any = None
+
+    @property
+    def is_depth(self) -> bool:
+        notes = [each for each in (self.info, self.video_info) if isinstance(each, dict)]
+        return any(each.get("video.is_depth_map") or each.get("is_depth_map") for each in notes)
+
+    @property
+    def width(self) -> int | None:
+        """How many values it holds, if it is declared as a vector."""
+        is_vector = isinstance(self.shape, list) and len(self.shape) == 1 and isinstance(self.shape[0], int)
+        return self.shape[0] if is_vector else None
 
 
 class Info(Struct):
@@ -40,14 +54,41 @@ class Info(Struct):
 
     @property
     def cameras(self) -> list[str]:
-        return [key for key, feature in self.features.items() if feature.dtype == "video"]
+        """The colour videos."""
+        return [key for key, feature in self.features.items() if feature.dtype == "video" and not feature.is_depth]
+
+    @property
+    def columns(self) -> list[str]:
+        return [key for key, feature in self.features.items() if feature.dtype not in ("video", "image")]
+
+    @property
+    def vectors(self) -> list[str]:
+        """The columns that hold a number, or a flat list of them."""
+        numeric = ("float", "int", "uint", "bool")
+        return [key for key, feature in self.features.items() if feature.width and feature.dtype.startswith(numeric)]
+
+    @property
+    def actions(self) -> list[str]:
+        return [key for key in self.vectors if key.partition(".")[0] in ("action", "actions")]
 
     def width_of(self, columns: Sequence[str]) -> int | None:
         """How many numbers the columns are declared to hold together, if each is declared as a vector."""
-        shapes = [self.features.get(column, Feature()).shape for column in columns]
-        if all(isinstance(shape, list) and len(shape) == 1 and isinstance(shape[0], int) for shape in shapes):
-            return sum(shape[0] for shape in shapes)
-        return None
+        widths = [self.features.get(column, Feature()).width for column in columns]
+        return None if None in widths else sum(filter(None, widths))
+
+    def why_no_camera(self, key: str | None = None) -> str:
+        """For a key that is not among `cameras`. With none, why there are no cameras at all."""
+        images = [name for name, feature in self.features.items() if feature.dtype == "image"]
+        stored = f"its cameras {images} are images inside the Parquet files, and only MP4 video is read"
+        if not self.cameras:
+            return stored if images else "meta/info.json declares no colour camera"
+        if key in self.features:
+            is_depth = self.features[key].is_depth
+            kind = "a depth map" if is_depth else "stored as images in Parquet" if key in images else "a column"
+            problem = f"{key!r} is {kind}, not a colour video"
+        else:
+            problem = unknown("camera", key or "", self.cameras)
+        return f"{problem}. Set `cameras` to some of {self.cameras}"
 
 
 class Span(Struct, array_like=True, frozen=True, gc=False):
@@ -69,6 +110,8 @@ class Listed(Struct, array_like=True, frozen=True, gc=False):
     """For v3.0: the rows, then each camera."""
     fault: str = ""
     """Why the entry cannot be trusted, which rejects its episode."""
+    has_one_task: bool = True
+    """Otherwise only its rows can say which comes first: LeRobot lists an episode's tasks in the order of a set."""
 
 
 class _Line(Struct, gc=False):
@@ -77,18 +120,17 @@ class _Line(Struct, gc=False):
     tasks: list[str | None] | str | None = None
 
     def listed(self, spans: tuple[Span, ...] = (), fault: str = "") -> Listed:
-        first = self.tasks[0] if self.tasks and isinstance(self.tasks, list) else self.tasks
-        return Listed(self.episode_index, self.length, first if isinstance(first, str) else "", spans, fault)
+        tasks = self.tasks if isinstance(self.tasks, list) else [self.tasks]
+        texts = [task for task in tasks if task is not None]
+        return Listed(self.episode_index, self.length, texts[0] if texts else "", spans, fault, len(set(texts)) == 1)
 
 
 def read_info(raw: Path) -> Info:
     path = raw / "meta" / "info.json"
     if not path.is_file():
         raise UsageError(f"{raw} has no episodes: looked for meta/info.json, which the root of a LeRobot dataset has")
-    if (size := path.stat().st_size) > MAX_INFO_BYTES:
-        raise UsageError(f"{path} has {size:,} bytes; wanted at most {MAX_INFO_BYTES:,}")
     try:
-        info = msgspec.convert(json.loads(read_text(path)), Info, strict=False)
+        info = msgspec.convert(json.loads(read_text(path, MAX_INFO_MIB)), Info, strict=False)
     except BadInput as error:
         raise UsageError(str(error)) from None
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
@@ -118,32 +160,38 @@ def read_episodes(files: Sequence[str], info: Info, cameras: Sequence[str]) -> l
     """Each episode once, by id."""
     episodes: dict[int, Listed] = {}
     for file in files:
-        for entry in _read_table(file, cameras) if info.shares_files else _read_lines(file):
+        for entry in _read_table(file, info, cameras) if info.shares_files else _read_list(file):
             if episodes.setdefault(entry.id, entry) != entry:
                 fault = f"{os.path.basename(file)} lists episode {entry.id} twice, with different values; wanted once"
                 episodes[entry.id] = msgspec.structs.replace(entry, fault=fault)
     return [episodes[number] for number in sorted(episodes)]
 
 
-def _read_lines(file: str) -> Iterator[Listed]:
-    if complaint := lfs_complaint(file):
-        raise UsageError(complaint)
-    decoder = msgspec.json.Decoder(_Line, strict=False)
+def _read_list(file: str) -> Iterator[Listed]:
+    try:
+        yield from (line.listed() for line in read_lines(file, _Line, "episode"))
+    except BadInput as error:
+        raise UsageError(lfs_complaint(file) or str(error)) from None
+
+
+def read_lines(file: str | Path, shape: type[T], noun: str) -> Iterator[T]:
+    """The objects of a JSON Lines file. `BadInput` names the line that is not one."""
+    decoder = msgspec.json.Decoder(shape, strict=False)
     # Bytes that are not UTF-8 get as far as `encode`, where their line is known.
     with open(file, encoding="utf-8-sig", errors="surrogateescape") as text:
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 1), ""), 1):
             if len(line.rstrip("\n")) > MAX_LINE_LENGTH:
-                raise UsageError(f"{file}, line {number}: too long; wanted at most {MAX_LINE_LENGTH:,} characters")
+                raise BadInput(f"{file}, line {number}: too long; wanted at most {MAX_LINE_LENGTH:,} characters")
             try:
                 if line.strip():
-                    yield decoder.decode(line.encode()).listed()
+                    yield decoder.decode(line.encode())
             except UnicodeEncodeError:
-                raise UsageError(f"{file}, line {number}: not UTF-8 text; save the file as UTF-8") from None
+                raise BadInput(f"{file}, line {number}: not UTF-8 text; save the file as UTF-8") from None
             except (msgspec.DecodeError, RecursionError) as error:
-                raise UsageError(f"{file}, line {number}: {error}; wanted one episode as a JSON object") from None
+                raise BadInput(f"{file}, line {number}: {error}; wanted one {noun} as a JSON object") from None
 
 
-def _read_table(file: str, cameras: Sequence[str]) -> Iterator[Listed]:
+def _read_table(file: str, info: Info, cameras: Sequence[str]) -> Iterator[Listed]:
     from robo_assets.datasets.droid.parquet import open_parquet
 
     groups = [("data/chunk_index", "data/file_index", "dataset_from_index", "dataset_to_index")]
@@ -156,6 +204,9 @@ def _read_table(file: str, cameras: Sequence[str]) -> Iterator[Listed]:
     try:
         with open_parquet(Path(file)) as table:
             names = table.schema_arrow.names
+            for camera, group in zip(cameras, groups[1:], strict=True):
+                if group[0] not in names and camera not in info.cameras:
+                    raise UsageError(f"{Path(file).parents[3]}: {info.why_no_camera(camera)}")
             if missing := [name for name in required if name not in names]:
                 raise UsageError(f"{file} has no column {missing[0]!r}; it declares the cameras {_cameras_in(names)}")
             for batch in table.iter_batches(4096, columns=[*required, "tasks"], use_threads=False):

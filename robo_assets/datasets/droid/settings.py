@@ -37,6 +37,11 @@ class DroidSettings(SplitSettings):
     decode_all_frames: bool = Field(
         False, description="Decode the frames that no output needs too, so that any damage in them rejects the episode."
     )
+    allow_extra_frames: bool = Field(
+        False,
+        description="Build an episode whose video has more frames than it has rows from the first frames, as when a "
+        "discarded take follows it.",
+    )
 
     latents: bool = Field(True, description="Encode VAE latents. Turning this on later rebuilds no video.")
     vae: str = Field(
@@ -105,6 +110,11 @@ class DroidSettings(SplitSettings):
         if self.group_by is None and group not in self.listed_groups:
             return id_rule_split(int(group))
         return super().split_of(group)
+
+    @property
+    def is_droid(self) -> bool:
+        """Whether rows are read as DROID's, with all of its columns."""
+        return self.state_columns == DROID_STATE
 
     def kept_frames(self, rows: int) -> int:
         return -(-rows // self.frame_step)

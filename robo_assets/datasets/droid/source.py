@@ -1,14 +1,16 @@
-"""Finds each listed episode's files in a LeRobot folder. It lists folders, and opens nothing outside `meta/`."""
+"""Finds each listed episode's files in a LeRobot folder. It lists folders, and opens no video."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
 
 from robo_assets.datasets.droid.metadata import Listed, episode_lists, read_episodes, read_info
-from robo_assets.engine.errors import BadInput, UsageError
+from robo_assets.datasets.droid.spans import settle_spans
+from robo_assets.engine.errors import BadInput, UsageError, counted, first_few, unknown
 from robo_assets.engine.files import confined, list_folder
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.step import Item
@@ -32,6 +34,10 @@ class Episode(Struct, frozen=True, gc=False):
     videos: list[str]
     fps: float
     state_width: int | None
+    task_table: str | None = None
+    """The file to look its rows' `task_index` up in, if its entry does not name exactly one task."""
+    actions: tuple[str, ...] = ()
+    """The columns that the dataset declares as actions."""
 
     @property
     def first_row(self) -> int | None:
@@ -52,13 +58,23 @@ class LeRobotSource:
     def __init__(self, raw: Path, cameras: Sequence[str], state_columns: Sequence[str], cache: ListingCache) -> None:
         self.raw, self.cameras = raw, cameras
         self.info = read_info(raw)
+        for camera in cameras:
+            if camera in self.info.features and camera not in self.info.cameras:
+                raise UsageError(f"{raw}: {self.info.why_no_camera(camera)}")
+        self._actions = tuple(self.info.actions)
         self._state_width = self.info.width_of(state_columns)
         self._folders: dict[str, frozenset[str]] = {}
         self._layout_warnings: dict[str, str] = {}
         files = episode_lists(raw, self.info)
         self._listed = cache.get(
-            "episodes", files, cameras, list[Listed], lambda: read_episodes(files, self.info, cameras)
+            "episodes",
+            files,
+            [cameras, self.info.fps],
+            list[Listed],
+            lambda: settle_spans(read_episodes(files, self.info, cameras), cameras, self.info.fps),
         )
+        tasks = "meta/tasks.parquet" if self.info.shares_files else "meta/tasks.jsonl"
+        self._task_table = tasks if self._exists(tasks) else None
         self._table_of, *self._video_of = (self._locate(camera) for camera in (None, *range(len(cameras))))
 
     @cached_property
@@ -75,12 +91,29 @@ class LeRobotSource:
     def has_videos(self, camera: int) -> bool:
         return any(self._found(self._video_of[camera]))
 
+    def require_columns(self, names: Sequence[str], setting: str) -> None:
+        """`UsageError` for a name that info.json does not declare, unless the first readable table has it anyway."""
+        if missing := [name for name in names if name not in self.info.columns]:
+            known = list(dict.fromkeys([*self.info.columns, *self._stored_columns()]))
+            for name in missing:
+                if known and name not in known:
+                    problem = unknown("column", name, known)
+                    raise UsageError(f"{self.raw}: {problem}. Set `{setting}` from among {first_few(known, 40)}")
+
+    def _stored_columns(self) -> list[str]:
+        from robo_assets.datasets.droid.parquet import open_parquet
+
+        for table in filter(self._exists, (self._table_of(entry) for entry in self._listed if not entry.fault)):
+            with suppress(BadInput, FileNotFoundError), open_parquet(self.raw / table) as file:
+                return list(file.schema_arrow.names)
+        return []
+
     def warnings(self) -> list[str]:
         warnings = list(self._layout_warnings.values())
         if not self.info.shares_files and (unlisted := self._unlisted_tables()):
             warnings.append(
-                f"meta/episodes.jsonl does not list {len(unlisted):,} of the episode files, such as {min(unlisted)}; "
-                "they are not built"
+                f"meta/episodes.jsonl does not list {counted(len(unlisted), 'episode files')}, "
+                f"such as {min(unlisted)}; what it does not list is not built"
             )
         return warnings
 
@@ -89,9 +122,9 @@ class LeRobotSource:
             return Item(str(entry.id), Episode(entry, "", [], self.info.fps, None))
         table, videos = self._table_of(entry), [video_of(entry) for video_of in self._video_of]
         absent = not self._exists(table) and not any(map(self._exists, videos))
-        return Item(
-            str(entry.id), Episode(entry, table, videos, self.info.fps, self._state_width), entry.length, absent
-        )
+        tasks = None if entry.has_one_task else self._task_table
+        episode = Episode(entry, table, videos, self.info.fps, self._state_width, tasks, self._actions)
+        return Item(str(entry.id), episode, entry.length, absent)
 
     def _require_data(self) -> None:
         if not self._listed:
@@ -104,7 +137,7 @@ class LeRobotSource:
             )
         for number, camera in enumerate(self.cameras):
             if camera not in self.info.features and not self.has_videos(number):
-                raise UsageError(f"{self.raw} has no camera {camera!r}; set `cameras` to some of {self.info.cameras}")
+                raise UsageError(f"{self.raw}: {self.info.why_no_camera(camera)}")
 
     def _locate(self, camera: int | None) -> PathOf:
         """Follows the template in info.json, unless LeRobot's standard layout finds more of the files."""

@@ -1,12 +1,14 @@
 """The `videos` step: checks an episode's rows, then writes each camera as a small H.264 file."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from robo_assets.datasets.droid.cameras import CameraStep
+from robo_assets.datasets.droid.settings import DroidSettings
 from robo_assets.datasets.droid.source import Episode
 from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Picture, Upstream
@@ -23,6 +25,7 @@ _QUANTISER = "20"
 _TURBO = {"preset": "veryfast", "x264-params": "b-adapt=0:scenecut=0:weightp=0:me=dia:subme=1:pbratio=1.35"}
 _BYTES_PER_PIXEL = 0.055
 _PREVIEW_FRAMES = 30
+_EXTRA_FRAMES_ADVICE = ". If a discarded take follows the episode, `allow_extra_frames` builds from the first frames"
 
 
 class Videos(CameraStep):
@@ -42,7 +45,13 @@ class Videos(CameraStep):
         episode = item.source
         self._check_entry(episode)
         values = {"rows": episode.listed.length, "first_row": episode.first_row, "state_width": episode.state_width}
-        return {ROWS: Part((episode.table,), values), **self.camera_parts(episode, fps=episode.fps)}
+        tables = (episode.table, episode.task_table) if episode.task_table else (episode.table,)
+        parts = self.camera_parts(episode, fps=episode.fps)
+        for part, camera in self.cameras.items():
+            # Not in the recipe, so that the setting touches no latents, and no video that is known to be exact.
+            if self.drops_extra_frames(episode, camera):
+                parts[part] = replace(parts[part], values={**parts[part].values, "allow_extra_frames": True})
+        return {ROWS: Part(tables, values | action_values(episode, self.settings)), **parts}
 
     def _check_entry(self, episode: Episode) -> None:
         entry = episode.listed
@@ -58,13 +67,15 @@ class Videos(CameraStep):
                 f"meta/episodes gives episode {entry.id} the offsets {rows.start:.0f} to {rows.end:.0f}, "
                 f"{rows.end - rows.start:.0f} rows; wanted its length, {entry.length}"
             )
-        for camera, clip in zip(self.settings.cameras, clips, strict=True):
+        for number, (camera, clip) in enumerate(zip(self.settings.cameras, clips, strict=True)):
             # The frames are counted when they are read. This only stops a span that cannot be close.
             frames = (clip.end - clip.start) * episode.fps
-            if frames <= 0 or abs(frames - entry.length) > 0.5 + entry.length / 100:
+            is_off = frames <= 0 or abs(frames - entry.length) > 0.5 + entry.length / 100
+            if is_off and not self.drops_extra_frames(episode, number):
                 raise BadInput(
                     f"meta/episodes gives episode {entry.id} {clip.start:.3f} s to {clip.end:.3f} s of {camera}, "
                     f"{frames:.0f} frames; wanted its length, {entry.length}"
+                    + (_EXTRA_FRAMES_ADVICE if frames > entry.length else "")
                 )
 
     def build(self, job: Job[Episode]) -> None:
@@ -76,7 +87,7 @@ class Videos(CameraStep):
                 job.count(part, frames=self.frames_in(job.item.source))
 
     def _convert(self, episode: Episode, camera: int, path: Path) -> None:
-        from robo_assets.media.video.reader import decode_frames, read_frames
+        from robo_assets.media.video.reader import ExtraFrames, decode_frames, read_frames
         from robo_assets.media.video.resize import resized, resized_planes
         from robo_assets.media.video.writer import write_video
 
@@ -86,12 +97,19 @@ class Videos(CameraStep):
             frames, options = resized_planes(decode_frames(*source), settings.size), _TURBO
         else:
             frames, options = resized(read_frames(*source), settings.size), {"preset": settings.x264_preset}
-        write_video(path, frames, self._rate(episode), "libx264", {"qp": _QUANTISER, **options})
+        try:
+            write_video(path, frames, self._rate(episode), "libx264", {"qp": _QUANTISER, **options})
+        except ExtraFrames as error:
+            raise BadInput(f"{error}{'' if settings.allow_extra_frames else _EXTRA_FRAMES_ADVICE}") from None
 
     def _check_rows(self, job: Job[Episode]) -> None:
+        from robo_assets.datasets.droid.tasks import first_task
         from robo_assets.datasets.droid.trajectory import read_trajectory
 
-        found = read_trajectory(job.item.source, self.settings)
+        episode = job.item.source
+        found = read_trajectory(episode, self.settings)
+        if episode.task_table and found.task_indices:
+            job.record(ROWS, task=first_task(self.settings.raw / episode.task_table, found.task_indices))
         job.record(
             ROWS, rows=len(found.states), success=found.success, instruction=found.instruction, group=found.group
         )
@@ -148,4 +166,10 @@ class Videos(CameraStep):
 
 
 def instruction_of(episode: Episode, row_facts: Mapping[str, Any]) -> str:
-    return episode.listed.task if episode.listed.task.strip() else row_facts["instruction"]
+    task: str = row_facts.get("task", episode.listed.task)
+    return task if task.strip() else row_facts["instruction"]
+
+
+def action_values(episode: Episode, settings: DroidSettings) -> dict[str, Any]:
+    """For the parts that read another robot's actions. DROID's are always the same columns."""
+    return {"actions": list(episode.actions)} if episode.actions and not settings.is_droid else {}

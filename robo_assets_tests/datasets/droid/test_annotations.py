@@ -7,6 +7,7 @@ import pytest
 
 from robo_assets.datasets.droid.sample import episode_files
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
+from robo_assets.engine.errors import UsageError
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import GRIPPER, POSE, annotation, droid, edit_column, edit_entry
 from robo_assets_tests.support import build, outcomes
@@ -87,7 +88,8 @@ def test_any_lerobot_dataset_builds_by_naming_cameras_and_columns(raw, out):
         arm = np.arange(length * (3 if episode == 1 else 2)).reshape(length, -1)
         pq.write_table(pa.table({"arm": arm.tolist(), "claw": [0.5] * length}), episode_files(raw, episode)[0])
     trees.edit_info(raw, features={"arm": {"dtype": "int64", "shape": [2]}, "claw": {"dtype": "float64", "shape": [1]}})
-    assert "set `state_columns`" in trees.reasons(build(droid(raw)))["0"]
+    with pytest.raises(UsageError, match="Set `state_columns` from among arm, claw"):
+        build(droid(raw))
     report = build(droid(raw, cameras=[DROID_CAMERAS[2]], state_columns=["claw", "arm"]))
     assert list(trees.reasons(report)) == ["1"]
     assert "states of 4 numbers; wanted 3" in trees.reasons(report)["1"]

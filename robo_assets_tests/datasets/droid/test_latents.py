@@ -70,7 +70,7 @@ def test_new_weights_rebuild_only_latents_and_only_when_asked_and_a_moved_model_
     moved = (tmp_path / "a").rename(tmp_path / "moved")
     report = build(with_latents(raw, vae=str(moved)))
     assert outcomes(report, "latents") == (0, 4, 0, 0)
-    assert not report.warnings
+    assert not any("not for training" in warning for warning in report.warnings)
     other = with_latents(raw, vae=str(write_vae(tmp_path / "b", seed=2)))
     with pytest.raises(UsageError, match="--replace"):
         build(other)
@@ -125,3 +125,12 @@ def test_a_full_disk_is_the_systems_own_error(raw, tmp_path):
     step.prepare()
     with pytest.raises(OSError, match="No space left on device"):
         step.build(Job(item, parts, {}, {part: [Path("/dev/full")] for part in parts}, tmp_path))
+
+
+def test_extra_frames_in_an_episodes_own_video_are_left_out_and_no_other_latent_is_redone(raw, out):
+    trees.write_greys(episode_files(raw, 1)[1], [trees.grey(1, 0, frame) for frame in range(17)])
+    assert "has 17 frames; wanted 10. If a discarded take" in trees.reasons(build(with_latents(raw)))["1"]
+    assert outcomes(build(with_latents(raw, allow_extra_frames=True)), "latents") == (1, 3, 0, 0)
+    trees.assert_shows(out, 1, 0, range(0, 10, 3))
+    assert len(load(out, 1, 0)) == 4
+    assert list(trees.reasons(build(with_latents(raw)))) == ["1"]

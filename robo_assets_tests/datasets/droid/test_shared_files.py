@@ -67,7 +67,7 @@ def test_a_zero_length_rejects_its_episode_and_does_not_shift_the_next(tmp_path,
         ({"dataset_to_index": 15}, "offsets 7 to 15, 8 rows; wanted its length, 7"),
         ({"dataset_from_index": 8, "dataset_to_index": 15}, "has rows 7 to 14 for episode 1; wanted rows 8 to 15"),
         ({f"{WRIST}/to_timestamp": 16 / 15}, "9 frames; wanted its length, 7"),
-        ({f"{WRIST}/from_timestamp": 18 / 15, f"{WRIST}/to_timestamp": 25 / 15}, "has 3 frames between"),
+        ({f"{WRIST}/from_timestamp": 21 / 15, f"{WRIST}/to_timestamp": 28 / 15}, "has 0 frames between"),
         ({f"{WRIST}/from_timestamp": None}, "wanted four finite numbers"),
         ({f"{WRIST}/to_timestamp": float("nan")}, "wanted four finite numbers"),
         ({f"{WRIST}/file_index": 5}, "file-005.mp4 is missing"),
@@ -77,6 +77,51 @@ def test_metadata_that_disagrees_with_itself_or_the_data_rejects_the_episode(tmp
     found = reasons(build(droid(write_v3(tmp_path / "raw", [7] * 3, edit=lambda entries: entries[1].update(change)))))
     assert list(found) == ["1"]
     assert reason in found["1"]
+
+
+@pytest.mark.parametrize("start", [0, 3])
+def test_episodes_that_claim_the_same_seconds_are_both_rejected(tmp_path, out, start):
+    span = {f"{WRIST}/from_timestamp": start / 15, f"{WRIST}/to_timestamp": (start + 7) / 15}
+    found = reasons(build(droid(write_v3(tmp_path / "raw", [7] * 3, edit=lambda entries: entries[1].update(span)))))
+    assert sorted(found) == ["0", "1"]
+    assert f"both episode 0 and episode 1 {start / 15:.3f} s to 0.467 s" in found["1"]
+    assert_is_itself(out, 2, 7)
+
+
+def test_a_span_may_end_at_its_last_frames_own_time(tmp_path, out):
+    def shorten(entries):
+        for entry in entries:
+            entry.update({key: value - 1 / 15 for key, value in entry.items() if key.endswith("to_timestamp")})
+
+    lengths = [7, 1, 61, 10]
+    assert not build(droid(write_v3(tmp_path / "raw", lengths, edit=shorten))).rejects
+    for episode, length in enumerate(lengths):
+        assert_is_itself(out, episode, length)
+
+
+def test_starts_that_are_sums_of_short_spans_are_not_trusted(tmp_path):
+    def sum_short_spans(entries):
+        for number, entry in enumerate(entries):
+            entry |= {f"{WRIST}/from_timestamp": 6 * number / 15, f"{WRIST}/to_timestamp": 6 * (number + 1) / 15}
+
+    assert len(build(droid(write_v3(tmp_path / "raw", [7] * 3, edit=sum_short_spans))).rejects) == 3
+
+
+@pytest.mark.parametrize("length", [7, 61])
+def test_an_episode_that_lacks_a_frame_does_not_take_the_next_ones(tmp_path, out, length):
+    assert list(reasons(build(droid(write_v3(tmp_path / "raw", [length, 7], extra={0: -1}))))) == ["0"]
+    assert_is_itself(out, 1, 7)
+
+
+@pytest.mark.parametrize(("length", "extra"), [(7, 30), (61, 1)])
+def test_a_discarded_take_is_left_out_by_a_setting_that_rebuilds_nothing_else(tmp_path, out, length, extra):
+    raw = write_v3(tmp_path / "raw", [7, length, 7], extra={1: extra})
+    assert "`allow_extra_frames`" in reasons(build(droid(raw)))["1"]
+    report = build(droid(raw, allow_extra_frames=True))
+    assert outcomes(report, "videos") == (1, 2, 0, 0)
+    assert_is_itself(out, 1, length)
+    assert_is_itself(out, 2, 7)
+    assert list(reasons(build(droid(raw)))) == ["1"]
 
 
 def test_a_stray_fragment_under_an_episodes_id_is_passed_over(tmp_path, out):
@@ -126,7 +171,7 @@ def test_a_shared_table_is_decoded_once_and_episodes_may_straddle_its_batches(tm
 
 def test_unreadable_metadata_stops_the_run_and_names_the_file(tmp_path):
     raw = write_v3(tmp_path / "raw", [4])
-    with pytest.raises(UsageError, match=r"no column 'videos/top/chunk_index'.*wrist_left"):
+    with pytest.raises(UsageError, match=r"raw: unknown camera 'top'\. Set `cameras` to .*wrist_left"):
         droid(raw, cameras=["top"]).partitions()
     (raw / "meta/episodes/chunk-000/file-000.parquet").write_bytes(b"PAR1")
     with pytest.raises(UsageError, match=r"file-000\.parquet is unfinished or damaged"):

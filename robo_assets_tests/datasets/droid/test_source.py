@@ -47,7 +47,7 @@ def test_a_folder_with_no_episodes_says_what_was_looked_for(raw, remove, looked_
 
 
 def test_an_unknown_camera_is_answered_with_the_known_ones(raw):
-    with pytest.raises(UsageError, match=r"no camera 'wrist'.*wrist_left"):
+    with pytest.raises(UsageError, match=r"unknown camera 'wrist'; the nearest is '.*wrist_left'"):
         listing(raw, cameras=["wrist"])
     with pytest.raises(UsageError, match="cannot be the name of a folder"):
         listing(raw, cameras=["../../../elsewhere"])

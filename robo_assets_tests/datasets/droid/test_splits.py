@@ -123,3 +123,10 @@ def test_a_deleted_raw_chunk_keeps_its_place(raw, out):
         shutil.rmtree(raw / folder / "chunk-001")
     build(droid(raw))
     assert published(out) == before
+
+
+def test_a_stat_file_of_gigabytes_is_refused_unread(tmp_path):
+    with open(tmp_path / "stat.json", "wb") as file:
+        file.truncate(50 << 30)
+    with pytest.raises(UsageError, match="at most 1 MiB"):
+        stats.read_stat(tmp_path / "stat.json", 7)

@@ -55,8 +55,11 @@ def write_v2(raw, lengths):
     return raw
 
 
-def write_v3(raw, lengths, per_file=(99, 99, 99, 99), edit=None):
-    """`per_file`: episodes in one data file, then in each camera's files. `edit` may change the metadata rows."""
+def write_v3(raw, lengths, per_file=(99, 99, 99, 99), edit=None, extra=None):
+    """`per_file`: episodes in one data file, then in each camera's files. `edit` may change the metadata rows.
+
+    `extra`: by episode, how many frames of a discarded take follow it.
+    """
     entries = [{"episode_index": n, "tasks": [f"task {n}"], "length": length} for n, length in enumerate(lengths)]
     groups = [[entries[start : start + count] for start in range(0, len(entries), count)] for count in per_file]
     row = 0
@@ -72,9 +75,10 @@ def write_v3(raw, lengths, per_file=(99, 99, 99, 99), edit=None):
         for file, group in enumerate(groups[1 + camera]):
             seconds, levels = 0.0, []
             for entry in group:
-                span = {"from_timestamp": seconds, "to_timestamp": (seconds := seconds + entry["length"] / FPS)}
+                frames = entry["length"] + (extra or {}).get(entry["episode_index"], 0)
+                span = {"from_timestamp": seconds, "to_timestamp": (seconds := seconds + frames / FPS)}
                 entry |= {f"videos/{key}/{k}": v for k, v in {"chunk_index": 0, "file_index": file, **span}.items()}
-                levels += [grey(entry["episode_index"], camera, frame) for frame in range(entry["length"])]
+                levels += [grey(entry["episode_index"], camera, frame) for frame in range(frames)]
             write_greys(raw / V3_VIDEOS.format(video_key=key, chunk_index=0, file_index=file), levels)
     if edit:
         edit(entries)
