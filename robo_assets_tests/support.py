@@ -1,5 +1,6 @@
-"""Shorthand for building a dataset with the engine alone."""
+"""Shorthand for building a dataset through its assets, as the command line does."""
 
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -23,12 +24,31 @@ def shared_workers():
     return _workers
 
 
-def build(dataset, **options):
-    """Every step and the splits. Returns a `DatasetReport`."""
-    from robo_assets.engine.planning.options import Options
-    from robo_assets.engine.running.build import build_dataset
+@cache
+def shared_instance():
+    """Storing events is most of what a run costs, so this one drops them."""
+    import dagster as dg
 
-    return build_dataset(dataset.fresh(), shared_workers(), Options(**options))
+    instance = dg.DagsterInstance.ephemeral()
+    instance.should_store_event = lambda event: False
+    return instance
+
+
+def build(dataset, partitions=None, steps=None, *, workers=None, progress=None, is_shard=False, **options):
+    """Returns a `DatasetReport`. For speed it runs no checks, and draws no previews and no card."""
+    from robo_assets.cli.build import checked_plan
+    from robo_assets.engine.planning.options import Options
+    from robo_assets.engine.running.build import Build
+    from robo_assets.engine.running.progress import Progress
+    from robo_assets.orchestration.launch import run_build
+    from robo_assets.orchestration.session import Session
+    from robo_assets.project.selection import Selection
+
+    options = Options(**options)
+    with Build(dataset, workers or shared_workers()) as one:
+        plan = checked_plan(one, Selection(dataset, partitions, steps), options)
+        session = Session(one, plan, progress or Progress(), draws=False)
+        return run_build(shared_instance(), session, options, steps, is_shard, checked=False)
 
 
 def outcomes(report, step):

@@ -2,15 +2,16 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
 
 from robo_assets.cli import arguments, forecasts, summary, terminal
 from robo_assets.cli.progress import TerminalProgress
+from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
-from robo_assets.engine.running.build import preflight
+from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
-from robo_assets.engine.running.warm_up import warm_listings
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import Project
 from robo_assets.project.selection import Selection, Share, select
@@ -56,38 +57,45 @@ def run_builds(
     project: Project, selections: Sequence[Selection], options: Options, shard: Share | None = None
 ) -> list[DatasetReport]:
     """Plans every dataset before it builds any, so that a mistake in the last does not show hours later."""
-    with Workers(project.compute) as workers:
-        for each in selections:
-            warm_listings(each.dataset, each.partitions, workers, _Notes())
-    plans = [preflight(each.dataset, options, each.partitions, each.steps) for each in selections]
-    for warning in forecasts.cost_warnings(project, plans):
-        terminal.warn(warning)
-    reports = []
-    for selection, plan in zip(selections, plans, strict=True):
-        if selection.partitions == []:
-            terminal.say(f"No partition of {plan.name} falls to this shard.")
-            for step in selection.dataset.steps():
-                plan.put(StepReport(step.name))  # Every shard's JSON has the same shape.
-            reports.append(plan)
-        else:
-            reports.append(_run_build(project, selection, plan, options, throwaway=shard is not None))
-            summary.print_summary(selection.dataset, reports[-1])
-    return reports
+    with Workers(project.compute) as workers, ExitStack() as stack:
+        builds = [stack.enter_context(Build(each.dataset, workers)) for each in selections]
+        plans = [checked_plan(build, each, options) for build, each in zip(builds, selections, strict=True)]
+        for warning in forecasts.cost_warnings(project, plans):
+            terminal.warn(warning)
+        for build, selection, plan in zip(builds, selections, plans, strict=True):
+            if selection.partitions == []:
+                terminal.say(f"No partition of {plan.name} falls to this shard.")
+                for step in selection.dataset.steps():
+                    plan.put(StepReport(step.name))  # Every shard's JSON has the same shape.
+            else:
+                carry_out(build, plan, selection.steps, options, project.folder if shard is None else None)
+                summary.print_summary(selection.dataset, plan)
+    return plans
 
 
-def _run_build(
-    project: Project, selection: Selection, plan: DatasetReport, options: Options, throwaway: bool
-) -> DatasetReport:
-    from robo_assets.orchestration.launch import run_build  # Dagster is slow to import.
+def checked_plan(build: Build, selection: Selection, options: Options) -> DatasetReport:
+    """Raises what would stop the build, before any work is done."""
+    plan = build.plan(options, selection.partitions, selection.steps, _Notes())
+    if plan.problems:
+        raise RunFailed("\n".join(plan.problems))
+    if obstacles := plan.obstacles:
+        raise UsageError("\n".join(f"{plan.name}/{obstacle}" for obstacle in obstacles))
+    return plan
+
+
+def carry_out(
+    build: Build, plan: DatasetReport, steps: Sequence[str] | None, options: Options, folder: Path | None
+) -> None:
+    """Fills `plan` with what was done. The run is recorded in the project's `folder`, which a shard does not give."""
+    # Dagster is slow to import.
+    from robo_assets.orchestration.launch import recording, run_build
+    from robo_assets.orchestration.session import Session
 
     totals = {name: step.pending for name, step in plan.steps.items()}
-    with TerminalProgress(plan.name, plan.item_noun, totals) as progress:
-        report = run_build(
-            project, plan, steps=selection.steps, options=options, progress=progress, throwaway=throwaway
-        )
-    report.warnings += [
-        f"{name}: {step.pending:,} {report.item_noun} wait for an earlier step that --steps left out"
-        for name, step in report.steps.items()
-        if step.pending and selection.steps is not None
+    with TerminalProgress(plan.name, plan.item_noun, totals) as progress, recording(folder, plan) as instance:
+        run_build(instance, Session(build, plan, progress), options, steps, is_shard=folder is None)
+    plan.warnings += [
+        f"{name}: {step.pending:,} {plan.item_noun} wait for an earlier step that --steps left out"
+        for name, step in plan.steps.items()
+        if step.pending and steps is not None
     ]
-    return report

@@ -7,15 +7,15 @@ from typing import Annotated
 
 from typer import Option
 
-from robo_assets.card import ensure_card
 from robo_assets.cli import arguments, summary, terminal
-from robo_assets.cli.build import run_builds
+from robo_assets.cli.build import carry_out, run_builds
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, environment_errors
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.plan import plan_dataset
-from robo_assets.engine.running.splits import build_splits
+from robo_assets.engine.running.build import Build
+from robo_assets.engine.running.progress import Progress
+from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.workers import devices
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import Choice, Project, project_of_one
@@ -101,15 +101,13 @@ def _first_episodes(selection: Selection) -> dict[str, str]:
 
 def _finish_if_last(project: Project, dataset: AnyDataset, options: Options) -> int:
     """Every rank publishes before it looks, so at least the last one finds nothing left to do."""
-    report = plan_dataset(dataset.fresh(), options)
-    if report.partitions_with_work():
-        terminal.say("Other ranks have work left. The last to finish writes the splits.")
-        # Even with rejects: a launcher stops every rank as soon as one ends with another status.
-        return Exit.DONE
-    report.splits = build_splits(dataset, options)
-    report.warnings += report.splits.warnings()
-    with Workers(project.compute) as workers:
-        ensure_card(dataset, workers, report.splits)
+    with Workers(project.compute) as workers, Build(dataset, workers) as build:
+        report = build.plan(options, None, None, Progress())
+        if report.partitions_with_work():
+            terminal.say("Other ranks have work left. The last to finish writes the splits.")
+            # Even with rejects: a launcher stops every rank as soon as one ends with another status.
+            return Exit.DONE
+        carry_out(build, report, [SPLITS_STEP], options, None)
     terminal.say("Every rank has finished:")
     summary.print_summary(dataset, report, always=("current", "filtered", "rejected"))
     return summary.exit_status([report])

@@ -1,75 +1,113 @@
-"""A dataset's assets: the listing of its raw data, each of its steps, and its splits."""
+"""A dataset's assets, as the lineage graph shows them: the listing of its raw data, each step, and its splits."""
 
+import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dagster as dg
+from pydantic import Field
 
+from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.step import Step
-from robo_assets.orchestration.checks import splits_check_specs, step_check_specs
-from robo_assets.orchestration.instance import GPU_POOL
-from robo_assets.orchestration.materialize import StepMaterialization, list_source
-from robo_assets.orchestration.session import Site, SplitsConfig, StepConfig
-from robo_assets.orchestration.specs import source_spec, splits_spec, step_spec, step_tags
-from robo_assets.orchestration.splits import materialize_splits
+from robo_assets.engine.settings import Compute
+from robo_assets.engine.step import Column, Step
+from robo_assets.orchestration import checks, materialize
+from robo_assets.orchestration.executor import GPU_POOL
+from robo_assets.orchestration.metadata import path
+from robo_assets.orchestration.partitions import partitioned_assets, partitions_def, splits_key
+from robo_assets.orchestration.session import RESOURCE, Session
 
 # Starting a run costs seconds, which may be all that a small partition takes.
-_PARTITIONS_PER_RUN = 200
+PARTITIONS_PER_RUN = 200
+# Dagster allows an asset's tags only this, and a step's tags any text, such as JSON for Kubernetes.
+_ASSET_TAG_VALUE = re.compile(r"[\w.-]{0,63}", re.ASCII)
 
 
-def dataset_assets(site: Site) -> list[dg.AssetsDefinition]:
+class Flags(dg.Config):
+    force: bool = Field(False, description="Rebuild what is current too, and try rejected items again.")
+    replace: bool = Field(False, description="Redo costly or adopted outputs whose settings have changed.")
+    adopt: bool = Field(False, description="Check files that the ledger never claimed, and keep the sound ones.")
+    retire_missing: bool = Field(False, description="Retire the outputs of raw data that has vanished.")
+    items: list[str] = Field([], description="Build only the items with these ids. Empty means all.")
+
+    def options(self) -> Options:
+        return Options(self.force, self.replace, self.adopt, self.retire_missing, frozenset(self.items) or None)
+
+
+def dataset_assets(dataset: AnyDataset, compute: Compute, resource: dg.ResourceDefinition) -> list[dg.AssetsDefinition]:
     """In order. All but the last are partitioned."""
-    return [_source(site), *(_step(site, step) for step in site.dataset.steps()), _splits(site)]
+    steps, chain, splitter = dataset.steps(), partitioned_assets(dataset), dataset.splitter()
+    # With a GPU step, a run per partition, so that the CPUs work on the next while the GPUs have this one.
+    policy = dg.BackfillPolicy.multi_run(1 if any(step.gpu for step in steps) else PARTITIONS_PER_RUN)
 
+    def define(
+        spec: dg.AssetSpec,
+        body: Callable[[dg.AssetExecutionContext, Session, Options], Iterator[Any]],
+        check_specs: Sequence[dg.AssetCheckSpec] = (),
+        **options: Any,
+    ) -> dg.AssetsDefinition:
+        @dg.multi_asset(
+            name=spec.key.to_python_identifier(),
+            specs=[spec.replace_attributes(group_name=dataset.name)],
+            check_specs=check_specs,
+            can_subset=bool(check_specs),  # So that checks can run without building.
+            resource_defs={RESOURCE: resource},
+            backfill_policy=policy if spec.partitions_def else None,
+            **options,
+        )
+        def asset(context: dg.AssetExecutionContext, config: Flags) -> Iterator[Any]:
+            with getattr(context.resources, RESOURCE).of(dataset) as session:
+                yield from body(context, session, config.options())
 
-def _source(site: Site) -> dg.AssetsDefinition:
-    spec = source_spec(site)
+        return asset
 
-    @_asset(spec, backfill_policy=_backfill_policy(site))
-    def source(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        with site.session(context, Options()) as session:
-            yield from list_source(context, spec, session)
-
-    return source
-
-
-def _step(site: Site, step: Step[Any]) -> dg.AssetsDefinition:
-    spec = step_spec(site, step)
-
-    @_asset(
-        spec,
-        step_check_specs(site, step),
-        backfill_policy=_backfill_policy(site),
-        op_tags=step_tags(step, site.compute),
-        # A build on the command line waits at the devices' own locks, where it can say so and needs no daemon.
-        pool=GPU_POOL if step.gpu and site.lent is None else None,
+    source = dg.AssetSpec(
+        chain[0],
+        description=dataset.source_description,
+        partitions_def=partitions_def(dataset),
+        kinds={"file"},
+        metadata={"raw": path(dataset.settings.raw)},
     )
-    def build(context: dg.AssetExecutionContext, config: StepConfig) -> Iterator[Any]:
-        with site.session(context, config.options()) as session:
-            yield from StepMaterialization(context, spec, step, session).run()
-
-    return build
-
-
-def _splits(site: Site) -> dg.AssetsDefinition:
-    @_asset(splits_spec(site.dataset), splits_check_specs(site.dataset))
-    def splits(context: dg.AssetExecutionContext, config: SplitsConfig) -> Iterator[Any]:
-        with site.session(context, config.options()) as session:
-            yield from materialize_splits(context, session)
-
-    return splits
-
-
-def _asset(
-    spec: dg.AssetSpec, checks: Sequence[dg.AssetCheckSpec] = (), **options: Any
-) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
-    """`can_subset` lets the UI run an asset's checks without building it."""
-    name = spec.key.to_python_identifier()
-    return dg.multi_asset(name=name, specs=[spec], check_specs=checks, can_subset=bool(checks), **options)
+    splits = dg.AssetSpec(
+        splits_key(dataset),
+        deps=chain[-1:],
+        description=splitter.description,
+        code_version=str(splitter.version),
+        kinds={"parquet"},
+        metadata=_output_metadata(dataset, splitter.columns()),
+    )
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        assets = [define(source, materialize.list_raw)]
+        for step, before in zip(steps, chain, strict=False):
+            tags = {"robo_assets/gpu": "true", **compute.gpu_tags} if step.gpu else {}
+            spec, pool = _step_spec(dataset, step, before, tags), GPU_POOL if step.gpu else None
+            assets.append(define(spec, materialize.step, checks.step_specs(dataset, step), op_tags=tags, pool=pool))
+        return [*assets, define(splits, materialize.splits, checks.splits_specs(dataset))]
 
 
-def _backfill_policy(site: Site) -> dg.BackfillPolicy | None:
-    """With a GPU step, a run per partition, so that the CPUs work on the next while the GPUs have this one."""
-    per_run = 1 if any(step.gpu for step in site.dataset.steps()) else _PARTITIONS_PER_RUN
-    return None if site.partitions_def is None else dg.BackfillPolicy.multi_run(per_run)
+def _step_spec(dataset: AnyDataset, step: Step[Any], before: dg.AssetKey, tags: dict[str, str]) -> dg.AssetSpec:
+    # The graph shows three badges and no description, so a notice puts its closing words first.
+    notice = re.sub(r"\W+", "-", (step.notice or "").rpartition(":")[2], flags=re.ASCII)[:40].strip("-")
+    badges = [badge for badge in (notice, "gpu" if step.gpu else "", *step.tools) if badge]
+    return dg.AssetSpec(
+        [dataset.name, step.name],
+        deps=[before],
+        # The catalogue shows this as plain text.
+        description=f"Note: {step.notice}.\n\n{step.description}" if step.notice else step.description,
+        partitions_def=partitions_def(dataset),
+        code_version=str(step.version),
+        kinds=set(badges[:3]),
+        tags={name: value for name, value in tags.items() if _ASSET_TAG_VALUE.fullmatch(value)},
+        metadata=_output_metadata(dataset, step.columns()),
+    )
+
+
+def _output_metadata(dataset: AnyDataset, columns: Sequence[Column]) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"out": path(dataset.settings.out)}
+    # The UI finds no automation for these assets, since the schedule reaches them through a backfill.
+    metadata["kept current by"] = f"{dataset.name}_schedule, if it is switched on under Automation"
+    if columns:
+        schema = [dg.TableColumn(column.name, column.type, column.description) for column in columns]
+        metadata["dagster/column_schema"] = dg.TableSchema(schema)
+    return metadata

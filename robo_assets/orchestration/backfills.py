@@ -8,14 +8,21 @@ from pydantic import Field
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.files import printable
+from robo_assets.engine.running.build import Build
 from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.due import BUSY, Due, find_due
-from robo_assets.orchestration.partitions import UNFINISHED, is_in_a_run, key_of, partition_of, register
-from robo_assets.orchestration.session import plain_failures
-from robo_assets.orchestration.specs import schedule_name, splits_key
-from robo_assets.orchestration.splits import standing_splits
+from robo_assets.orchestration.partitions import (
+    UNFINISHED,
+    is_in_a_run,
+    key_of,
+    partition_of,
+    register,
+    splits_key,
+    standing_splits,
+)
+from robo_assets.orchestration.session import RESOURCE
 
 OUTCOME_TAG = "outcome"
 """On a planning run: what it launched, or why nothing."""
@@ -32,26 +39,28 @@ class PlanConfig(dg.Config):
     partitions: list[str] = Field([], description="Look only at these partitions. Empty means all.")
 
 
-def planning_job(dataset: AnyDataset, assets: Sequence[dg.AssetsDefinition]) -> dg.JobDefinition:
+def planning_job(
+    dataset: AnyDataset, assets: Sequence[dg.AssetsDefinition], resource: dg.ResourceDefinition
+) -> dg.JobDefinition:
     """`assets` are the partitioned ones. Planning may take minutes, which a tick of a schedule does not have."""
 
-    @dg.op(name=_planning_op(dataset))
+    @dg.op(name=_planning_op(dataset), required_resource_keys={RESOURCE})
     def plan(context: dg.OpExecutionContext, config: PlanConfig) -> None:
         # One planner at a time, or two could each find the same work unclaimed.
-        with plain_failures(), Lock(dataset.layout.locks / "@planning"):
-            fresh = dataset.fresh()
-            due = find_due(context.instance, fresh, [partition_of(key) for key in config.partitions])
-            tags = _launch(context, fresh, assets, due)
+        with getattr(context.resources, RESOURCE).of(dataset) as session, Lock(dataset.layout.locks / "@planning"):
+            due = find_due(context.instance, session.build, [partition_of(key) for key in config.partitions])
+            tags = _launch(context, session.build, assets, due)
         skips = (f"Skipped {_count(left)}, such as {left[0]}: {reason}" for reason, left in due.skipped.items())
         for warning in (*due.warnings, *skips):
             context.log.warning(printable(warning))
         context.log.info(tags[OUTCOME_TAG])
-        internals.tag_run(context.instance, context.run_id, tags)
+        context.instance.add_run_tags(context.run_id, tags)
 
     @dg.job(
         name=f"{dataset.name}_backfill",
         description=f"Launches a backfill of the missing and stale partitions of {dataset.name}. Its splits follow.",
         run_tags=_GO_FIRST,
+        resource_defs={RESOURCE: resource},
     )
     def backfill() -> None:
         plan()
@@ -64,10 +73,10 @@ def planning_request(dataset: AnyDataset, keys: Sequence[str]) -> dg.RunRequest:
 
 
 def _launch(
-    context: dg.OpExecutionContext, dataset: AnyDataset, assets: Sequence[dg.AssetsDefinition], due: Due
+    context: dg.OpExecutionContext, build: Build, assets: Sequence[dg.AssetsDefinition], due: Due
 ) -> dict[str, str]:
     """Returns the tags that record the outcome."""
-    instance = context.instance
+    instance, dataset = context.instance, build.dataset
     left = [partition for partitions in due.skipped.values() for partition in partitions]
     rest = f"; skipped {_count(left)}, see the log" if left else ""
     then_splits = {_THEN_TAG: _splits_job_name(dataset)}
@@ -85,13 +94,13 @@ def _launch(
         # In the order in which splits pass through these states, so that they cannot slip between two questions.
         if instance.get_runs(dg.RunsFilter(tags=then_splits), limit=1) or is_in_a_run(instance, splits_key(dataset)):
             return {OUTCOME_TAG: f"skipped: the splits are already on their way{rest}"}
-        if standing_splits(instance, dataset) is None:
+        if standing_splits(instance, build) is None:
             return {OUTCOME_TAG: f"only the splits are due{rest}", **then_splits}
     return {OUTCOME_TAG: f"nothing launched{rest}" if left else "skipped: everything is current"}
 
 
 def backfill_schedule(dataset: AnyDataset, job: dg.JobDefinition) -> dg.ScheduleDefinition:
-    settings, name = dataset.settings, schedule_name(dataset)
+    settings, name = dataset.settings, f"{dataset.name}_schedule"
 
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         planning = dg.RunsFilter(job_name=job.name, statuses=UNFINISHED, tags={_SCHEDULE_TAG: name})
@@ -130,7 +139,7 @@ def splits_sensor(datasets: Sequence[AnyDataset]) -> dg.SensorDefinition:
             if state == "active":
                 continue
             if state == "cancelled" or job in requests or instance.get_runs(dg.RunsFilter(tags=tags), limit=1):
-                internals.tag_run(instance, run.run_id, {_THEN_TAG: "done"})
+                instance.add_run_tags(run.run_id, {_THEN_TAG: "done"})
             else:
                 requests[job] = dg.RunRequest(job_name=job, tags=tags | _GO_FIRST)
         return list(requests.values()) or dg.SkipReason("No backfill has ended since the last splits.")

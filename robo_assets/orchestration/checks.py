@@ -1,88 +1,101 @@
-"""Asset checks: a step's own, and those that every kind gets. None blocks a later step or changes an exit status."""
+"""Asset checks: a step's own, and those that every kind gets. None blocks a later step or changes an exit status.
 
-import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+A check has one result for the whole asset, made of each partition's latest finding, so a pass hides no failure.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
+import msgspec
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
-from robo_assets.engine.running.inspection import Inspection
+from robo_assets.engine.running.inspection import CheckResult
+from robo_assets.engine.state.locks import Lock
 from robo_assets.engine.step import Step
+from robo_assets.orchestration import internals
 from robo_assets.orchestration.metadata import Metadata, table
-from robo_assets.orchestration.session import Site
-from robo_assets.orchestration.specs import splits_key
+from robo_assets.orchestration.partitions import key_of, splits_key
 
 FEW_REJECTS = "few_rejects"
-NO_EMPTY_SPLIT = "no_empty_split"
-NO_LEAKED_GROUP = "no_leaked_group"
+NO_EMPTY_SPLIT, NO_LEAKED_GROUP, NOTHING_LEFT_OUT = "no_empty_split", "no_leaked_group", "nothing_left_out"
 
 
-@dataclass(frozen=True)
-class CheckOutcome:
-    check: str
-    metadata: Metadata
-    problem: str | None = None
-    """None if it passed."""
+class Finding(msgspec.Struct, array_like=True):
+    """What one check found in one partition."""
 
-    def shown(self) -> Metadata:
-        return {"problem": printable(self.problem), **self.metadata} if self.problem else self.metadata
+    sampled: int
+    problems: list[str]
+    measurements: dict[str, float] = {}
 
 
-def step_check_specs(site: Site, step: Step[Any]) -> list[dg.AssetCheckSpec]:
-    dataset, share = site.dataset, site.dataset.settings.max_reject_share
-    descriptions = {FEW_REJECTS: f"At most {100 * share:g}% of a partition's {dataset.item_noun} are rejected."}
+def step_specs(dataset: AnyDataset, step: Step[Any]) -> list[dg.AssetCheckSpec]:
+    share = dataset.settings.max_reject_share
+    descriptions = {FEW_REJECTS: f"At most {100 * share:g}% of each partition's {dataset.item_noun} are rejected."}
     descriptions |= {check.name: check.description for check in step.checks()}
-    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
-        return [
-            dg.AssetCheckSpec(
-                name, asset=[dataset.name, step.name], description=text, partitions_def=site.partitions_def
-            )
-            for name, text in descriptions.items()
-        ]
+    asset = [dataset.name, step.name]
+    return [dg.AssetCheckSpec(name, asset=asset, description=text) for name, text in descriptions.items()]
 
 
-def splits_check_specs(dataset: AnyDataset) -> list[dg.AssetCheckSpec]:
+def splits_specs(dataset: AnyDataset) -> list[dg.AssetCheckSpec]:
     descriptions = {
         NO_EMPTY_SPLIT: "Every split that the settings ask for has a sample.",
         NO_LEAKED_GROUP: "No group stands in two splits of the manifest.",
+        NOTHING_LEFT_OUT: "The manifest lists every item that is neither filtered nor rejected.",
     }
     return [dg.AssetCheckSpec(name, asset=splits_key(dataset), description=text) for name, text in descriptions.items()]
 
 
-def reject_verdict(dataset: AnyDataset, report: StepReport) -> CheckOutcome:
+def few_rejects(dataset: AnyDataset, report: StepReport) -> Finding:
     tried = report.built + report.current + report.rejected
-    share = report.rejected / max(1, tried)
-    problem = (
-        f"{report.rejected:,} of {tried:,} {dataset.item_noun} are rejected, such as "
-        f"{report.rejects[0].item}: {report.rejects[0].reason}"
-        if share > dataset.settings.max_reject_share
-        else None
-    )
-    return CheckOutcome(FEW_REJECTS, {"rejected": report.rejected, "share": round(share, 4)}, problem)
+    share, problems = report.rejected / max(1, tried), []
+    if share > dataset.settings.max_reject_share:
+        example = f"{report.rejects[0].item}: {report.rejects[0].reason}"
+        problems = [f"{report.rejected:,} of {tried:,} {dataset.item_noun} are rejected, such as {example}"]
+    return Finding(tried, problems, {"highest share": round(share, 4)})
 
 
-def inspection_verdicts(inspection: Inspection) -> Iterator[CheckOutcome]:
-    for result in inspection.checks.values():
-        metadata: Metadata = {"sampled": result.checked}
-        metadata |= {name: float(value) for name, value in result.measurements.items()}
-        if len(result.failures) > 1:
-            metadata |= table("failures", ["failure"], [(failure,) for failure in result.failures])
-        yield CheckOutcome(result.name, metadata, next(iter(result.failures), None))
+def inspected(check: CheckResult) -> Finding:
+    measurements = {name: float(value) for name, value in check.measurements.items()}
+    return Finding(check.checked, list(map(printable, check.failures[:5])), measurements)
 
 
-def empty_split_verdict(report: SplitsReport) -> CheckOutcome:
-    # A report's warnings begin with one for each empty split.
-    return CheckOutcome(NO_EMPTY_SPLIT, dict(report.sizes), "; ".join(report.warnings()[: len(report.empty)]) or None)
+def sum_up(
+    instance: dg.DagsterInstance, dataset: AnyDataset, check: dg.AssetCheckKey, news: Mapping[str, Finding]
+) -> dg.AssetCheckResult:
+    """Stores the findings of some partitions, and returns the result over all."""
+    memory = f"robo_assets/findings/{check.to_user_string()}"
+    with Lock(dataset.layout.locks / "@findings"):  # The runs of a backfill end at the same time.
+        found = msgspec.json.decode(internals.recall(instance, memory) or "{}", type=dict[str, Finding])
+        found |= {key_of(partition): finding for partition, finding in news.items()}
+        internals.remember(instance, memory, msgspec.json.encode(found).decode())
+    metadata: Metadata = {"partitions": len(found), "sampled": sum(each.sampled for each in found.values())}
+    for finding in found.values():
+        metadata |= {name: max(value, metadata.get(name, value)) for name, value in finding.measurements.items()}
+    if rows := [(key, problem) for key in sorted(found) for problem in found[key].problems]:
+        problem = f"{len(dict(rows)):,} of {len(found):,} partitions, such as {rows[0][0]}: {rows[0][1]}"
+        return result(check.name, problem, table("failures", ["partition", "problem"], rows) | metadata)
+    return result(check.name, None if metadata["sampled"] else "nothing is built, so nothing was checked", metadata)
 
 
-def leak_verdict(dataset: AnyDataset) -> CheckOutcome:
+def result(check: str, problem: str | None, metadata: Metadata) -> dg.AssetCheckResult:
+    shown = {"problem": printable(problem), **metadata} if problem else metadata
+    return dg.AssetCheckResult(passed=not problem, check_name=check, metadata=shown)
+
+
+def of_splits(check: str, dataset: AnyDataset, report: SplitsReport) -> dg.AssetCheckResult:
+    if check == NO_EMPTY_SPLIT:
+        # A report's warnings begin with one for each empty split.
+        return result(check, "; ".join(report.warnings()[: len(report.empty)]), dict(report.sizes))
+    if check == NOTHING_LEFT_OUT:
+        count, rows = sum(report.left_out.values()), list(report.left_out.items())
+        reasons = table("left out", ["reason and remedy", dataset.item_noun], rows) if rows else {}
+        return result(check, f"{dataset.item_noun} that the manifest leaves out: {count:,}" if rows else None, reasons)
     from robo_assets.engine.state.manifest import leaked_groups  # Imports pyarrow.
 
     if not (groups := leaked_groups(dataset.layout)):
-        return CheckOutcome(NO_LEAKED_GROUP, {"leaked groups": 0})
+        return result(check, None if any(report.sizes.values()) else "the manifest is empty", {"leaked groups": 0})
     metadata = {"leaked groups": len(groups), **table("groups", ["group"], [(group,) for group in groups])}
-    return CheckOutcome(NO_LEAKED_GROUP, metadata, f"{len(groups):,} groups stand in two splits, such as {groups[0]}")
+    return result(check, f"{len(groups):,} groups stand in two splits, such as {groups[0]}", metadata)

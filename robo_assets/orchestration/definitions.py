@@ -8,9 +8,9 @@ import dagster as dg
 from robo_assets.orchestration.assets import dataset_assets
 from robo_assets.orchestration.backfills import backfill_schedule, planning_job, splits_sensor
 from robo_assets.orchestration.discovery import discovery_sensor
-from robo_assets.orchestration.executor import EXECUTOR
+from robo_assets.orchestration.executor import supervised
 from robo_assets.orchestration.recovery import robo_assets_recovery
-from robo_assets.orchestration.session import Site
+from robo_assets.orchestration.session import RESOURCE, compute_resource
 from robo_assets.project import Project, find_settings_file, load_project
 
 _DEMO_SETTINGS = Path("demo/robo_assets.toml")
@@ -42,17 +42,14 @@ def default_definitions() -> dg.Definitions:
 
 def project_definitions(project: Project) -> dg.Definitions:
     """Touches no data, so it loads even while a disk is not mounted."""
-    parts = [_dataset_definitions(Site(dataset, project.compute)) for dataset in project.datasets.values()]
-    sensors = [splits_sensor(list(project.datasets.values())), robo_assets_recovery]
-    return dg.Definitions.merge(*parts, dg.Definitions(sensors=sensors, executor=EXECUTOR))
-
-
-def _dataset_definitions(site: Site) -> dg.Definitions:
-    dataset, assets = site.dataset, dataset_assets(site)
-    planning = planning_job(dataset, assets[:-1])
-    return dg.Definitions(
-        assets,
-        jobs=[planning],
-        schedules=[backfill_schedule(dataset, planning)],
-        sensors=[discovery_sensor(dataset, planning)],
+    resource, datasets = compute_resource(project.compute), list(project.datasets.values())
+    parts = []
+    for dataset in datasets:
+        assets = dataset_assets(dataset, project.compute, resource)
+        planning = planning_job(dataset, assets[:-1], resource)
+        schedule, sensor = backfill_schedule(dataset, planning), discovery_sensor(dataset, planning)
+        parts.append(dg.Definitions(assets, jobs=[planning], schedules=[schedule], sensors=[sensor]))
+    sensors = [splits_sensor(datasets), robo_assets_recovery]
+    return dg.Definitions.merge(
+        *parts, dg.Definitions(sensors=sensors, resources={RESOURCE: resource}, executor=supervised)
     )

@@ -9,9 +9,11 @@ import dagster as dg
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.plan import list_partition, plan_dataset
+from robo_assets.engine.planning.plan import list_partition
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.engine.running.build import Build
+from robo_assets.engine.running.progress import Progress
 from robo_assets.orchestration.partitions import in_flight, not_shown_as_built, partitioned_assets
 
 BUSY = "a run or a backfill already has them"
@@ -26,15 +28,15 @@ class Due:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_due(instance: dg.DagsterInstance, dataset: AnyDataset, only: Sequence[str] = ()) -> Due:
+def find_due(instance: dg.DagsterInstance, build: Build, only: Sequence[str] = ()) -> Due:
     """Among `only`, or among all partitions. Those that the UI shows as missing or failed are due too."""
-    dataset.cache.writable = True
+    dataset = build.dataset
     planner = Planner(dataset)
     known = planner.partitions()
     chosen = sorted(set(only).intersection(known)) if only else known
     # Asked on both sides of the plan, which may take minutes.
     busy = in_flight(instance, dataset, chosen)
-    plan = plan_dataset(dataset, Options(), chosen)
+    plan = build.plan(Options(), chosen, None, Progress())
     busy |= in_flight(instance, dataset, chosen)
     if plan.problems:
         raise RunFailed("\n".join(plan.problems))

@@ -1,17 +1,47 @@
-"""How the UI's runs are executed: a process per step, forked from one that has already imported Dagster."""
+"""How runs are executed: all steps in one process, which waits its turn in the `gpu` pool."""
 
-from collections.abc import Iterator
+import signal
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import dagster as dg
 
-from robo_assets.orchestration.instance import size_gpu_pool
-from robo_assets.orchestration.recovery import mark_alive
+from robo_assets.engine.workers.devices import visible_devices
+from robo_assets.orchestration import internals
+from robo_assets.orchestration.recovery import end_dead_runs, is_going_on, mark_alive
+
+GPU_POOL = "gpu"
+_LIMIT_WE_SET = "robo_assets/gpu_pool_limit"
+
+
+def size_gpu_pool(instance: dg.DagsterInstance) -> None:
+    """A slot for each visible GPU, or one if there is none. A limit that somebody else has set stays."""
+    limit, wanted = internals.pool_limit(instance, GPU_POOL), max(1, len(visible_devices()))
+    if limit != wanted and (limit is None or str(limit) == internals.recall(instance, _LIMIT_WE_SET)):
+        instance.event_log_storage.set_concurrency_slots(GPU_POOL, wanted)
+        internals.remember(instance, _LIMIT_WE_SET, str(wanted))
+
+
+def wait_for_slot(instance: dg.DagsterInstance, run_id: str, note: Callable[[str], None]) -> None:
+    """Left to itself, Dagster waits in a busy loop, deaf to Ctrl-C, and for ever if a dead run holds the slot."""
+    if ahead := internals.runs_ahead(instance, GPU_POOL, run_id):
+        note(f"waiting for a slot in Dagster's `{GPU_POOL}` pool, behind the run {min(ahead)}")
+    deaf = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        while ahead := internals.runs_ahead(instance, GPU_POOL, run_id):
+            end_dead_runs(instance)
+            for holder in ahead:
+                if not is_going_on(instance, holder):
+                    instance.event_log_storage.free_concurrency_slots_for_run(holder)
+            time.sleep(1)
+    finally:
+        for number, handler in deaf.items():
+            signal.signal(number, handler)
 
 
 class _Supervised(dg.Executor):
-    """Wraps an executor to act in the run's own process, before any step waits for a pool slot."""
-
     def __init__(self, inner: dg.Executor) -> None:
         self._inner = inner
 
@@ -20,22 +50,16 @@ class _Supervised(dg.Executor):
         return self._inner.retries
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
-        # Never released: the run's last event is written after this returns.
-        mark_alive(plan_context.instance, plan_context.run_id)
-        size_gpu_pool(plan_context.instance)
+        instance, run_id = plan_context.instance, plan_context.run_id
+        mark_alive(instance, run_id)  # Never released: the run's last event is written after this returns.
+        size_gpu_pool(instance)
+        internals.when_blocked(instance, run_id, partial(wait_for_slot, instance, run_id, plan_context.log.info))
         return self._inner.execute(plan_context, execution_plan)
 
 
-@dg.executor(
-    config_schema=dg.multiprocess_executor.config_schema.as_field(),
-    requirements=dg.multiple_process_executor_requirements(),
-)
-def _supervised(context: dg.InitExecutorContext) -> dg.Executor:
-    create = dg.multiprocess_executor.executor_creation_fn
+@dg.executor(name="robo_assets", config_schema=dg.in_process_executor.config_schema.as_field())
+def supervised(context: dg.InitExecutorContext) -> dg.Executor:
+    """Runs the steps in the run's own process, so that they share workers and each item is judged once."""
+    create = dg.in_process_executor.executor_creation_fn
     assert create is not None
     return _Supervised(create(context))
-
-
-EXECUTOR = _supervised.configured(
-    {"start_method": {"forkserver": {"preload_modules": ["robo_assets.orchestration.definitions"]}}}, name="robo_assets"
-)

@@ -1,9 +1,11 @@
 """Where the Dagster instance lives, and what it needs before its first run."""
 
 import os
+import re
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
@@ -12,36 +14,49 @@ from sqlalchemy.exc import DBAPIError
 
 from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.files import replacing
+from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.state.locks import Lock
-from robo_assets.engine.workers.devices import visible_devices
-from robo_assets.orchestration import internals
 
-GPU_POOL = "gpu"
-_LIMIT_WE_SET = "robo_assets/gpu_pool_limit"
+# A run in this process leaves its terminal alone.
+_NO_CAPTURE = {"module": "dagster.core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+# Dagster reads its folder's name as a glob pattern, and as part of a URL.
+_MISREAD = re.compile(r"[\[*?%#]")
+_SHARED_DATABASES = ("history/runs.db", "history/runs/index.db", "history/runs/.db", "schedules/schedules.db")
 
 
 def instance_home(folder: Path) -> Path:
-    """`DAGSTER_HOME` if set, else `.dagster` in the project's folder."""
-    return Path(os.environ.get("DAGSTER_HOME") or folder / ".dagster").expanduser().absolute()
+    """`DAGSTER_HOME` if set, else `.dagster` in the project's folder. A link to it, if Dagster would misread that."""
+    home = Path(os.environ.get("DAGSTER_HOME") or folder / ".dagster").expanduser().absolute()
+    if not _MISREAD.search(str(home)):
+        return home
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
+    link = cache / "robo_assets/instances" / hash_bytes(bytes(home))
+    if _MISREAD.search(str(link)):
+        raise UsageError(f"Dagster cannot work in {home}; set DAGSTER_HOME to a folder with none of [ * ? % #")
+    for made in (home, link.parent):
+        made.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(home)
+    return link
 
 
-def open_instance(home: Path) -> dg.DagsterInstance:
-    """Creates whatever is missing. Settings that are already there are the user's."""
-    # Two processes that both create the databases would trip over each other.
-    with Lock(home / ".setup.lock"):
-        if not os.path.lexists(home / "dagster.yaml"):
-            with replacing(home / "dagster.yaml") as temporary:
-                shutil.copyfile(Path(__file__).with_name("dagster.yaml"), temporary)
-        try:
-            return internals.open_without_capture(home)
-        except (dg.DagsterInvalidConfigError, yaml.YAMLError, UnicodeDecodeError) as error:
-            raise UsageError(f"{home / 'dagster.yaml'} is not valid: {error}") from None
+def why_unwritable(home: Path) -> str | None:
+    for path in (home, home / ".setup.lock", *(home / name for name in _SHARED_DATABASES)):
+        if path.exists() and not os.access(path, os.W_OK):
+            return f"{path} is not yours to write; have its owner run `chmod -R g+w` on {home}, or set DAGSTER_HOME"
+    return None
 
 
 @contextmanager
-def database_errors(home: Path) -> Iterator[None]:
+def open_instance(home: Path) -> Iterator[dg.DagsterInstance]:
+    """Creates whatever is missing. Settings that are already there are the user's."""
     try:
-        yield
+        # Two processes that both create the databases would trip over each other.
+        with Lock(home / ".setup.lock"):
+            instance = _load(home)
+            share_databases(instance)
+        with instance:
+            yield instance
     except DBAPIError as error:
         raise RunFailed(
             f"Dagster's database in {home} cannot be used ({error.orig}). "
@@ -49,9 +64,21 @@ def database_errors(home: Path) -> Iterator[None]:
         ) from error
 
 
-def size_gpu_pool(instance: dg.DagsterInstance) -> None:
-    """A slot for each visible GPU, or one if there is none. A limit that somebody else has set stays."""
-    limit, wanted = internals.pool_limit(instance, GPU_POOL), max(1, len(visible_devices()))
-    if limit != wanted and (limit is None or str(limit) == internals.recall(instance, _LIMIT_WE_SET)):
-        internals.set_pool_limit(instance, GPU_POOL, wanted)
-        internals.remember(instance, _LIMIT_WE_SET, str(wanted))
+def _load(home: Path) -> dg.DagsterInstance:
+    file = home / "dagster.yaml"
+    if not os.path.lexists(file):
+        with replacing(file) as temporary:
+            shutil.copyfile(Path(__file__).with_name(file.name), temporary)
+    try:
+        return dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": _NO_CAPTURE})
+    except (dg.DagsterInvalidConfigError, yaml.YAMLError, UnicodeDecodeError) as error:
+        raise UsageError(f"{file} is not valid: {error}") from None
+
+
+def share_databases(instance: dg.DagsterInstance, run_id: str = "") -> None:
+    """In a folder that the group may write to. SQLite makes its files for their owner alone, whatever the umask."""
+    home = Path(instance.root_directory)
+    if home.stat().st_mode & stat.S_IWGRP:
+        for name in (*_SHARED_DATABASES, f"history/runs/{run_id}.db"):
+            with suppress(FileNotFoundError, PermissionError):
+                (home / name).chmod((home / name).stat().st_mode | stat.S_IWGRP)

@@ -1,6 +1,11 @@
-"""`robo-assets build`: one Dagster run in this process, over the partitions that need it."""
+"""Builds from the command line: a Dagster run in this process, over the partitions that need it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
 from uuid import uuid4
 
 import dagster as dg
@@ -9,88 +14,102 @@ from robo_assets.card import ensure_card
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.reports import DatasetReport
-from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.state.partition_lock import sweep_staging
-from robo_assets.engine.workers.crew import Workers
-from robo_assets.orchestration.assets import dataset_assets
-from robo_assets.orchestration.instance import database_errors, instance_home, open_instance
-from robo_assets.orchestration.partitions import COMMAND_LINE_TAG, not_shown_as_built, partitioned_assets, register
+from robo_assets.orchestration import internals
+from robo_assets.orchestration.assets import PARTITIONS_PER_RUN, dataset_assets
+from robo_assets.orchestration.executor import wait_for_slot
+from robo_assets.orchestration.instance import instance_home, open_instance, why_unwritable
+from robo_assets.orchestration.partitions import (
+    COMMAND_LINE_TAG,
+    key_of,
+    not_shown_as_built,
+    partitioned_assets,
+    register,
+    splits_key,
+    standing_splits,
+)
 from robo_assets.orchestration.recovery import end_dead_runs, mark_alive
-from robo_assets.orchestration.session import Session, Site
-from robo_assets.orchestration.specs import splits_key
-from robo_assets.orchestration.splits import standing_splits
-from robo_assets.project import Project
+from robo_assets.orchestration.session import Session, compute_resource
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-@environment_errors()
-def run_build(
-    project: Project,
-    plan: DatasetReport,
-    *,
-    steps: Sequence[str] | None,
-    options: Options,
-    progress: Progress,
-    throwaway: bool = False,
-) -> DatasetReport:
-    """Carries out a plan from `preflight`, and returns it with what was done. It prints nothing.
+@contextmanager
+def recording(folder: Path | None, report: DatasetReport) -> Iterator[dg.DagsterInstance]:
+    """The instance of the project in `folder`. With no folder, one that keeps nothing."""
+    with environment_errors():
+        home = folder and instance_home(folder)
+        if obstacle := home and why_unwritable(home):
+            report.warnings.append(f"this build does not show in the UI: {obstacle}")
+        with open_instance(home) if home and not obstacle else dg.DagsterInstance.ephemeral() as instance:
+            yield instance
 
-    `steps` names assets, or is None for all. `throwaway` records the run nowhere, and builds no splits.
+
+def run_build(
+    instance: dg.DagsterInstance,
+    session: Session,
+    options: Options,
+    steps: Sequence[str] | None = None,
+    is_shard: bool = False,
+    checked: bool = True,
+) -> DatasetReport:
+    """Carries out the plan in `session.report`, and returns it with what was done. It prints nothing.
+
+    `steps` names assets, or is None for all. Splits that a step has withdrawn follow in any case, except in a shard.
     """
-    dataset = project.datasets[plan.name]
+    dataset, plan = session.build.dataset, session.report
     assets = [key for key in partitioned_assets(dataset) if steps is None or key.path[-1] in steps]
-    chosen = list(plan.partitions)
-    home = instance_home(project.folder)
-    with (
-        database_errors(home),
-        dg.DagsterInstance.ephemeral() if throwaway else open_instance(home) as instance,
-        Workers(project.compute) as workers,
-    ):
+    chosen, due = list(plan.partitions), set(plan.partitions_with_work())
+    register(instance, dataset, chosen)
+    if instance.is_persistent:
         end_dead_runs(instance)
-        register(instance, dataset, chosen)
-        due = set(plan.partitions_with_work())
-        if not throwaway:
-            due |= not_shown_as_built(instance, dataset, assets, chosen)
-        partitions = [partition for partition in chosen if partition in due]
-        session = Session(dataset, workers, options, partitions, plan, progress, is_command_line=True)
-        selection = assets if partitions else []
-        wants_splits = not throwaway and (steps is None or SPLITS_STEP in steps)
-        if wants_splits and (selection or not _keep_splits(instance, session)):
-            selection.append(splits_key(dataset))
-        if selection:
-            _execute(instance, Site(dataset, project.compute, session), selection)
+        due |= not_shown_as_built(instance, dataset, assets, chosen)
+    session.partitions = [partition for partition in chosen if partition in due]
+    selection = assets if session.partitions else []
+    wants_splits = steps is None or SPLITS_STEP in steps
+    if wants_splits and not (selection or options.force) and (kept := standing_splits(instance, session.build)):
+        plan.splits = kept  # They need nothing, which is not worth the cost of a run.
+        if session.draws:
+            ensure_card(dataset, session.build.workers, kept)
+    elif selection or wants_splits:
+        _execute(instance, session, options, [*selection, *([splits_key(dataset)] if wants_splits else [])], checked)
+    if not (wants_splits or is_shard) and any(step.withdrawn[SPLITS_STEP] for step in plan.steps.values()):
+        _execute(instance, session, options, [splits_key(dataset)], checked)
     plan.warnings += plan.splits.warnings() if plan.splits else []
     return plan
 
 
-def _keep_splits(instance: dg.DagsterInstance, session: Session) -> bool:
-    """Reports splits that need nothing, without the cost of a run. False if they need one."""
-    dataset = session.dataset
-    if session.options.force or (report := standing_splits(instance, dataset)) is None:
-        return False
-    sweep_staging(dataset.layout)
-    ensure_card(dataset, session.workers, report)
-    session.report.splits = report
-    return True
+def _execute(
+    instance: dg.DagsterInstance, session: Session, options: Options, keys: Sequence[dg.AssetKey], checked: bool
+) -> None:
+    dataset, compute, run_id = session.build.dataset, session.build.workers.compute, str(uuid4())
+    selection = dg.AssetSelection.assets(*keys)
+    job = dg.define_asset_job(f"{dataset.name}_build", selection if checked else selection.without_checks())
+    assets = dataset_assets(dataset, compute, compute_resource(compute, session))
+    flags = {"config": asdict(options) | {"items": sorted(options.items or ())}}
+    config = _QUIET | {"ops": {key.to_python_identifier(): flags for key in keys}}
+    tags = {COMMAND_LINE_TAG: dataset.name, "dagster/max_retries": "0"}
+    if session.partitions and keys != [splits_key(dataset)]:
+        tags |= _first_range(instance, dataset.name, session.partitions)
+    with ExitStack() as afterwards:
+        if instance.is_persistent:
+            afterwards.callback(end_dead_runs, instance)
+            afterwards.callback(mark_alive(instance, run_id).release)
+            internals.when_blocked(instance, run_id, partial(wait_for_slot, instance, run_id, session.progress.note))
+        try:
+            resolved = dg.Definitions(assets, jobs=[job]).resolve_job_def(job.name)
+            resolved.execute_in_process(config, instance=instance, run_id=run_id, tags=tags)
+        except dg.Failure as failure:
+            if isinstance(failure.__cause__, UsageError | RunFailed):
+                raise failure.__cause__ from None
+            raise
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
 
 
-def _execute(instance: dg.DagsterInstance, site: Site, selection: Sequence[dg.AssetKey]) -> None:
-    name = f"{site.dataset.name}_build"
-    job = dg.define_asset_job(name, selection)
-    definitions = dg.Definitions(dataset_assets(site), jobs=[job])
-    run_id = str(uuid4())
-    tags = {COMMAND_LINE_TAG: site.dataset.name, "dagster/max_retries": "0"}
-    alive = mark_alive(instance, run_id)
-    try:
-        definitions.resolve_job_def(name).execute_in_process(_QUIET, instance=instance, run_id=run_id, tags=tags)
-    except dg.Failure as failure:
-        if isinstance(failure.__cause__, UsageError | RunFailed):
-            raise failure.__cause__ from None
-        raise
-    except dg.DagsterExecutionInterruptedError:
-        raise KeyboardInterrupt from None
-    finally:
-        alive.release()
-        end_dead_runs(instance)
+def _first_range(instance: dg.DagsterInstance, name: str, partitions: Sequence[str]) -> dict[str, str]:
+    """A run has to declare a range, and each key in it costs an event per asset before any work starts."""
+    due, known = set(map(key_of, partitions)), instance.get_dynamic_partitions(name)
+    start = next(place for place, key in enumerate(known) if key in due)
+    keys = list(takewhile(due.__contains__, known[start:]))[: PARTITIONS_PER_RUN if instance.is_persistent else 1]
+    return {"dagster/asset_partition_range_start": keys[0], "dagster/asset_partition_range_end": keys[-1]}

@@ -3,10 +3,13 @@
 import textwrap
 from base64 import b64encode
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
+from robo_assets import card
+from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.plan import Listing
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
@@ -19,7 +22,13 @@ _MOST_ROWS = 100
 _MOST_PICTURE_BYTES = 200_000
 
 
-def listing_metadata(listing: Listing, item_noun: str) -> Metadata:
+def path(place: Path) -> dg.PathMetadataValue:
+    return dg.MetadataValue.path(printable(str(place)))
+
+
+def listing_metadata(listing: Listing | None, item_noun: str) -> Metadata:
+    if listing is None:
+        return {item_noun: 0, "note": "Not in the raw folder. Its outputs stay until `build --retire-missing`."}
     if listing.unreadable is not None:
         return {item_noun: 0, "unreadable": printable(listing.unreadable)}
     metadata: Metadata = {item_noun: listing.items, "files": listing.files, "bytes": listing.bytes}
@@ -45,8 +54,12 @@ def step_metadata(report: StepReport, item_noun: str) -> Metadata:
     return metadata
 
 
-def splits_metadata(report: SplitsReport) -> Metadata:
-    metadata: Metadata = {"dagster/row_count": sum(report.sizes.values())}
+def splits_metadata(dataset: AnyDataset, report: SplitsReport, page: Path | None) -> Metadata:
+    notices = "; ".join(f"{step.name}: {step.notice}" for step in dataset.steps() if step.notice)
+    metadata: Metadata = {"notice": notices} if notices else {}
+    if page is not None:
+        metadata |= picture_metadata(card.split_sizes_picture(report.sizes)) | {"dataset card": path(page)}
+    metadata |= {"manifest": path(dataset.layout.manifest), "dagster/row_count": sum(report.sizes.values())}
     metadata |= {f"{split} samples": size for split, size in report.sizes.items()}
     if notes := [*report.warnings(), *report.notes]:
         metadata |= table("notes", ["note"], [(note,) for note in notes])

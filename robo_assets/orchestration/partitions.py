@@ -1,7 +1,6 @@
-"""A dataset's partitions as Dagster knows them: their keys, and which are registered, shown as built, or busy."""
+"""A dataset's assets and partitions as Dagster knows them: their keys, and which are shown as built, or busy."""
 
 import re
-import time
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote, unquote
 
@@ -9,8 +8,13 @@ import dagster as dg
 from sqlalchemy.exc import IntegrityError
 
 from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.planning.reports import SplitsReport
+from robo_assets.engine.running.build import Build
+from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.orchestration import internals
+from robo_assets.orchestration.recovery import is_going_on
 
+DATA_VERSION_TAG = "dagster/data_version"
 COMMAND_LINE_TAG = "robo_assets/command_line_build"
 """On the runs of `robo-assets build`, with the dataset's name as its value."""
 UNFINISHED = [
@@ -19,8 +23,6 @@ UNFINISHED = [
     dg.DagsterRunStatus.STARTED,
     dg.DagsterRunStatus.CANCELING,
 ]
-# A build that was killed on another host stays marked as running, and must not hold automation off for ever.
-_LONGEST_SILENCE_SECONDS = 2 * 3600
 # Dagster refuses "..." and control characters, and cannot store a file name that is not UTF-8.
 _UNFIT_FOR_A_KEY = re.compile(r"[%\x00-\x1f\udc80-\udcff]|\.(?=\.\.)")
 
@@ -42,6 +44,10 @@ def partitioned_assets(dataset: AnyDataset) -> list[dg.AssetKey]:
     """The listing of the raw data, then each step."""
     names = [dataset.source_name, *(step.name for step in dataset.steps())]
     return [dg.AssetKey([dataset.name, name]) for name in names]
+
+
+def splits_key(dataset: AnyDataset) -> dg.AssetKey:
+    return dg.AssetKey([dataset.name, SPLITS_STEP])
 
 
 def registered(instance: dg.DagsterInstance, dataset: AnyDataset) -> set[str]:
@@ -67,8 +73,8 @@ def not_shown_as_built(
 
 def in_flight(instance: dg.DagsterInstance, dataset: AnyDataset, partitions: Sequence[str]) -> set[str]:
     """Those that a run or a backfill has taken on. A build on the command line counts for all."""
-    builds = instance.get_run_records(dg.RunsFilter(statuses=UNFINISHED, tags={COMMAND_LINE_TAG: dataset.name}))
-    if any(_is_going_on(instance, build) for build in builds):
+    builds = instance.get_run_ids(dg.RunsFilter(statuses=UNFINISHED, tags={COMMAND_LINE_TAG: dataset.name}))
+    if any(is_going_on(instance, build) for build in builds):
         return set(partitions)
     assets = partitioned_assets(dataset)
     wanted = {partition_of(key) for key in internals.keys_in_active_backfills(instance, assets)}
@@ -78,15 +84,16 @@ def in_flight(instance: dg.DagsterInstance, dataset: AnyDataset, partitions: Seq
 
 def is_in_a_run(instance: dg.DagsterInstance, asset: dg.AssetKey) -> bool:
     """Whether the last run to take on this unpartitioned asset is queued or running."""
-    run_id = internals.last_run_to_plan(instance, asset)
-    runs = instance.get_run_records(dg.RunsFilter(run_ids=[run_id], statuses=UNFINISHED)) if run_id else []
-    return any(_is_going_on(instance, run) for run in runs)
+    planned = instance.get_latest_planned_materialization_info(asset)
+    return planned is not None and is_going_on(instance, planned.run_id)
 
 
-def _is_going_on(instance: dg.DagsterInstance, run: dg.RunRecord) -> bool:
-    last = instance.get_records_for_run(run.dagster_run.run_id, limit=1, ascending=False).records
-    last_heard_of = last[0].timestamp if last else run.create_timestamp.timestamp()
-    return time.time() - last_heard_of < _LONGEST_SILENCE_SECONDS
+def standing_splits(instance: dg.DagsterInstance, build: Build) -> SplitsReport | None:
+    """The last splits, if they are current and the UI shows these very ones."""
+    latest = instance.get_latest_materialization_event(splits_key(build.dataset))
+    shown = latest and latest.asset_materialization and latest.asset_materialization.tags
+    report = build.current_splits() if shown else None
+    return report if shown and report and shown.get(DATA_VERSION_TAG) == report.data_version else None
 
 
 def _with_status(

@@ -1,11 +1,13 @@
 """`robo-assets ui`: Dagster's web server and daemon on this machine's loopback address, over a ready instance."""
 
+import ctypes
 import os
 import signal
 import socket
+import subprocess
 import sys
-import threading
-from contextlib import chdir, suppress
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -13,9 +15,9 @@ import yaml
 from robo_assets.engine.errors import UsageError, environment_errors
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.state.locks import Lock
-from robo_assets.orchestration import internals
 from robo_assets.orchestration.definitions import default_settings_file, project_definitions
-from robo_assets.orchestration.instance import database_errors, instance_home, open_instance, size_gpu_pool
+from robo_assets.orchestration.executor import size_gpu_pool
+from robo_assets.orchestration.instance import instance_home, open_instance, why_unwritable
 from robo_assets.orchestration.partitions import register
 from robo_assets.orchestration.recovery import end_dead_runs
 from robo_assets.project import Project, load_project
@@ -24,6 +26,7 @@ _NO_SETTINGS = "There is no settings file here, so the UI is empty. `robo-assets
 _HOST = "127.0.0.1"
 # As in the checkout's workspace.yaml. Schedules' switches and runs' retries are tied to this name.
 _LOCATION = "robo_assets"
+_PR_SET_PDEATHSIG = 1
 
 
 @environment_errors()
@@ -36,16 +39,15 @@ def serve(project: Project | None, port: int = 3000) -> int:
     if project.datasets:
         project_definitions(project)  # A bad schedule is better reported here than in a browser.
     home = instance_home(project.folder)
+    if obstacle := why_unwritable(home):
+        raise UsageError(obstacle)
     lock = Lock(home / ".ui.lock")
     if not lock.try_acquire():
         raise UsageError(f"a UI is already running on the instance in {home}; use that one, or stop it first")
     try:
         _require_free(port)
         _prepare_instance(project, home)
-        _prepare_environment(project, home)
-        # In `home`, no stray .env or dagster.yaml misleads Dagster. With no settings yet, a reload must find them here.
-        with chdir(home if project.datasets else project.folder):
-            return _run_servers(home, port)
+        return _run_servers(project, home, port)
     finally:
         lock.release()
 
@@ -64,7 +66,7 @@ def _require_free(port: int) -> None:
 
 
 def _prepare_instance(project: Project, home: Path) -> None:
-    with database_errors(home), open_instance(home) as instance:
+    with open_instance(home) as instance:
         end_dead_runs(instance)
         size_gpu_pool(instance)
         for dataset in project.datasets.values():
@@ -75,44 +77,53 @@ def _prepare_instance(project: Project, home: Path) -> None:
                 print(f"{dataset.name} has no partitions yet: {error}", file=sys.stderr)
 
 
-def _prepare_environment(project: Project, home: Path) -> None:
-    """What Dagster's processes inherit."""
+def _environment(project: Project, home: Path) -> dict[str, str]:
     settings = project.file
     if project.datasets and not project.is_as_filed:
         settings = home / "ui_settings.toml"
         settings.write_text(project.to_toml(), encoding="utf-8")
-    os.environ["DAGSTER_HOME"] = str(home)
-    os.environ["ROBO_ASSETS_CONFIG"] = str(settings or "")
+    environment = {**os.environ, "DAGSTER_HOME": str(home), "ROBO_ASSETS_CONFIG": str(settings or "")}
     if paths := os.environ.get("PYTHONPATH"):
-        os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    return environment
 
 
-def _run_servers(home: Path, port: int) -> int:
+def _run_servers(project: Project, home: Path, port: int) -> int:
     location = {"module_name": "robo_assets.definitions", "location_name": _LOCATION}
-    workspace = home / "ui_workspace.yaml"
+    workspace, log = home / "ui_workspace.yaml", home / "ui.log"
     workspace.write_text(yaml.safe_dump({"load_from": [{"python_module": location}]}))
-    stopping = threading.Event()
+    command = ["dagster", "dev", "-w", str(workspace), "--host", _HOST, "--port", str(port), "--log-level", "warning"]
+    # Also undoes the shell's habit of making a background job deaf to SIGINT, which Dagster would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    print(f"Starting Dagster. Its messages go to {log}.", flush=True)
+    with open(log, "wb") as messages:
+        servers = subprocess.Popen(
+            [sys.executable, "-m", *command],
+            # In `home`, no stray .env or dagster.yaml misleads Dagster. With no settings yet, a reload finds them here.
+            cwd=home if project.datasets else project.folder,
+            env=_environment(project, home),
+            stdout=messages,
+            stderr=messages,
+            # It gets one interrupt, from here or on our death. A second would cut its shutdown short.
+            start_new_session=True,
+            preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGINT, 0, 0, 0),
+        )
+    try:
+        _announce(servers, port)
+        servers.wait()
+    except KeyboardInterrupt:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        servers.send_signal(signal.SIGINT)
+        servers.wait()
+        return 0
+    print("Dagster has stopped:", log.read_text(errors="replace")[-3000:], sep="\n", file=sys.stderr)
+    return 1
 
-    def stop(*_: object) -> None:
-        # Only once: a second interrupt would cut the shutdown short, and leave servers behind.
-        if not stopping.is_set():
-            stopping.set()
-            raise KeyboardInterrupt
 
-    # Also undoes the shell's habit of making a background job deaf to SIGINT.
-    signal.signal(signal.SIGINT, stop)
-    signal.signal(signal.SIGTERM, stop)
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, stop)
-    threading.Thread(target=_announce, args=(port, stopping), daemon=True).start()
-    with suppress(KeyboardInterrupt):
-        internals.run_dev(["-w", str(workspace), "--host", _HOST, "--port", str(port), "--log-level", "error"])
-    return 0 if stopping.is_set() else 1
-
-
-def _announce(port: int, stopping: threading.Event) -> None:
-    print("Starting Dagster...", flush=True)
-    while not stopping.wait(0.25):
+def _announce(servers: subprocess.Popen[bytes], port: int) -> None:
+    while servers.poll() is None:
         with suppress(OSError), socket.create_connection((_HOST, port)):
             print(f"The UI is at http://{_HOST}:{port}/asset-groups. Ctrl-C stops it.", flush=True)
             return
+        time.sleep(0.25)

@@ -4,14 +4,12 @@ import json
 import subprocess
 import sys
 
-from robo_assets.engine.planning.options import Options
-from robo_assets.engine.running.build import build_dataset
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.workers import devices
 from robo_assets.engine.workers.crew import Workers
 from robo_assets_tests.engine.notes_kind import NotesDataset
-from robo_assets_tests.support import ROOT, configure
+from robo_assets_tests.support import ROOT, build, configure
 
 
 class Talkative(Progress):
@@ -28,4 +26,4 @@ if __name__ == "__main__":
     raw, out, settings, *names = sys.argv[1:]
     devices.visible_devices = lambda: [devices.Device(name, name) for name in names]
     with Workers(Compute(workers=2)) as workers:
-        build_dataset(configure(NotesDataset, raw, out, **json.loads(settings)), workers, Options(), Talkative())
+        build(configure(NotesDataset, raw, out, **json.loads(settings)), workers=workers, progress=Talkative())

@@ -1,17 +1,22 @@
 import shutil
+from contextlib import ExitStack
 
 import dagster as dg
 import pytest
 import tomlkit
 
 from robo_assets import build_definitions
+from robo_assets.cli.build import checked_plan
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.running.build import preflight
+from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
 from robo_assets.orchestration.instance import open_instance
-from robo_assets.orchestration.launch import run_build
+from robo_assets.orchestration.launch import recording, run_build
+from robo_assets.orchestration.session import Session
 from robo_assets.project import load_project
+from robo_assets.project.selection import Selection
 from robo_assets_tests.engine.notes_kind import write_notes
+from robo_assets_tests.support import shared_workers
 
 NOTES = "robo_assets_tests.engine.notes_kind:NotesDataset"
 
@@ -20,13 +25,22 @@ def key(asset):
     return dg.AssetKey(["notes", asset])
 
 
-class Lab:
+def command_line_build(project, name, steps=None, is_shard=False, progress=None, **options):
+    dataset, options = project.datasets[name], Options(**options)
+    with Build(dataset, shared_workers()) as build:
+        plan = checked_plan(build, Selection(dataset, None, steps), options)
+        with recording(None if is_shard else project.folder, plan) as instance:
+            return run_build(instance, Session(build, plan, progress or Progress()), options, steps, is_shard)
+
+
+class Lab(ExitStack):
     """A project of notes in the partitions a, b and c, with an instance of its own."""
 
     def __init__(self, folder):
+        super().__init__()
         self.folder, self.raw, self.out = folder, folder / "raw", folder / "out"
         self.file, self.home = folder / "robo_assets.toml", folder / ".dagster"
-        self.instance = open_instance(self.home)
+        self.instance = self.enter_context(open_instance(self.home))
         self.settings = {"kind": NOTES, "raw": "raw", "out": "out", "log": str(folder / "log"), "settle_seconds": 0}
         self.configure(val_share=0.0, val_groups=["a0"])
         write_notes(self.raw, a=3, b=2, c=1)
@@ -46,14 +60,9 @@ class Lab:
     def note(self, name):
         return self.raw / name[0] / f"{name}.txt"
 
-    def build(self, steps=None, throwaway=False, progress=None, **options):
-        """As the command line does."""
+    def build(self, **arguments):
         (self.folder / "log").write_text("")
-        project, options = load_project(self.file), Options(**options)
-        plan = preflight(project.datasets["notes"], options, steps=steps)
-        return run_build(
-            project, plan, steps=steps, options=options, progress=progress or Progress(), throwaway=throwaway
-        )
+        return command_line_build(load_project(self.file), "notes", **arguments)
 
     def materialize(self, selection, first=None, last=None, **config):
         """As the UI does: a list of assets, over a range of partitions, with each asset's Launchpad config."""
@@ -91,7 +100,7 @@ def plain(metadata):
 
 
 def verdicts(result):
-    return {(each.check_name, each.partition): each for each in result.get_asset_check_evaluations()}
+    return {each.check_name: each for each in result.get_asset_check_evaluations()}
 
 
 def failure(result):
@@ -103,13 +112,12 @@ def failure(result):
 def empty_instance(tmp_path_factory):
     """Copying an instance is much quicker than creating one."""
     home = tmp_path_factory.mktemp("instance")
-    open_instance(home).dispose()
-    return home
+    with open_instance(home):
+        return home
 
 
 @pytest.fixture
 def lab(tmp_path, empty_instance):
     shutil.copytree(empty_instance, tmp_path / ".dagster")
-    lab = Lab(tmp_path)
-    yield lab
-    lab.instance.dispose()
+    with Lab(tmp_path) as lab:
+        yield lab

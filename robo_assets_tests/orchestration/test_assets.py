@@ -5,8 +5,6 @@ from base64 import b64decode
 import dagster as dg
 import pyarrow as pa
 import pyarrow.parquet as pq
-from dagster._core.asset_graph_view.asset_graph_view import AssetGraphView
-from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from markdown_it import MarkdownIt
 
 from robo_assets.engine.step import Picture
@@ -49,28 +47,44 @@ def test_a_range_reports_each_partition_once_with_numbers_rejects_pictures_and_c
     assert "preview" in events[-1].metadata, "an asset's overview shows its last event"
 
     checks = verdicts(result)
-    assert len(checks) == 14
-    assert [name for name, check in checks.items() if not check.passed] == [("few_rejects", "a")]
-    assert plain(checks["upper_case", "b"].metadata) == {"sampled": 1, "letters": 7}
-    assert checks["upper_case", "b"].target_materialization_data.run_id == result.run_id
+    assert [name for name, check in checks.items() if not check.passed] == ["few_rejects"]
+    assert [row["partition"] for row in plain(checks["few_rejects"].metadata)["failures"]] == ["a"]
+    assert plain(checks["upper_case"].metadata) == {"partitions": 7, "sampled": 7, "letters": 7}
+    assert checks["upper_case"].target_materialization_data.run_id == result.run_id
     assert any("notes so far" in entry.user_message for entry in lab.instance.all_logs(result.run_id))
 
 
-def test_only_the_partition_whose_raw_data_changed_shows_as_unsynced(lab):
-    def unsynced():
-        graph = lab.definitions.resolve_asset_graph()
-        resolver = CachingStaleStatusResolver(
-            lab.instance, graph, AssetGraphView.for_test(lab.definitions, lab.instance)
-        )
-        return [each for each in "abc" if resolver.get_status(key("styled"), each).value != "FRESH"]
+def test_only_the_partition_whose_raw_data_changed_gets_a_new_data_version(lab):
+    def versions():
+        events = lab.materialize(["raw_notes"], "a", "c").asset_materializations_for_node("notes__raw_notes")
+        return {(event.partition, event.tags["dagster/data_version"]) for event in events}
 
-    lab.build(steps=["raw_notes", "styled"])
-    assert unsynced() == []
+    before = versions()
     lab.note("b0").write_text("another text")
-    lab.materialize(["raw_notes"], "a", "c")
-    assert unsynced() == ["b"]
-    lab.materialize(["styled"], "b")
-    assert unsynced() == []
+    assert [partition for partition, _ in versions() - before] == ["b"]
+
+
+def test_a_failing_partition_stays_in_view_until_it_passes(lab):
+    lab.note("a1").write_text("bad")
+    lab.materialize(["styled"], "a")
+    check = verdicts(lab.materialize(["styled"], "b"))["few_rejects"]
+    assert not check.passed and "1 of 2 partitions, such as a" in check.metadata["problem"].value
+    lab.note("a1").write_text("mended")
+    assert verdicts(lab.materialize(["styled"], "a"))["few_rejects"].passed
+
+
+def test_a_check_that_sampled_nothing_does_not_pass(lab):
+    lab.note("c0").write_text("dull")
+    check = verdicts(lab.materialize(["styled"], "c"))["upper_case"]
+    assert not check.passed and "nothing was checked" in check.metadata["problem"].value
+    assert verdicts(lab.materialize(["styled"], "b"))["upper_case"].passed
+
+
+def test_chosen_items_pass_through_every_step_and_only_a_whole_partition_counts(lab):
+    chosen = {"items": ["a1", "c0"]}
+    assert lab.materialize(["styled", "repeated"], "a", "c", styled=chosen, repeated=chosen).success
+    assert sorted(path.stem for path in (lab.out / "repeated").iterdir()) == ["a1", "c0"]
+    assert lab.statuses("styled") == lab.statuses("repeated") == {"a": None, "b": None, "c": "MATERIALIZED"}
 
 
 def test_an_obstacle_fails_its_own_partition_until_the_launchpad_allows_it(lab):
@@ -79,6 +93,7 @@ def test_an_obstacle_fails_its_own_partition_until_the_launchpad_allows_it(lab):
     lab.configure(repeat=2)
     result = lab.materialize(["styled", "repeated"], "a", "c")
     assert "repeat changed, so 2 costly or adopted notes would be redone" in failure(result)
+    assert "ops: {notes__repeated: {config: {replace: true}}}" in failure(result)
     assert lab.statuses("repeated") == {"a": "MATERIALIZED", "b": "FAILED", "c": "MATERIALIZED"}
     assert (lab.out / "repeated/b0.txt").read_text() == "note b0"
 
@@ -93,7 +108,7 @@ def test_the_launchpad_forces_chosen_items_and_adopts(lab):
     result = lab.materialize(["styled"], "a", styled={"force": True, "items": ["a1"]})
     assert lab.work_done() == ["styled a1 reversed", "styled a1 upper"]
     assert lab.shown("styled")["a"]["chosen items"] == "a1"
-    assert not verdicts(result)["few_rejects", "a"].passed, "the check is of the whole partition"
+    assert not verdicts(result)["few_rejects"].passed, "the check is of the whole partition"
 
     lab.dataset.layout.ledger("styled", "b").unlink()
     assert "--adopt" in failure(lab.materialize(["styled"], "b"))
@@ -124,10 +139,10 @@ def test_checks_run_alone_and_fail_on_damage(lab):
 
     assert result.success and not result.get_asset_materialization_events() and lab.work_done() == []
     problems = {name: check.metadata["problem"].value for name, check in verdicts(result).items() if not check.passed}
-    assert problems.keys() == {("upper_case", "c"), ("no_empty_split", None), ("no_leaked_group", None)}
-    assert "small letters" in problems["upper_case", "c"]
-    assert "split_seed" in problems["no_empty_split", None] and "test_groups" in problems["no_empty_split", None]
-    assert "shared" in problems["no_leaked_group", None]
+    assert problems.keys() == {"upper_case", "no_empty_split", "no_leaked_group"}
+    assert "such as c: c0: 'note c0' has small letters" in problems["upper_case"]
+    assert "split_seed" in problems["no_empty_split"] and "test_groups" in problems["no_empty_split"]
+    assert "shared" in problems["no_leaked_group"]
 
 
 def test_metadata_stays_small_and_captions_stay_text():

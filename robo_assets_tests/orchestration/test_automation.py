@@ -8,11 +8,12 @@ import dagster as dg
 from dagster._core.execution.backfill import BulkActionStatus
 from dagster._core.test_utils import create_run_for_test
 
+from robo_assets.engine.running.build import Build
 from robo_assets.orchestration import discovery, due
 from robo_assets.orchestration.partitions import COMMAND_LINE_TAG
 from robo_assets_tests.engine.notes_kind import write_notes
 from robo_assets_tests.orchestration.conftest import key
-from robo_assets_tests.support import build
+from robo_assets_tests.support import build, shared_workers
 
 STARTED = dg.DagsterRunStatus.STARTED
 
@@ -42,6 +43,11 @@ def plan(lab, run_config=None):
     result = lab.definitions.resolve_job_def("notes_backfill").execute_in_process(run_config, instance=lab.instance)
     log = "\n".join(entry.user_message for entry in lab.instance.all_logs(result.run_id))
     return lab.instance.get_run_by_id(result.run_id).tags["outcome"], log
+
+
+def find_due(lab):
+    with Build(lab.dataset, shared_workers()) as one:
+        return due.find_due(lab.instance, one)
 
 
 def targets(backfill, asset="index"):
@@ -185,17 +191,17 @@ def test_a_partition_in_a_queued_run_is_left_to_it(lab):
     lab.instance.add_dynamic_partitions("notes", ["a", "b", "c"])
     job = lab.definitions.resolve_implicit_global_asset_job_def()
     lab.instance.create_run_for_job(job, tags={"dagster/partition": "b"}, status=STARTED)
-    found = due.find_due(lab.instance, lab.dataset)
+    found = find_due(lab)
     assert (found.partitions, found.skipped) == (["a", "c"], {due.BUSY: ["b"]})
 
 
 def test_a_command_line_build_holds_automation_off_until_it_has_long_been_silent(lab, monkeypatch):
     run = create_run_for_test(lab.instance, status=STARTED, tags={COMMAND_LINE_TAG: "notes"})
     lab.instance.report_engine_event("still building", run)
-    assert due.find_due(lab.instance, lab.dataset).partitions == []
+    assert find_due(lab).partitions == []
     tomorrow = time.time() + 24 * 3600
     monkeypatch.setattr(time, "time", lambda: tomorrow)
-    assert due.find_due(lab.instance, lab.dataset).partitions == ["a", "b", "c"]
+    assert find_due(lab).partitions == ["a", "b", "c"]
 
 
 def test_the_schedule_waits_for_its_last_run(lab):

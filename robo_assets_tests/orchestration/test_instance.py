@@ -6,8 +6,8 @@ from dagster._core.test_utils import create_run_for_test
 
 from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.state.locks import Lock
+from robo_assets.orchestration import executor, internals
 from robo_assets.orchestration import instance as instances
-from robo_assets.orchestration import internals
 from robo_assets.orchestration.recovery import end_dead_runs, mark_alive
 from robo_assets.orchestration.ui import serve
 from robo_assets.project import load_project
@@ -42,12 +42,12 @@ def test_a_broken_instance_is_named(lab, file, content, error):
 
 def test_the_gpu_pool_follows_the_devices_unless_a_user_has_set_it(lab, monkeypatch):
     def limit_with(devices):
-        monkeypatch.setattr(instances, "visible_devices", lambda: [object()] * devices)
-        instances.size_gpu_pool(lab.instance)
+        monkeypatch.setattr(executor, "visible_devices", lambda: [object()] * devices)
+        executor.size_gpu_pool(lab.instance)
         return internals.pool_limit(lab.instance, "gpu")
 
     assert [limit_with(0), limit_with(8), limit_with(4)] == [1, 8, 4]
-    internals.set_pool_limit(lab.instance, "gpu", 2)
+    lab.instance.event_log_storage.set_concurrency_slots("gpu", 2)
     assert limit_with(8) == 2
 
 
@@ -63,7 +63,7 @@ def test_only_this_hosts_dead_runs_are_ended_and_their_slots_freed(lab, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(socket, "gethostname", lambda: "another-node")
         mark_alive(instance, runs["far"].run_id).release()
-    internals.set_pool_limit(instance, "gpu", 2)
+    storage.set_concurrency_slots("gpu", 2)
     for name in ("dead", "alive"):
         assert storage.claim_concurrency_slot("gpu", runs[name].run_id, "latents").is_claimed
 

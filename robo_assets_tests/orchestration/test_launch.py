@@ -41,7 +41,7 @@ def test_a_deleted_instance_is_restored_with_no_file_rebuilt(lab):
     shutil.rmtree(lab.home)
     report = lab.build()
 
-    lab.instance = open_instance(lab.home)
+    lab.instance = lab.enter_context(open_instance(lab.home))
     assert lab.work_done() == [] and before.items() <= published(lab.out).items()
     assert lab.statuses("raw_notes") == lab.statuses("index") == dict.fromkeys("abc", "MATERIALIZED")
     assert lab.shown("splits")[None]["dagster/row_count"] == 6
@@ -50,7 +50,7 @@ def test_a_deleted_instance_is_restored_with_no_file_rebuilt(lab):
 
 
 def test_a_shard_leaves_no_record_and_no_splits(lab):
-    report = lab.build(throwaway=True)
+    report = lab.build(steps=["styled", "repeated", "index"], is_shard=True)
     assert outcomes(report, "index") == (6, 0, 0, 0)
     assert report.splits is None and not (lab.out / "manifest").exists()
     assert lab.instance.get_runs() == lab.instance.get_dynamic_partitions("notes") == []

@@ -14,16 +14,12 @@ import pytest
 from playwright.sync_api import expect
 
 from robo_assets.datasets.droid.sample import episode_files
-from robo_assets.engine.planning.options import Options
-from robo_assets.engine.running.build import preflight
-from robo_assets.engine.running.progress import Progress
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.instance import open_instance
-from robo_assets.orchestration.launch import run_build
 from robo_assets.project import Choice, load_project
 from robo_assets.project.demo import write_demo
 from robo_assets_tests.orchestration.browser import open_page
-from robo_assets_tests.orchestration.conftest import key
+from robo_assets_tests.orchestration.conftest import command_line_build, key
 from robo_assets_tests.orchestration.servers import CHECKOUT, PATIENCE_SECONDS, Server
 
 pytestmark = pytest.mark.timeout(3 * PATIENCE_SECONDS)
@@ -49,8 +45,7 @@ def demo(tmp_path_factory):
     """`robo-assets ui` on the demo. Only droid has been built, and its raw data has changed since."""
     folder = tmp_path_factory.mktemp("demo")
     project = load_project(write_demo(folder), Choice(assignments=OVERRIDES))
-    plan = preflight(project.datasets["droid"], Options())
-    run_build(project, plan, steps=None, options=Options(), progress=Progress())
+    command_line_build(project, "droid")
     add_a_chunk_and_change_a_file(folder / "raw/droid")
     with (
         Server(folder, "robo_assets", "ui", *(f"--set={each}" for each in OVERRIDES)) as server,
@@ -86,7 +81,6 @@ def test_a_user_materializes_a_partition_by_clicking_and_sees_its_picture_and_ch
         page.goto("/assets/tactile/index?view=checks")
         expect(page.get_by_text("few_rejects").first).to_be_visible()
         expect(page.get_by_text("Passed", exact=True)).to_be_visible()
-        expect(page.get_by_text(partition)).to_be_visible()
     assert demo.instance.get_materialized_partitions(dg.AssetKey(["tactile", "index"])) == {partition}
 
 
