@@ -10,7 +10,7 @@ from robo_assets.orchestration.backfills import backfill_schedule, planning_job,
 from robo_assets.orchestration.discovery import discovery_sensor
 from robo_assets.orchestration.executor import supervised
 from robo_assets.orchestration.recovery import robo_assets_recovery
-from robo_assets.orchestration.session import RESOURCE, compute_resource
+from robo_assets.orchestration.session import compute_resource
 from robo_assets.project import Project, find_settings_file, load_project
 
 _DEMO_SETTINGS = Path("demo/robo_assets.toml")
@@ -50,6 +50,4 @@ def project_definitions(project: Project) -> dg.Definitions:
         schedule, sensor = backfill_schedule(dataset, planning), discovery_sensor(dataset, planning)
         parts.append(dg.Definitions(assets, jobs=[planning], schedules=[schedule], sensors=[sensor]))
     sensors = [splits_sensor(datasets), robo_assets_recovery]
-    return dg.Definitions.merge(
-        *parts, dg.Definitions(sensors=sensors, resources={RESOURCE: resource}, executor=supervised)
-    )
+    return dg.Definitions.merge(*parts, dg.Definitions(sensors=sensors, executor=supervised))

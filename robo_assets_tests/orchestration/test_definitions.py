@@ -111,3 +111,17 @@ def test_a_team_adds_the_assets_to_its_own_code_location(lab):
     lab.instance.add_dynamic_partitions("notes", ["b"])
     result = dg.materialize(merged.assets, instance=lab.instance, partition_key="b")
     assert result.asset_materializations_for_node("trained_model")[0].metadata["samples"].value == 2
+
+
+def under_a_teams_executor(file):
+    ours = build_definitions(file)
+    theirs = dg.multiprocess_executor.configured({"start_method": {"forkserver": {"preload_modules": ["dagster"]}}})
+    return dg.Definitions(ours.assets, jobs=[dg.define_asset_job("all")], executor=theirs).resolve_job_def("all")
+
+
+def test_a_teams_own_executor_gives_each_step_a_process_and_builds_the_same(lab):
+    lab.instance.add_dynamic_partitions("notes", ["b"])
+    job = dg.build_reconstructable_job(__name__, "under_a_teams_executor", (str(lab.file),))
+    with dg.execute_job(job, lab.instance, tags={"dagster/partition": "b"}) as result:
+        assert result.success
+    assert sorted((lab.out / "train.txt").read_text().split()) == ["b0", "b1"]

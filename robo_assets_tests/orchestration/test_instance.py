@@ -86,3 +86,20 @@ def test_the_ui_refuses_a_taken_port_and_a_second_daemon(lab):
             serve(project, port)
         with Lock(lab.home / ".ui.lock"), pytest.raises(UsageError, match="already running"):
             serve(project, port)
+
+
+@pytest.mark.parametrize("name", ["p[v1]", "p?", "p*", "p%41#"])
+def test_a_folder_whose_name_dagster_would_misread_has_its_own_settings_and_database(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    decoy = tmp_path / "projects/pv/.dagster/dagster.yaml"
+    decoy.parent.mkdir(parents=True)
+    decoy.write_text("run_retries: {max_retries: 7}")
+    folder = tmp_path / "projects" / name
+    with instances.open_instance(instances.instance_home(folder)) as instance:
+        assert not instance.telemetry_enabled and instance.run_retries_max_retries == 2
+    assert (folder / ".dagster/history/runs.db").stat().st_size
+    assert {path.name for path in folder.parent.iterdir()} == {"pv", name}
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    with pytest.raises(UsageError, match="set DAGSTER_HOME"):
+        instances.instance_home(folder)

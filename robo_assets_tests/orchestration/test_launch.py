@@ -3,13 +3,18 @@
 import os
 import shutil
 import signal
+import threading
 
+import dagster as dg
 import pytest
+from dagster._core.test_utils import create_run_for_test
 
 from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.running.progress import Progress
 from robo_assets.orchestration.instance import open_instance
+from robo_assets.orchestration.recovery import mark_alive
 from robo_assets_tests.engine.notes_kind import write_notes
+from robo_assets_tests.orchestration.conftest import key
 from robo_assets_tests.support import build, outcomes, published
 
 
@@ -83,3 +88,62 @@ def test_a_failure_or_ctrl_c_ends_the_run_and_comes_out_as_it_went_in(lab, capfd
     assert run.is_finished and not run.is_success
     assert run.tags.get("dagster/will_retry") != "true"
     assert capfd.readouterr() == ("", "")
+
+
+def test_scattered_partitions_share_one_run_which_declares_the_first_range(lab):
+    write_notes(lab.raw, d=1)
+    lab.build()
+    for name in ("a0", "b0", "d0"):
+        lab.note(name).write_text("another text")
+    lab.build()
+    run = lab.instance.get_runs()[0]
+    assert [run.tags[f"dagster/asset_partition_range_{end}"] for end in ("start", "end")] == ["a", "b"]
+    records = lab.instance.fetch_materializations(key("index"), limit=100).records
+    assert sorted(record.partition_key for record in records if record.run_id == run.run_id) == ["a", "b", "d"]
+
+
+class Waiting(Progress):
+    """Calls `then` when the build says that it waits for the pool."""
+
+    def __init__(self, then):
+        self.then, self.notes = then, []
+
+    def note(self, text):
+        if "pool" in text:
+            self.notes.append(text)
+            self.then()
+
+
+@pytest.fixture
+def holder(lab):
+    """A run that has the only slot of the gpu pool, and the lock that says it is alive."""
+    lab.configure(on_gpu=True)
+    run, storage = create_run_for_test(lab.instance, status=dg.DagsterRunStatus.STARTED), lab.instance.event_log_storage
+    storage.set_concurrency_slots("gpu", 1)
+    assert storage.claim_concurrency_slot("gpu", run.run_id, "latents").is_claimed
+    alive = mark_alive(lab.instance, run.run_id)
+    yield run, alive
+    alive.release()
+
+
+@pytest.mark.parametrize("fate", ["dies", "ends without freeing it"])
+def test_a_build_waits_for_the_gpu_pool_until_the_holder_is_gone(lab, holder, monkeypatch, fate):
+    run, alive = holder
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+    def let_go():
+        assert (lab.out / "styled").exists() and not (lab.out / "repeated").exists()
+        alive.release() if fate == "dies" else lab.instance.report_run_canceled(run)
+
+    progress = Waiting(let_go)
+    assert outcomes(lab.build(progress=progress), "repeated") == (6, 0, 0, 0)
+    (note,) = progress.notes
+    assert run.run_id in note
+    assert lab.instance.event_log_storage.get_concurrency_info("gpu").pending_steps == []
+
+
+def test_ctrl_c_ends_the_wait_for_the_gpu_pool(lab, holder):
+    with pytest.raises(KeyboardInterrupt):
+        lab.build(progress=Waiting(threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start))
+    steps = lab.instance.event_log_storage.get_concurrency_info("gpu").pending_steps
+    assert [step.run_id for step in steps] == [holder[0].run_id]
