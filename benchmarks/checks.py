@@ -7,8 +7,8 @@ from functools import partial
 from benchmarks.harness import Bench
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.running.build import build_dataset, build_step
-from robo_assets.engine.running.inspection import inspect_step
+from robo_assets.engine.running.build import Build
+from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import load_project
@@ -21,7 +21,7 @@ SAMPLED = 1 / 50
 def run(bench: Bench) -> None:
     for dataset in load_project(write_demo(bench.folder)).datasets.values():
         with Workers(Compute(workers=1)) as workers:
-            build_dataset(dataset, workers, Options())
+            _build(dataset, workers)
             _check(dataset, workers)  # Both sides have now imported what they need.
             jobs = {"check": _check, "build": _build}
             results = bench.in_turn({name: partial(job, dataset, workers) for name, job in jobs.items()})
@@ -31,14 +31,16 @@ def run(bench: Bench) -> None:
 
 def _build(dataset: AnyDataset, workers: Workers) -> float:
     def items(step: str) -> int:
-        return sum(done.built for done in build_step(dataset, step, dataset.partitions(), workers, Options(force=True)))
+        with Build(dataset, workers) as build:
+            return sum(done.built for done in build.step(step, dataset.partitions(), Options(force=True), Progress()))
 
     return _seconds_per_item(dataset, items)
 
 
 def _check(dataset: AnyDataset, workers: Workers) -> float:
     def items(step: str) -> int:
-        found = inspect_step(dataset, step, dataset.partitions(), workers).values()
+        with Build(dataset, workers) as build:
+            found = build.inspect(step, dataset.partitions()).values()
         return sum(max((check.checked for check in each.checks.values()), default=0) for each in found)
 
     return _seconds_per_item(dataset, items)

@@ -14,13 +14,11 @@ from benchmarks.droid import LENGTHS, STEP, write_scenes, write_tree
 from benchmarks.latents import SVD
 from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.datasets.droid.settings import DroidSettings
-from robo_assets.engine.planning.options import Options
-from robo_assets.engine.running.build import build_dataset
-from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.media.encoders.vae_model import seeded_autoencoder
+from robo_assets_tests import support
 
 
 class Stopwatch(Progress):
@@ -48,7 +46,7 @@ def main(episodes: int = 160) -> None:
             paths = {"raw": folder / "raw", "out": folder / f"out-{compile}", "vae": str(folder / "vae")}
             dataset = DroidDataset("droid", DroidSettings(kind="droid", precision="float16", compile=compile, **paths))
             watch = Stopwatch()
-            steps = build_dataset(dataset, workers, Options(), watch).steps
+            steps = support.build(dataset, workers=workers, progress=watch).steps
             # The long episodes go first, so the middle of the second half is all short ones at full speed.
             first, last = episodes * 5 // 8, episodes * 7 // 8
             rate = (last - first) * 3 * (min(LENGTHS) // STEP) / (watch.moments[last] - watch.moments[first])
@@ -57,7 +55,7 @@ def main(episodes: int = 160) -> None:
             print(f"float16, compile={compile}: {frames:,} frames in {seconds:.0f} s with start-up; ", end="")
             print(f"{rate:,.0f} frames/s once running; GPU busy {busy:.0f}%")
             print(f"  videos: {episodes / steps['videos'].seconds:.1f} episodes/s")
-            [inspection] = inspect_step(dataset, "latents", dataset.partitions(), workers).values()
+            [inspection] = support.inspect(dataset, "latents").values()
             print("  checks:", *inspection.checks.values(), flush=True)
 
 

@@ -43,14 +43,17 @@ with get_context("fork").Pool(int(sys.argv[2])) as pool:
 _ENGINE_ALONE = """
 import sys, tomllib
 from robo_assets.datasets.navsim.dataset import NavsimDataset
-from robo_assets.engine.running.build import build_dataset
+from robo_assets.engine.running.build import Build
+from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.workers.crew import Workers
 
 settings = NavsimDataset.settings_model(**tomllib.load(open("robo_assets.toml", "rb"))["datasets"]["navsim"])
-with Workers(Compute(workers=int(sys.argv[1]))) as workers:
-    build_dataset(NavsimDataset("navsim", settings), workers, Options())
+with Workers(Compute(workers=int(sys.argv[1]))) as workers, Build(NavsimDataset("navsim", settings), workers) as build:
+    logs = build.plan(Options(), None, None, Progress()).partitions_with_work()
+    list(build.step("cache", logs, Options(), Progress()))
+    build.splits(Options(), Progress())
 """
 
 

@@ -51,6 +51,14 @@ def build(dataset, partitions=None, steps=None, *, workers=None, progress=None, 
         return run_build(shared_instance(), session, options, steps, is_shard, checked=False)
 
 
+def inspect(dataset, step, partitions=None, pictures=0):
+    """A step's checks and previews, by partition."""
+    from robo_assets.engine.running.build import Build
+
+    with Build(dataset, shared_workers()) as one:
+        return one.inspect(step, partitions or dataset.partitions(), pictures)
+
+
 def outcomes(report, step):
     """(built, current, filtered, rejected)"""
     counts = report.steps[step]

@@ -122,6 +122,6 @@ def test_users_text_survives_an_ascii_terminal(notes):
 
 
 def test_the_note_about_a_slow_listing_stays_out_of_the_results(notes, monkeypatch):
-    monkeypatch.setattr("robo_assets.engine.running.warm_up._FEWEST_CHORES", 0)
+    monkeypatch.setattr("robo_assets.engine.running.build._FEWEST_CHORES", 0)
     result = run("build")
     assert "reading the metadata" in result.stderr and "reading the metadata" not in result.stdout

@@ -13,10 +13,10 @@ from PIL import Image
 
 from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.engine.errors import CheckFailed
-from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.step import Job
-from robo_assets_tests.support import build, configure, outcomes, shared_workers
+from robo_assets_tests import support
+from robo_assets_tests.support import build, configure, outcomes
 
 STEPS = ("videos", "latents", "annotations")
 
@@ -57,7 +57,7 @@ def test_disk_estimates_are_near_the_truth(sample):
 
 @pytest.mark.parametrize("step", STEPS)
 def test_checks_pass_and_pictures_open(sample, step):
-    found = inspect_step(sample[0], step, ["chunk-000"], shared_workers(), pictures=1)["chunk-000"]
+    found = support.inspect(sample[0], step, ["chunk-000"], pictures=1)["chunk-000"]
     assert {(check.checked, *check.failures) for check in found.checks.values()} == {(1,)}
     assert found.picture_problem is None
     if step == "latents":

@@ -14,7 +14,7 @@ from robo_assets.datasets.laion.source import partition_of
 from robo_assets.datasets.shards.shard import Shard
 from robo_assets.datasets.tactile.dataset import TactileDataset
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.running.inspection import inspect_step
+from robo_assets_tests import support
 from robo_assets_tests.datasets.shards.fixtures import (
     download,
     failed,
@@ -26,11 +26,11 @@ from robo_assets_tests.datasets.shards.fixtures import (
     write_laion,
     write_tsv,
 )
-from robo_assets_tests.support import SHARED, build, configure, outcomes, published, shared_workers
+from robo_assets_tests.support import SHARED, build, configure, outcomes, published
 
 
 def failing_checks(dataset, step):
-    found = inspect_step(dataset, step, dataset.partitions(), shared_workers())
+    found = support.inspect(dataset, step, dataset.partitions())
     return {name for inspection in found.values() for name, check in inspection.checks.items() if check.failures}
 
 
@@ -250,7 +250,7 @@ def test_the_sample_is_recognised_builds_cleanly_and_has_pictures(tmp_path, kind
     report = build(dataset)
     assert (report.rejects, report.splits.empty, len(dataset.partitions())) == ([], [], 2)
     for step in dataset.steps():
-        for inspection in inspect_step(dataset, step.name, dataset.partitions(), shared_workers(), pictures=2).values():
+        for inspection in support.inspect(dataset, step.name, dataset.partitions(), pictures=2).values():
             assert inspection.picture.data.startswith(b"\xff\xd8")
             assert all(check.checked and not check.failures for check in inspection.checks.values())
         estimate = sum(step.estimate_bytes(item) for key in dataset.partitions() for item in dataset.items(key))

@@ -14,11 +14,11 @@ from robo_assets.datasets.navsim import frame_store, listing
 from robo_assets.datasets.navsim.dataset import NavsimDataset
 from robo_assets.datasets.navsim.settings import BUILT_IN
 from robo_assets.engine.errors import RunFailed, UsageError
-from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.step import Job
 from robo_assets.formats.tensor_writer import write_tensors
+from robo_assets_tests import support
 from robo_assets_tests.datasets.navsim.trees import LIGHT, plain_load
-from robo_assets_tests.support import build, configure, outcomes, published, shared_workers
+from robo_assets_tests.support import build, configure, outcomes, published
 
 
 def test_the_sample_builds_a_clean_cache_with_no_sensors_for_future_frames(tmp_path):
@@ -183,7 +183,7 @@ def test_checks_fail_on_a_damaged_file_and_previews_show_three_panels(tree):
     tree.build(frame_interval=3)
     damaged = tree.output(1, 3, "transfuser_target")
     damaged.write_bytes(damaged.read_bytes()[:100])
-    found = inspect_step(tree.dataset(frame_interval=3), "cache", tree.logs, shared_workers(), pictures=1)
+    found = support.inspect(tree.dataset(frame_interval=3), "cache", tree.logs, pictures=1)
 
     assert [len(one.checks["cache_loads"].failures) for one in found.values()] == [0, 1, 0]
     picture = found[tree.logs[0]].picture

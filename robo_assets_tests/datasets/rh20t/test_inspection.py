@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.formats.tfrecord import read_records, write_record
+from robo_assets_tests import support
 from robo_assets_tests.datasets.rh20t.scenes import INSTRUCTIONS, A, clock
-from robo_assets_tests.support import build, shared_workers
+from robo_assets_tests.support import build
 
 
 def inspect(dataset, pictures=0):
-    (inspection,) = inspect_step(dataset, "tfrecords", dataset.partitions(), shared_workers(), pictures).values()
+    (inspection,) = support.inspect(dataset, "tfrecords", dataset.partitions(), pictures).values()
     return inspection
 
 
