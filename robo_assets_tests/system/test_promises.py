@@ -2,8 +2,8 @@
 
 import os
 import shutil
-import sys
 
+import pyarrow.parquet as pq
 import pytest
 
 from robo_assets.engine.errors import UsageError
@@ -14,6 +14,7 @@ from robo_assets.project.demo import write_demo
 from robo_assets.project.kinds import KINDS
 from robo_assets_tests.support import build, published
 from robo_assets_tests.system.commands import assert_same_tree
+from robo_assets_tests.system.opens import files_opened_under
 
 pytestmark = pytest.mark.parametrize("kind", KINDS)
 
@@ -51,6 +52,7 @@ def test_a_moved_and_littered_tree_rebuilds_nothing(demo, moved, kind):
             with open(os.path.join(folder, name), "wb") as file:
                 file.write(b"\0\5\26\7")
     (moved.settings.raw / ".cache/huggingface").mkdir(parents=True)
+    shutil.copytree(demo / "raw" / kind, moved.settings.raw / "lost+found")
     report = build(moved)
     assert (items_built(report), report.rejects) == (0, [])
     assert published(moved.settings.out) == published(demo / "out" / kind)
@@ -58,15 +60,17 @@ def test_a_moved_and_littered_tree_rebuilds_nothing(demo, moved, kind):
 
 def test_a_build_with_nothing_to_do_opens_no_media(moved, kind, monkeypatch):
     build(moved)  # Takes note of the new mtimes.
-    opened, is_watching = [], True
-    sys.addaudithook(lambda event, details: is_watching and event == "open" and opened.append(str(details[0])))
     monkeypatch.delattr(Workers, "claim")
-    try:
+    with files_opened_under(moved.settings.raw.resolve(), moved.settings.out) as opened:
         assert items_built(build(moved)) == 0
-    finally:
-        is_watching = False
     assert any("ledger" in path for path in opened)
     assert [path for path in opened if path.endswith(MEDIA)] == []
+
+
+def test_the_watch_sees_what_arrow_opens(moved, kind):
+    with files_opened_under(moved.settings.out) as opened:
+        pq.read_table(moved.layout.manifest)
+    assert opened == {str(moved.layout.manifest / "part-00000.parquet")}
 
 
 def test_deleted_and_truncated_outputs_are_made_again(demo, moved, kind):
