@@ -9,6 +9,7 @@ import os
 import re
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import chain
 from operator import length_hint
 from pathlib import Path
@@ -17,7 +18,6 @@ from typing import Any
 import numpy as np
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.engine.files import lfs_complaint
 from robo_assets.formats.unpickle_numpy import (
     NPY_NAMES,
     PICKLE_NAMES,
@@ -47,14 +47,28 @@ _UINT32, _UINT64 = struct.Struct("<I"), struct.Struct("<Q")
 _STRINGS: dict[int, tuple[struct.Struct, Callable[[bytes], Any]]] = {
     0x43: (struct.Struct("B"), bytes),
     0x42: (_UINT32, bytes),
+    0x8E: (_UINT64, bytes),
     0x96: (_UINT64, bytearray),
     0x58: (_UINT32, bytes.decode),
 }
 
+DAMAGE = (LookupError, ValueError, TypeError, OverflowError, struct.error)
+"""What `unpickle` raises for a pickle that is cut short or damaged."""
+
+Names = dict[tuple[str, str], Any]
+Call = Callable[[object, Any], tuple[Any, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf:
+    """A finished value that a caller's own `Call` made and vouches for."""
+
+    value: Any
+
 
 def load_pickle(path: str | Path) -> Any:
     """A pickle of protocol 3 to 5. `BadInput` if it is damaged, over the limits, or holds anything but plain data."""
-    return _load(path, lambda data: _unpickle(data, 0, PICKLE_NAMES))
+    return _load(path, lambda data: unpickle(data, PICKLE_NAMES))
 
 
 def load_npy(path: str | Path) -> Any:
@@ -70,8 +84,8 @@ def _load(path: str | Path, parse: Callable[[bytes], Any]) -> Any:
     try:
         return parse(data)
     except Refused as error:
-        raise BadInput(lfs_complaint(path) or f"{path} {error}") from None
-    except (LookupError, ValueError, TypeError, OverflowError, struct.error):
+        raise BadInput(f"{path} {error}") from None
+    except DAMAGE:
         raise BadInput(f"{path} is cut short or damaged; wanted a whole pickle") from None
 
 
@@ -83,17 +97,18 @@ def _parse_npy(data: bytes) -> Any:
     if code != "O":
         sizes = tuple(map(int, shape.replace(",", " ").split()))
         return array_from(bytearray(data[header.end() :]), dtype_from(code, order), sizes, "CF"[fortran == "True"])
-    value = _unpickle(data, header.end(), NPY_NAMES)
+    value = unpickle(data, NPY_NAMES, start=header.end())
     return value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
 
 
-def _unpickle(data: bytes, start: int, names: dict[tuple[str, str], Any]) -> Any:
-    value = _interpret(data, start, names)
+def unpickle(data: bytes, names: Names, call: Call = call, start: int = 0) -> Any:
+    """`names` has a stand-in for each name that it may ask for, and `call` gives what calling one would have."""
+    value = _interpret(data, start, names, call)
     _check_plain(value, allowance=MAX_GROWTH * len(data) + (1 << 20))
     return value
 
 
-def _interpret(data: bytes, at: int, names: dict[tuple[str, str], Any]) -> Any:
+def _interpret(data: bytes, at: int, names: Names, call: Call) -> Any:
     """One flat loop with the commonest opcodes first, since a driving log has about a million of them."""
     stack: list[Any] = []
     marks: list[int] = []
@@ -137,11 +152,12 @@ def _interpret(data: bytes, at: int, names: dict[tuple[str, str], Any]) -> Any:
         elif opcode == 0x6A:  # LONG_BINGET
             push(memo[_UINT32.unpack_from(data, at)[0]])
             at += 4
-        elif opcode == 0x72 or opcode == 0x71:  # LONG_BINPUT, BINPUT: picklers number these in order
+        elif opcode == 0x72 or opcode == 0x71:  # LONG_BINPUT, BINPUT: picklers leave no gaps between these
             index, at = (_UINT32.unpack_from(data, at)[0], at + 4) if opcode == 0x72 else (data[at], at + 1)
-            if index != len(memo):
-                raise ValueError
-            remember(stack[-1])
+            if index == len(memo):
+                remember(stack[-1])
+            else:
+                memo[index] = stack[-1]
         elif opcode in _NUMBERS:
             number = _NUMBERS[opcode]
             push(number.unpack_from(data, at)[0])
@@ -192,7 +208,7 @@ def _within_file(array_bytes: int, data: bytes) -> int:
     return array_bytes
 
 
-def _look_up(names: dict[tuple[str, str], Any], module: object, name: object) -> Any:
+def _look_up(names: Names, module: object, name: object) -> Any:
     if type(module) is not str or type(name) is not str:
         raise TypeError
     if (module, name) not in names:
@@ -218,7 +234,7 @@ def _check_plain(root: Any, allowance: int) -> None:
                 groups.append(value)
             elif kind is dict:
                 groups += (value, value.values())
-            elif kind not in _SCALARS:
+            elif kind not in _SCALARS and kind is not Leaf:
                 raise Refused("holds something other than plain data and NumPy arrays")
         allowance -= sum(map(len, groups))
         if allowance < 0:

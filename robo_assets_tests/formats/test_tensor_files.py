@@ -94,3 +94,14 @@ def test_a_mutated_file_is_read_or_rejected(tmp_path_factory, edits, before_pack
         assert isinstance(read_tensors(path), dict)
     except BadInput as error:
         assert "mutated.gz" in str(error)
+
+
+def test_a_cache_file_has_the_limits_of_every_other_pickle(tmp_path):
+    loop, wide = [], [0] * 100
+    loop.append(loop)
+    for _ in range(6):
+        wide = [wide] * 100
+    for value, message in [(loop, "contains itself"), (wide, "repeats its contents"), ({"k" * 2000: 1}, "short text")]:
+        (tmp_path / "a.gz").write_bytes(gzip.compress(pickle.dumps({"x": value})))
+        with pytest.raises(BadInput, match=message):
+            read_tensors(tmp_path / "a.gz")

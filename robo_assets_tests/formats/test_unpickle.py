@@ -200,9 +200,7 @@ def test_limits(load, monkeypatch, limit):
 
 
 @pytest.mark.parametrize("loader", [load_pickle, load_npy])
-def test_an_lfs_pointer_is_named_and_io_errors_stay_io_errors(load, loader, tmp_path):
-    with pytest.raises(BadInput, match="Git LFS pointer"):
-        load(b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", loader)
+def test_io_errors_stay_io_errors(loader, tmp_path):
     with pytest.raises(FileNotFoundError):
         loader(tmp_path / "absent")
 
