@@ -18,8 +18,8 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def is_clutter(name: str) -> bool:
-    """Hidden files, archive leftovers and unfinished downloads, which are never data."""
-    return name.startswith(".") or name == "__MACOSX" or name.endswith(_UNFINISHED)
+    """Hidden files, leftovers of archives and of fsck, and unfinished downloads, which are never data."""
+    return name.startswith(".") or name in ("__MACOSX", "lost+found") or name.endswith(_UNFINISHED)
 
 
 def list_folder(folder: str | Path) -> list[os.DirEntry[str]]:
@@ -84,10 +84,27 @@ def lfs_complaint(path: str | Path) -> str | None:
     return None
 
 
+@contextmanager
+def naming_lfs_pointers(paths: Iterable[str | Path]) -> Iterator[None]:
+    """Where one of `paths` is a Git LFS pointer, says that in place of a `BadInput` about its content."""
+    try:
+        yield
+    except BadInput as error:
+        complaints = (lfs_complaint(path) for path in paths if os.path.isfile(path))
+        raise BadInput(next(filter(None, complaints), str(error))) from None
+
+
+def within_size(path: str | Path, max_mib: int) -> Path:
+    """`path`, which need not exist, unless it is too large for a text file of its kind."""
+    if (size := size_of(path) or 0) > max_mib << 20:
+        raise BadInput(f"{path} holds {size:,} bytes; wanted a text file of at most {max_mib} MiB")
+    return Path(path)
+
+
 def read_text(path: str | Path, max_mib: int | None = None) -> str:
     """A user's text file: UTF-8, with or without a BOM, with any line ending, of at most `max_mib`. Else `BadInput`."""
-    if max_mib is not None and (size := os.stat(path).st_size) > max_mib << 20:
-        raise BadInput(f"{path} holds {size:,} bytes; wanted a text file of at most {max_mib} MiB")
+    if max_mib is not None:
+        within_size(path, max_mib)
     if complaint := lfs_complaint(path):
         raise BadInput(complaint)
     try:

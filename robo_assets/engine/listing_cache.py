@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from robo_assets.engine.files import replacing
+from robo_assets.engine.files import naming_lfs_pointers, replacing
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.state.layout import file_name
 
@@ -34,7 +34,8 @@ class ListingCache:
             stored = path.read_bytes()
             if stored.startswith(stamp):
                 return msgspec.msgpack.decode(stored[len(stamp) :], type=shape)
-        value = compute()
+        with naming_lfs_pointers(files):
+            value = compute()
         if self.writable:
             # Another run may sweep the temporary file away, which costs only this entry.
             with suppress(FileNotFoundError), replacing(path) as temporary:

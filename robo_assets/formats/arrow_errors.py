@@ -7,7 +7,6 @@ from pathlib import Path
 import pyarrow as pa
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.engine.files import lfs_complaint
 
 
 @contextmanager
@@ -20,4 +19,4 @@ def arrow_damage(path: Path) -> Iterator[None]:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
         cause = str(error).strip().partition("\n")[0]
-        raise BadInput(lfs_complaint(path) or f"{path} is unfinished or damaged: {cause}") from None
+        raise BadInput(f"{path} is unfinished or damaged: {cause}") from None

@@ -16,7 +16,6 @@ import shapely
 from numpy.typing import NDArray
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.engine.files import lfs_complaint
 
 _DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_TOOBIG)
 _ENVELOPE_BYTES = (0, 32, 48, 48, 64)
@@ -24,8 +23,7 @@ _ENVELOPE_BYTES = (0, 32, 48, 48, 64)
 
 def read_rows(path: Path, table: str, columns: Sequence[str]) -> list[tuple[Any, ...]]:
     """Columns of a table, in the order of its primary key. `BadInput` if the file is damaged or lacks them."""
-    if complaint := lfs_complaint(path):
-        raise BadInput(complaint)
+    path.open("rb").close()  # SQLite's own error does not tell a missing file from one that may not be read.
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)) as database:
             # A view is a program, and may never end.

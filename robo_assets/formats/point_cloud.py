@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.engine.files import lfs_complaint
 
 MAX_POINTS = 5_000_000
 MAX_FIELDS = 16
@@ -29,7 +28,7 @@ def read_pcd(path: str | Path, fields: Sequence[str]) -> NDArray[np.float32]:
             header = _read_header(file)
             record, count = _record_type(header, fields), _point_count(header)
         except ValueError as error:
-            raise BadInput(lfs_complaint(path) or f"{path} {error}") from None
+            raise BadInput(f"{path} {error}") from None
         wanted = count * record.itemsize
         data = file.read(min(wanted, os.fstat(file.fileno()).st_size))
     if len(data) < wanted:

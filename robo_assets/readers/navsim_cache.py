@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from robo_assets.datasets.navsim.settings import CACHE
-from robo_assets.engine.files import list_folder, replacing
+from robo_assets.engine.files import list_folder, naming_lfs_pointers, replacing
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
@@ -61,7 +61,7 @@ class CacheFolder:
         """Merged in the builders' order, so that a later key wins."""
         values = {}
         for name in builders:
-            with self._reading(self._file(sample, name)) as path:
+            with self._reading(self._file(sample, name)) as path, naming_lfs_pointers([path]):
                 values.update(read_tensors(path, to_torch))
         return values
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from robo_assets.datasets.rh20t.loader_rules import JOINT_WIDTHS, OPTIONAL_WIDTHS
 from robo_assets.datasets.rh20t.splits import file_list
+from robo_assets.engine.errors import counted
 from robo_assets.engine.files import read_text
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.readers.opened import NOT_BUILT, Opened
@@ -101,7 +102,8 @@ def _files(opened: Opened, split: str, seed: int | None, rank: int, world_size: 
     with opened.reading(listing):
         paths = [line for line in read_text(listing).splitlines() if line.strip()]
     if len(paths) < world_size:
-        raise ValueError(f"{listing} lists {len(paths)} episodes; wanted at least {world_size}, one for each rank")
+        found = counted(len(paths), "episodes")
+        raise ValueError(f"{listing} lists {found}; wanted at least {world_size}, one for each rank")
     paths = paths[rank::world_size]
     ids = [path.removeprefix("tfrecords/").removesuffix(".tfrecord") for path in paths]
     files = tf.data.Dataset.from_tensor_slices((ids, [f"{root}/{path}" for path in paths]))

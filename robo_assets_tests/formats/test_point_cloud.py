@@ -34,7 +34,6 @@ def test_a_cloud_may_be_empty(tmp_path):
         (b"TYPE I", b"TYPE O", "TYPE 'O'"),
         (b"x y", b"z y", "lacks the field 'x'"),
         (b"# .PCD", b"#" * 20_000, "no DATA line"),
-        (b"# .PCD", b"version https://git-lfs.github.com/spec/v1\nDATA", "Git LFS pointer"),
     ],
     ids=lambda value: repr(value[:20]),
 )

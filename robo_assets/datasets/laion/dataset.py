@@ -20,7 +20,7 @@ _STRANGERS_TO_TRY = 20
 class LaionDataset(ShardDataset[LaionSettings]):
     kind = "laion"
     settings_model = LaionSettings
-    source_description = "Shards of images with captions: img2dataset's Parquet and tar files, or base64 TSV."
+    source_description = "Shards of images with captions: img2dataset's folders, Parquet and tar files, or base64 TSV."
 
     def list_shards(self) -> Mapping[str, Sequence[Shard]]:
         raw = self.settings.raw
@@ -54,7 +54,9 @@ class LaionDataset(ShardDataset[LaionSettings]):
         for shard in source.find_shards(folder, None):
             if shard.format == "tsv":
                 return _caption_setting(folder, shard)
-            if shard.stats or (shard.format == "tar" and Path(shard.id).name[-1].isdigit()):
+            if shard.stats or (shard.format == "files" and shard.table):
+                return {}
+            if shard.format == "tar" and Path(shard.id).name[-1].isdigit():
                 return {}
             if shard.format == "parquet" and _has_captioned_images(folder / shard.path):
                 return {}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from robo_assets.datasets.shards.catalog import IndexedShard
 from robo_assets.datasets.shards.listed_rows import ListedRows, read_json
+from robo_assets.datasets.shards.settings import MAX_LIST_MIB
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import read_text
 
@@ -42,7 +43,7 @@ def read_position_lists(folder: Path, raw: Path, shards: Sequence[IndexedShard])
 
 
 def _positions(file: Path, limit: int) -> Iterator[tuple[str, int]]:
-    for number, line in enumerate(read_text(file).split("\n"), 1):
+    for number, line in enumerate(read_text(file, MAX_LIST_MIB).split("\n"), 1):
         if text := line.strip():
             where = f"{file}, line {number}"
             if not (text.isdecimal() and len(text) < 20 and int(text) < limit):

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from robo_assets.datasets.laion.settings import LaionSettings
+from robo_assets.datasets.shards.settings import MAX_LIST_MIB
 from robo_assets.datasets.shards.splits import ShardSplitter
+from robo_assets.engine.files import within_size
 from robo_assets.engine.splitter import SplitRun
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ class LaionSplitter(ShardSplitter[LaionSettings]):
             return ()
         from robo_assets.datasets.laion.position_lists import list_files
 
-        return list_files(self.settings.import_splits, self.settings.raw)
+        return [within_size(file, MAX_LIST_MIB) for file in list_files(self.settings.import_splits, self.settings.raw)]
 
     def write(self, run: SplitRun) -> None:
         for _ in self.assign(run):

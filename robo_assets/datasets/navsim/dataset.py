@@ -14,6 +14,11 @@ from robo_assets.engine.files import list_folder
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import Item, Step
 
+_LATENT_WARNING = (
+    "transfuser.latent leaves `lidar_feature` out of the cache, as NAVSIM 2 does. NAVSIM 1.1 reads it even for a "
+    "latent agent; to train with that release, build with latent = false"
+)
+
 
 class NavsimDataset(Dataset[NavsimSettings, Token]):
     kind = "navsim"
@@ -37,7 +42,9 @@ class NavsimDataset(Dataset[NavsimSettings, Token]):
         return self._source.chores(set(partitions))
 
     def warnings(self) -> Sequence[str]:
-        return self._source.warnings()
+        self.splitter().reads()  # So that a file which it would refuse is refused before any work.
+        is_latent = self.settings.transfuser.latent and "transfuser_feature" in self.settings.builders
+        return [*self._source.warnings(), *([_LATENT_WARNING] if is_latent else [])]
 
     def steps(self) -> Sequence[Step[Token]]:
         return [self._step]

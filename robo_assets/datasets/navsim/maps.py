@@ -99,7 +99,7 @@ class MapFolder:
     def _index(self) -> dict[str, Any]:
         path = self._folder / INDEX
         try:
-            index = json.loads(read_text(path))
+            index = json.loads(read_text(path, max_mib=1))
         except (FileNotFoundError, NotADirectoryError):
             raise UsageError(f"a builder needs the maps, but {path} does not exist; set `maps` to its folder") from None
         except json.JSONDecodeError as error:

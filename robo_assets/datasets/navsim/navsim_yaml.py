@@ -8,6 +8,7 @@ import yaml
 from robo_assets.engine.errors import BadInput, UsageError
 from robo_assets.engine.files import read_text
 
+MAX_MIB = 16
 _NULL = ("", "~", "null", "Null", "NULL")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -20,7 +21,7 @@ class Stated(NamedTuple):
 def read_fields(path: Path, ignored: tuple[str, ...] = ()) -> dict[str, Stated]:
     """Every scalar stays text: YAML would take the tokens 0123456701234567 and 12345e6789012345 for numbers."""
     try:
-        root = yaml.compose(text := read_text(path), _LOADER)
+        root = yaml.compose(text := read_text(path, MAX_MIB), _LOADER)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         raise UsageError(f"{path} is not a file; wanted one of NAVSIM's YAML files") from None
     except BadInput as error:

@@ -11,6 +11,7 @@ from robo_assets.datasets.navsim.scene import AgentInput, Scene
 from robo_assets.datasets.navsim.scene_filter import SceneFilter
 from robo_assets.datasets.navsim.sensors import SensorConfig, SensorFiles
 from robo_assets.engine.errors import UsageError
+from robo_assets.engine.files import naming_lfs_pointers
 
 Model = TypeVar("Model", SceneFilter, SensorConfig)
 
@@ -73,7 +74,8 @@ def _select(folder: Path, scene_filter: SceneFilter) -> dict[str, list[LogFrame]
         raise UsageError(f"found no logs (*.pkl) in {folder}; wanted a folder such as navsim_logs/trainval")
     windows: dict[str, list[LogFrame]] = {}
     for log in filter(scene_filter.wants_log, logs):
-        frames = read_log(folder / f"{log}.pkl")
+        with naming_lfs_pointers([path := folder / f"{log}.pkl"]):
+            frames = read_log(path)
         reasons = scene_filter.judge([frame.token for frame in frames], [bool(frame.roadblock_ids) for frame in frames])
         for current in (index for index, reason in enumerate(reasons) if reason is None):
             windows[frames[current].token] = frames[scene_filter.window(current)]

@@ -1,5 +1,7 @@
 """Which sensors a builder asks for, and reading their files."""
 
+import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -10,13 +12,14 @@ from pydantic import Field, StrictBool
 
 from robo_assets.datasets.navsim.logs import LIDAR, SENSORS
 from robo_assets.engine.errors import BadInput
-from robo_assets.engine.files import lfs_complaint
 from robo_assets.engine.settings import Settings
 from robo_assets.formats.point_cloud import read_pcd
 
 MAX_PIXELS = 40_000_000
 MAX_JPEG_BYTES = 64 << 20
 LIDAR_ROWS = ("x", "y", "z", "intensity", "ring", "lidar_info")
+# These mean grey or scrambled rows. After libjpeg's other complaints, such as of stray bytes, Pillow decides.
+_LOST_PIXELS = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of rst", re.IGNORECASE)
 
 Frames = StrictBool | tuple[Annotated[int, Field(ge=0)], ...]
 Reading = tuple[str, int]
@@ -89,11 +92,28 @@ def read_jpeg(path: Path) -> NDArray[np.uint8]:
     data = path.read_bytes()
     try:
         height, width, *_ = simplejpeg.decode_jpeg_header(data)
-        if height * width > MAX_PIXELS:
-            raise BadInput(f"{path} has {width}x{height} pixels; wanted at most {MAX_PIXELS:,}")
+        _limit_pixels(path, width, height)
         pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(data, "RGB", fastdct=False, fastupsample=False, strict=True)
     except (ValueError, KeyError) as error:  # KeyError: a sampling scheme that the decoder has no name for.
         if "memory" in str(error).lower():
             raise MemoryError(f"decoding {path}") from error
-        raise BadInput(lfs_complaint(path) or f"{path} is not a whole JPEG: {error}") from None
+        if _LOST_PIXELS.search(str(error)):
+            raise BadInput(f"{path} is not a whole JPEG: {error}") from None
+        return _read_with_pillow(path, data)
     return pixels
+
+
+def _read_with_pillow(path: Path, data: bytes) -> NDArray[np.uint8]:
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    try:
+        image = JpegImageFile(io.BytesIO(data))
+        _limit_pixels(path, *image.size)
+        return np.array(image.convert("RGB"))
+    except (OSError, SyntaxError, ValueError) as error:  # It reads from memory, so no disk is at fault.
+        raise BadInput(f"{path} is not a whole JPEG: {error}") from None
+
+
+def _limit_pixels(path: Path, width: int, height: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise BadInput(f"{path} has {width}x{height} pixels; wanted at most {MAX_PIXELS:,}")

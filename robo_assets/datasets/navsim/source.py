@@ -13,7 +13,7 @@ from robo_assets.datasets.navsim.scene_filter import NO_WINDOW, OTHER_LOG, OVER_
 from robo_assets.datasets.navsim.sensors import Reading
 from robo_assets.datasets.navsim.settings import CACHE, LOGS_FOLDER, SENSORS_FOLDER, NavsimSettings
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import BadInput, UsageError
+from robo_assets.engine.errors import BadInput, UsageError, counted, first_few
 from robo_assets.engine.files import list_folder, require_text_names
 from robo_assets.engine.step import Item
 
@@ -53,8 +53,8 @@ class LogSource:
     def logs(self) -> list[str]:
         logs = [log for log in self._on_disk if log in self._quotas or self._once_built(log)]
         if not logs:
-            count, folder = len(self._on_disk), self._settings.logs_folder
-            raise UsageError(f"the scene filter's log_names has none of the {count:,} logs in {folder}")
+            found, folder = counted(len(self._on_disk), "logs"), self._settings.logs_folder
+            raise UsageError(f"the scene filter's log_names has none of the {found} in {folder}")
         return logs
 
     def tokens(self, log: str) -> list[Item[Token]]:
@@ -82,7 +82,7 @@ class LogSource:
     def warnings(self) -> list[str]:
         folder = self._settings.logs_folder
         logs = self._filter.listed_logs.difference(self._on_disk)
-        found = [f"The scene filter lists {_some(logs, 'log')} that {folder} lacks"] if logs else []
+        found = [f"The scene filter lists {_some(logs, 'logs')} that {folder} lacks"] if logs else []
         if self._filter.tokens and self._filter.max_scenes is None:
             tokens = set(self._filter.tokens)
             for log in self._quotas:
@@ -90,7 +90,7 @@ class LogSource:
                     tokens.difference_update(self._listing(log).tokens.values())
             if tokens:
                 found.append(
-                    f"The scene filter lists {_some(tokens, 'token')} found in none of the logs that it selects"
+                    f"The scene filter lists {_some(tokens, 'tokens')} found in none of the logs that it selects"
                 )
         return found
 
@@ -169,5 +169,4 @@ class LogSource:
 
 
 def _some(names: Collection[str], noun: str) -> str:
-    shown = ", ".join(sorted(names)[:5]) + (", ..." if len(names) > 5 else "")
-    return f"{len(names):,} {noun}{'s' * (len(names) > 1)} ({shown})"
+    return f"{counted(len(names), noun)} ({first_few(sorted(names))})"

@@ -6,9 +6,10 @@ from typing import Any
 
 import yaml
 
-from robo_assets.datasets.navsim.navsim_yaml import read_fields
+from robo_assets.datasets.navsim.navsim_yaml import MAX_MIB, read_fields
 from robo_assets.datasets.navsim.settings import CACHE, NavsimSettings
 from robo_assets.engine.errors import UsageError
+from robo_assets.engine.files import within_size
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitRun, Splitter
 from robo_assets.engine.step import Built, Column
@@ -25,7 +26,7 @@ class LogSplitter(Splitter):
         self._settings = settings
 
     def reads(self) -> Sequence[Path]:
-        return [self._settings.split_file] if self._settings.split_file else []
+        return [within_size(self._settings.split_file, MAX_MIB)] if self._settings.split_file else []
 
     def seed_can_fill(self, split: str) -> bool:
         return not self.reads() and self._settings.seed_can_fill(split)

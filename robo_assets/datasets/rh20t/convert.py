@@ -16,7 +16,7 @@ from robo_assets.datasets.rh20t.moments import Moments
 from robo_assets.datasets.rh20t.parts import RECORD, SUMMARISED_FEATURES
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.datasets.rh20t.source import Camera
-from robo_assets.engine.errors import BadInput
+from robo_assets.engine.errors import BadInput, counted
 from robo_assets.engine.step import Job
 from robo_assets.formats.tfrecord import Value, write_record
 from robo_assets.media.video.frame_runs import in_runs
@@ -70,7 +70,8 @@ def _write(target: Path, episode: Recording, encoder: JpegEncoder) -> None:
                 write_record(file, {**next(steps), "image": image})
             frames += len(run)
     if frames != len(kept):
-        raise BadInput(f"{episode.video} has {frames} frames for {len(kept)} timestamps, so they cannot be matched")
+        found = f"{counted(frames, 'frames')} for {counted(len(kept), 'timestamps')}"
+        raise BadInput(f"{episode.video} has {found}, so they cannot be matched")
 
 
 def _verify(found: Path, episode: Recording, encoder: JpegEncoder) -> None:

@@ -1,5 +1,6 @@
 """The `rh20t` kind: partitions are a configuration's task, and items are a scene's camera."""
 
+import glob
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -7,11 +8,11 @@ from typing import Any
 
 from robo_assets.datasets.rh20t.metadata import read_instructions, read_rating
 from robo_assets.datasets.rh20t.settings import INSTRUCTIONS_FILE, Rh20tSettings
-from robo_assets.datasets.rh20t.source import Camera, Scene, Tree, list_videos, scan
+from robo_assets.datasets.rh20t.source import Camera, Scene, Tree, find_timestamps, list_videos, scan
 from robo_assets.datasets.rh20t.splits import Rh20tSplitter
 from robo_assets.datasets.rh20t.tfrecords import TfrecordsStep
 from robo_assets.engine.dataset import Dataset
-from robo_assets.engine.errors import UsageError, first_few
+from robo_assets.engine.errors import UsageError, first_few, unknown
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import Item, Step
 
@@ -31,6 +32,8 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
         return list(self._tree.scenes)
 
     def items(self, partition: str) -> Sequence[Item[Camera]]:
+        if self._slip:
+            raise UsageError(self._slip)
         scenes = self._tree.scenes.get(partition, [])
         ratings = self._ratings(partition, scenes)
         return [item for scene in scenes for item in self._cameras(scene, ratings.get(scene.folder))]
@@ -67,6 +70,28 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
         return scan(self.settings.raw)
 
     @cached_property
+    def _slip(self) -> str | None:
+        """A choice of what the data does not have, which would leave out and retire what was meant."""
+        settings, scenes = self.settings, [scene for each in self._tree.scenes.values() for scene in each]
+        present = sorted({scene.configuration for scene in scenes})
+        chosen = settings.configurations or present
+        if present and not any(each in present or self._was_built(f"RH20T_cfg{each}/*/*") for each in chosen):
+            return f"configurations is {list(chosen)}, and {settings.raw} has only {present}"
+        lacking, serials = set(settings.cameras or ()), set[str]()
+        for scene in scenes:
+            if lacking <= serials:
+                return None
+            serials.update(serial for serial, _, _ in list_videos(settings.raw, scene) if serial)
+        for serial in sorted(lacking - serials) if serials else ():
+            if not self._was_built(f"*/*/cam_{glob.escape(serial)}"):
+                return f"cameras: {unknown('camera', serial, serials)}. {settings.raw} has {first_few(sorted(serials))}"
+        return None
+
+    def _was_built(self, pattern: str) -> bool:
+        """Raw data may be deleted once it is built."""
+        return any(self.settings.out.glob(f"tfrecords/{pattern}.tfrecord"))
+
+    @cached_property
     def _instructions(self) -> dict[str, str]:
         return read_instructions(self.settings.instructions_file)
 
@@ -74,7 +99,9 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
         instruction = self._instructions.get(scene.task)
         items = []
         for serial, video_file, size in list_videos(self.settings.raw, scene) or [(None, "", 0)]:
-            camera = Camera(scene, serial, video_file, instruction, rating)
+            camera = Camera(
+                scene, serial, video_file, find_timestamps(self.settings.raw, video_file), instruction, rating
+            )
             items.append(Item(camera.folder, camera, weight=size))
         return items
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robo_assets.engine.errors import BadInput
+from robo_assets.engine.errors import BadInput, counted
 from robo_assets.formats.tfrecord import Value, read_records
 
 MIN_STEPS = 2
@@ -22,7 +22,7 @@ def read_steps(path: Path) -> Iterator[dict[str, Value]]:
         flags.append(step["terminate_episode"])
         yield step
     if len(flags) < MIN_STEPS:
-        raise BadInput(f"{path} has {len(flags)} records; wanted at least {MIN_STEPS}")
+        raise BadInput(f"{path} has {counted(len(flags), 'records')}; wanted at least {MIN_STEPS}")
     if flags != [0] * (len(flags) - 1) + [1]:
         raise BadInput(f"{path}: wanted terminate_episode to be 1 in the last record and in no other")
 

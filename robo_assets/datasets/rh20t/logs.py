@@ -41,9 +41,9 @@ class Track:
 def read_frame_times(path: Path) -> NDArray[np.int64]:
     content = load_npy(path)
     try:
-        return _as_times(content["color"])
+        return _as_times(content if isinstance(content, np.ndarray) else content["color"])
     except (TypeError, LookupError, ValueError):
-        raise BadInput(f"{path} has no list of whole milliseconds under 'color'") from None
+        raise BadInput(f"{path} has no list of whole milliseconds, alone or under 'color'") from None
 
 
 class Logs:

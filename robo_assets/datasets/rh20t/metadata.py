@@ -1,14 +1,13 @@
 """The JSON files of the raw data: task descriptions, and each scene's rating."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 from robo_assets.engine.errors import BadInput, UsageError
 from robo_assets.engine.files import read_text
 
-MAX_JSON_BYTES = 16 << 20
+MAX_JSON_MIB = 16
 _ENGLISH = "task_description_english"
 
 
@@ -56,10 +55,8 @@ def _read_object(path: str | Path) -> dict[str, Any]:
                 raise BadInput(f"{path} gives {key!r:.80} twice, with different values; keep one")
         return found
 
-    if (size := os.stat(path).st_size) > MAX_JSON_BYTES:
-        raise BadInput(f"{path} has {size:,} bytes; wanted at most {MAX_JSON_BYTES:,}")
     try:
-        content = json.loads(read_text(path), object_pairs_hook=unambiguous)
+        content = json.loads(read_text(path, MAX_JSON_MIB), object_pairs_hook=unambiguous)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is not valid JSON: {error}") from None
     if not isinstance(content, dict):

@@ -15,6 +15,7 @@ FIRST_NON_COMMERCIAL_SCENE = 6
 _CONFIGURATION_FOLDER = re.compile(r"RH20T_cfg([1-7])")
 _SCENE_FOLDER = re.compile(r"(task_\d+)_user_\d+_scene_(\d+)_cfg_(\d+)(_human\w*)?", re.ASCII)
 _VIDEO_PLACES = ("color.mp4", "color/color.mp4")
+_TIMESTAMPS = "timestamps.npy"
 
 
 class Scene(NamedTuple):
@@ -43,6 +44,7 @@ class Camera(NamedTuple):
     serial: str | None
     """None stands for a scene without any camera folder, so that it too is accounted for."""
     video_file: str
+    timestamps_file: str
     instruction: str | None
     rating: int | str | None
     """Read only when a filter needs it. Text says why it could not be read."""
@@ -50,10 +52,6 @@ class Camera(NamedTuple):
     @property
     def folder(self) -> str:
         return self.scene.folder if self.serial is None else f"{self.scene.folder}/cam_{self.serial}"
-
-    @property
-    def timestamps_file(self) -> str:
-        return f"{self.folder}/timestamps.npy"
 
 
 @dataclass(frozen=True)
@@ -94,13 +92,20 @@ def list_videos(raw: Path, scene: Scene) -> list[tuple[str | None, str, int]]:
     return [(name[4:], *_find_video(raw, f"{scene.folder}/{name}")) for name in names if name.startswith("cam_")]
 
 
+def find_timestamps(raw: Path, video_file: str) -> str:
+    """In the camera's folder, or else beside the video, as in the 320x180 release."""
+    beside = video_file.removesuffix("color.mp4") + _TIMESTAMPS
+    above = video_file.removesuffix(_VIDEO_PLACES[1]) + _TIMESTAMPS
+    return above if video_file.endswith(f"/{_VIDEO_PLACES[1]}") and os.path.lexists(f"{raw}/{above}") else beside
+
+
 def _find_video(raw: Path, camera_folder: str) -> tuple[str, int]:
     for place in _VIDEO_PLACES:
         try:
             return f"{camera_folder}/{place}", os.stat(f"{raw}/{camera_folder}/{place}").st_size
         except (FileNotFoundError, NotADirectoryError):
             continue
-    return f"{camera_folder}/{_VIDEO_PLACES[0]}", 0
+    return f"{camera_folder}/{_VIDEO_PLACES[os.path.isdir(f'{raw}/{camera_folder}/color')]}", 0
 
 
 def _folders(parent: str | Path) -> list[str]:

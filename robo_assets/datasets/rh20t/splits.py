@@ -9,11 +9,13 @@ from robo_assets.datasets.rh20t.parts import RECORD, SUMMARISED_FEATURES
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.datasets.rh20t.source import FIRST_NON_COMMERCIAL_SCENE, list_videos, parse_scene
 from robo_assets.datasets.rh20t.tfrecords import TfrecordsStep
+from robo_assets.engine.errors import counted
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitRun, Splitter
 from robo_assets.engine.step import Built, Column
 
 STATISTICS_FILE = "statistics.json"
+_RDT_FEWEST_STEPS = 32
 
 _COLUMNS = (
     *MANIFEST_COLUMNS,
@@ -69,6 +71,7 @@ class Rh20tSplitter(Splitter):
             for episode, row in zip(episodes, rows, strict=True):
                 paths[row["split"]].append(row["path"])
                 counts.update(episode.counts(RECORD))
+                counts["short_episodes"] += row["steps"] < _RDT_FEWEST_STEPS
                 groups.add(row["group"])
             _summarise(episodes, rows, summaries)
             folderless += self._cameras_without_folder(episodes)
@@ -117,6 +120,11 @@ class Rh20tSplitter(Splitter):
             run.note(
                 f"{len(folderless):,} of the cameras in the scenes' joint.npy have no folder, such as {folderless[0]}; "
                 "they are not built. Unpack their videos too, or choose the others with `cameras`"
+            )
+        if short := counts["short_episodes"]:
+            run.note(
+                f"RDT skips episodes of under {_RDT_FEWEST_STEPS} steps (its epsd_len_thresh_low), "
+                f"and the manifest has {counted(short, 'such episodes')}"
             )
         if enlarged := counts["enlarged_frames"]:
             run.note(

@@ -17,7 +17,7 @@ INDEX_COLUMNS = (
     Column("content_hash", "string", "XXH3-128 of the encoded image."),
     Column("perceptual_hash", "string", "64 bits that most re-encoded and rescaled copies share."),
     Column("caption", "string", "Null if there is none."),
-    Column("offset", "int64", "Where the image begins in a tar or TSV shard."),
+    Column("offset", "int64", "Where the image begins in a tar or TSV shard, or 0 in a file of its own."),
     Column("length", "int64", "How many bytes it takes there."),
 )
 

@@ -40,6 +40,10 @@ class ShardDataset(Dataset[S, Shard]):
     def items(self, partition: str) -> Sequence[Item[Shard]]:
         return [Item(shard.id, shard) for shard in self._shards.get(partition, ())]
 
+    def warnings(self) -> Sequence[str]:
+        self.splitter().reads()  # So that a file which it would refuse is refused before any work.
+        return ()
+
     def steps(self) -> Sequence[Step[Shard]]:
         settings = self.settings
         index = IndexStep(settings.raw, self.rules(), settings.max_reject_share)

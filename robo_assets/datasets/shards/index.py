@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from robo_assets.datasets.shards.columns import INDEX_COLUMNS
 from robo_assets.datasets.shards.shard import FAILED_DOWNLOAD, FILTERED, KEPT, REJECTED, Rules, Shard, count_name
 from robo_assets.engine.errors import BadInput, CheckFailed
-from robo_assets.engine.files import size_of
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ class IndexStep(Step[Shard]):
 
     def estimate_bytes(self, item: Item[Shard]) -> int:
         # About 150 bytes for each image of about 30 KB.
-        return 5000 + (size_of(self.raw / item.source.path) or 0) // 200
+        return 5000 + item.source.estimate_bytes(self.raw) // 200
 
     def columns(self) -> Sequence[Column]:
         return INDEX_COLUMNS

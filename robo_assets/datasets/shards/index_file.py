@@ -180,7 +180,7 @@ def _record(sample_id: str, position: int, row: Row, judged: Judged) -> dict[str
 def _settle_with_stats(path: Path, summary: Summary) -> None:
     """Accounts for the rows that img2dataset counted and the shard lacks. A tar alone holds no failed download."""
     try:
-        stats = msgspec.json.decode(read_text(path), type=_Stats)
+        stats = msgspec.json.decode(read_text(path, max_mib=16), type=_Stats)
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"{path} is not a finished img2dataset stats file: {error}") from None
     if not 0 <= stats.successes <= stats.count < 2**31:

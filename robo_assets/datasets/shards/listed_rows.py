@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robo_assets.datasets.shards.catalog import IndexedShard
-from robo_assets.engine.errors import BadInput
+from robo_assets.datasets.shards.settings import MAX_LIST_MIB
+from robo_assets.engine.errors import BadInput, counted
 from robo_assets.engine.files import read_text
 from robo_assets.engine.split_rule import SPLITS
 
@@ -55,13 +56,13 @@ class ListedRows:
     def complaint(self) -> str | None:
         if not self.unknown_files:
             return None
-        count, first = len(self.unknown_files), min(self.unknown_files)
-        return f"{self.source} names {count} shards that the dataset lacks, such as {first!r}"
+        count, first = counted(len(self.unknown_files), "shards"), min(self.unknown_files)
+        return f"{self.source} names {count} that the dataset lacks, such as {first!r}"
 
 
 def read_json(path: Path, shape: type[V], wanted: str) -> V:
     try:
-        return msgspec.json.decode(text := read_text(path), type=shape)
+        return msgspec.json.decode(text := read_text(path, MAX_LIST_MIB), type=shape)
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"{path}{_line_of_mistake(text)}: {error}; wanted {wanted}") from None
 

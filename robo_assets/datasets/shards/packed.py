@@ -9,7 +9,6 @@ from robo_assets.datasets.shards.columns import PACKED_COLUMNS
 from robo_assets.datasets.shards.index import IndexStep
 from robo_assets.datasets.shards.shard import KEPT, Packing, Rules, Shard, count_name
 from robo_assets.engine.errors import BadInput, CheckFailed
-from robo_assets.engine.files import size_of
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
 
 _TYPICAL_IMAGE_BYTES = 30_000
@@ -31,7 +30,7 @@ class PackedStep(Step[Shard]):
 
     def describe(self, item: Item[Shard], upstream: Upstream) -> Mapping[str, Part]:
         index = upstream[IndexStep.name].path()
-        return {WHOLE: Part(reads=(item.source.path,), uses=(index,), writes=(f"packed/{item.id}.arrow",))}
+        return {WHOLE: Part(reads=item.source.image_files, uses=(index,), writes=(f"packed/{item.id}.arrow",))}
 
     def prepare(self) -> None:
         if self.packing.size and not self.packing.square:
@@ -56,7 +55,7 @@ class PackedStep(Step[Shard]):
         self._record(job)
 
     def estimate_bytes(self, item: Item[Shard]) -> int:
-        size = size_of(self.raw / item.source.path) or 0
+        size = item.source.estimate_bytes(self.raw)
         return size if self.packing.size is None else size * 3 * self.packing.size**2 // _TYPICAL_IMAGE_BYTES
 
     def columns(self) -> Sequence[Column]:

@@ -43,7 +43,7 @@ def image_column(path: Path, schema: pa.Schema) -> str:
     if name is None:
         if is_url_list(schema.names):
             raise Filtered("a list of URLs; download it with img2dataset")
-        advice = f", or {path.stem}.tar beside it" if "status" in schema.names else ""
+        advice = f", or a folder {path.stem} or {path.stem}.tar beside it" if "status" in schema.names else ""
         raise BadInput(f"{path} has the columns {schema.names}; wanted one of {list(IMAGE_COLUMNS)}{advice}")
     found = schema.field(name).type
     if pa.types.is_struct(found) and found.get_field_index("bytes") >= 0:
@@ -98,6 +98,16 @@ def _row(position: int, image: bytes | None, values: dict[str, bytes | None]) ->
 
 def _readable(text: bytes | None) -> str:
     return (text or b"").decode(errors="backslashreplace")
+
+
+def frame_columns(path: Path) -> list[str]:
+    """The names of its `scalar_columns`, from the footer alone. It has none unless it is a readable shard of images."""
+    try:
+        with arrow_damage(path), open_parquet(path) as file:
+            image_column(path, file.schema_arrow)
+            return [field.name for field in file.schema_arrow if _scalar_type(field.type) is not None]
+    except (BadInput, Filtered, FileNotFoundError):
+        return []
 
 
 def scalar_columns(path: Path) -> pa.Table:

@@ -11,6 +11,7 @@ from robo_assets.datasets.shards.index_file import read_index
 from robo_assets.datasets.shards.packed_file import open_packed, stored_image
 from robo_assets.datasets.shards.rows import read_rows
 from robo_assets.datasets.shards.shard import KEPT, Packing, Rules, Shard
+from robo_assets.engine.errors import counted
 from robo_assets.engine.step import Built, Picture
 from robo_assets.media.images.decoding import decode
 from robo_assets.media.images.pictures import Pixels, still, tile
@@ -36,4 +37,4 @@ def _sheet(images: Iterable[bytes | Pixels], shard_id: str) -> Picture | None:
     squares = [np.asarray(ImageOps.fit(Image.fromarray(pixels), (_SIDE, _SIDE))) for pixels in first]
     if not squares:
         return None
-    return still(tile(squares, _COLUMNS, _SIDE), f"The first {len(squares)} images kept from {shard_id}")
+    return still(tile(squares, _COLUMNS, _SIDE), f"The first {counted(len(squares), 'images')} kept from {shard_id}")

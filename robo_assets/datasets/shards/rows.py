@@ -17,7 +17,7 @@ from robo_assets.datasets.shards.shard import (
     Verdict,
     too_many_bytes,
 )
-from robo_assets.datasets.shards.tar import tar_rows
+from robo_assets.datasets.shards.tar import folder_rows, tar_rows
 from robo_assets.datasets.shards.tsv import tsv_rows
 from robo_assets.engine.hashing import hash_bytes
 from robo_assets.media.images.decoding import TooManyPixels, Undecodable, read_header
@@ -45,6 +45,8 @@ class Judged:
 def read_rows(raw: Path, shard: Shard, downloads: bool) -> Iterator[Row]:
     if shard.format == "tar":
         return tar_rows(raw / shard.path, raw / shard.table if shard.table else None)
+    if shard.format == "files":
+        return folder_rows(raw / shard.path, shard.members, raw / shard.table if shard.table else None)
     if shard.format == "tsv":
         return tsv_rows(raw / shard.path, raw / shard.table)
     return parquet_rows(raw / shard.path, downloads)

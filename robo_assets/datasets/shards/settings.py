@@ -6,6 +6,8 @@ from robo_assets.datasets.shards.shard import Pack
 from robo_assets.engine.split_rule import SplitSettings
 
 MAX_PIXELS = 50_000_000
+MAX_LIST_MIB = 512
+"""For each file of `import_splits`."""
 PACK_DESCRIPTION = (
     "What `packed` keeps for reading in any order: the `encoded` bytes, the resized `pixels`, "
     "or `none`, in which case readers read the raw shards."

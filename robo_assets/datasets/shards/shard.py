@@ -1,11 +1,15 @@
 """A file of many images, one row of it, and what is asked of both, whatever the container."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-Format = Literal["parquet", "tar", "tsv"]
+from robo_assets.engine.files import size_of
+
+Format = Literal["parquet", "tar", "tsv", "files"]
 Pack = Literal["none", "encoded", "pixels"]
 
+IMAGE_SUFFIXES = ("jpg", "jpeg", "png", "webp")
 MAX_IMAGE_BYTES = 64 << 20
 MAX_CAPTION_BYTES = 1 << 20
 
@@ -21,15 +25,29 @@ class Shard:
     path: str
     format: Format = "parquet"
     table: str = ""
-    """The Parquet file that goes with it: a tar's list of every row, or a TSV's captions."""
+    """The Parquet file that goes with it: a tar's or a folder's list of every row, or a TSV's captions."""
     stats: str = ""
     """img2dataset's own counts."""
     problem: str = ""
     """Why it cannot be read, where the listing already shows that."""
+    members: tuple[str, ...] = ()
+    """In the format `files`, `path` is a folder, and these are the names in it that are read."""
+
+    @property
+    def image_files(self) -> list[str]:
+        if self.format != "files":
+            return [self.path]
+        return [f"{self.path}/{name}" for name in self.members if name.endswith(IMAGE_SUFFIXES)]
 
     @property
     def files(self) -> list[str]:
-        return [file for file in (self.path, self.table, self.stats) if file]
+        own = [f"{self.path}/{name}" for name in self.members] if self.format == "files" else [self.path]
+        return [file for file in (*own, self.table, self.stats) if file]
+
+    def estimate_bytes(self, raw: Path) -> int:
+        """Of its images."""
+        sample = (files := self.image_files)[:20]
+        return sum(size_of(raw / file) or 0 for file in sample) * len(files) // max(1, len(sample))
 
 
 @dataclass(frozen=True, slots=True)

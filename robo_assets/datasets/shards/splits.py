@@ -10,7 +10,7 @@ from robo_assets.datasets.shards.index import IndexStep
 from robo_assets.datasets.shards.packed import PackedStep
 from robo_assets.datasets.shards.settings import ShardSettings
 from robo_assets.datasets.shards.shard import Packing
-from robo_assets.engine.errors import BadInput, UsageError
+from robo_assets.engine.errors import BadInput, UsageError, counted
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitRun, Splitter
 from robo_assets.engine.step import WHOLE, Column, Upstream
@@ -114,7 +114,7 @@ class ShardSplitter(Splitter, Generic[S]):
         sizes = ", ".join(f"{count:,} {split}" for split, count in samples.items())
         run.note(
             f"Imported splits, by {listed.source}: {sizes}; any other sample follows its group, or else the seed. "
-            f"The lists leak {len(leaking):,} of their {len(homes):,} groups into more than one split."
+            f"The lists leak {len(leaking):,} of their {counted(len(homes), 'groups')} into more than one split."
         )
         if complaint := listed.complaint():
             run.note(f"{complaint}.")

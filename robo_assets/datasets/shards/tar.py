@@ -1,19 +1,21 @@
-"""Rows of webdataset tar shards. Nothing is ever extracted, so a member's name leads nowhere."""
+"""Rows of webdataset tar shards, and of folders of the same files.
+
+Nothing is ever extracted from a tar, so a member's name leads nowhere.
+"""
 
 import io
 import json
 import posixpath
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from robo_assets.datasets.shards.parquet import CAPTION_COLUMNS, parquet_rows
-from robo_assets.datasets.shards.shard import MAX_CAPTION_BYTES, MAX_IMAGE_BYTES, Row, too_many_bytes
+from robo_assets.datasets.shards.shard import IMAGE_SUFFIXES, MAX_CAPTION_BYTES, MAX_IMAGE_BYTES, Row, too_many_bytes
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import is_clutter
-
-_IMAGE_SUFFIXES = ("jpg", "jpeg", "png", "webp")
 
 Members = dict[str, tuple[int, int]]
 """One sample's files by suffix, each as offset and length."""
@@ -30,12 +32,35 @@ class _CappedFile(io.BufferedReader):
 
 def tar_rows(path: Path, table: Path | None) -> Iterator[Row]:
     """The archive's samples in order, then the rows that only `table` lists, which are the failed downloads."""
-    listed = {row.key: row for row in parquet_rows(table, downloads=True, images=False)} if table else {}
     with _CappedFile(io.FileIO(path)) as file:
-        for key, members in _samples(path, file).items():
-            row = _row(file, key, members)
-            twin = listed.pop(key, None)
-            yield replace(row, caption=twin.caption) if twin and not row.caption else row
+
+        def read(members: Members, suffix: str, limit: int) -> bytes:
+            offset, length = members[suffix]
+            file.seek(offset)
+            return file.read(min(length, limit + 1))
+
+        yield from _with_table((_row(key, at, partial(read, at)) for key, at in _samples(path, file).items()), table)
+
+
+def folder_rows(folder: Path, names: Sequence[str], table: Path | None) -> Iterator[Row]:
+    """As `tar_rows`, for img2dataset's `files` output."""
+
+    def read(key: str, suffix: str, limit: int) -> bytes:
+        with open(path := folder / f"{key}.{suffix}", "rb") as file:
+            return file.read(min(path.stat().st_size, limit + 1))
+
+    samples: dict[str, Members] = {}
+    for name in names:
+        key, _, suffix = name.partition(".")
+        samples.setdefault(key, {})[suffix] = 0, (folder / name).stat().st_size
+    return _with_table((_row(key, members, partial(read, key)) for key, members in samples.items()), table)
+
+
+def _with_table(rows: Iterable[Row], table: Path | None) -> Iterator[Row]:
+    listed = {row.key: row for row in parquet_rows(table, downloads=True, images=False)} if table else {}
+    for row in rows:
+        twin = listed.pop(row.key, None)
+        yield replace(row, caption=twin.caption) if twin and not row.caption else row
     yield from listed.values()
 
 
@@ -63,18 +88,13 @@ def _samples(path: Path, file: _CappedFile) -> dict[str, Members]:
     return samples
 
 
-def _row(file: _CappedFile, key: str, members: Members) -> Row:
-    def read(suffix: str, limit: int) -> bytes:
-        offset, length = members[suffix]
-        file.seek(offset)
-        return file.read(min(length, limit + 1))
-
+def _row(key: str, members: Members, read: Callable[[str, int], bytes]) -> Row:
     caption = None
     if "txt" in members:
         caption = read("txt", MAX_CAPTION_BYTES)
     elif "json" in members:
         caption = _caption_in(read("json", MAX_CAPTION_BYTES))
-    suffix = next((suffix for suffix in _IMAGE_SUFFIXES if suffix in members), None)
+    suffix = next((suffix for suffix in IMAGE_SUFFIXES if suffix in members), None)
     if suffix is None:
         return Row(key, caption=caption)
     offset, length = members[suffix]

@@ -1,6 +1,7 @@
 """The `tactile` kind: `raw_shards` -> `index` -> `packed` -> `splits`."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from robo_assets.datasets.tactile.settings import TactileSettings
 from robo_assets.datasets.tactile.source import find_shards
 from robo_assets.datasets.tactile.splits import TactileSplitter
 from robo_assets.engine.errors import BadInput, UsageError
+from robo_assets.engine.step import Item
 
 
 class TactileDataset(ShardDataset[TactileSettings]):
@@ -21,6 +23,13 @@ class TactileDataset(ShardDataset[TactileSettings]):
         if not (shards := find_shards(self.settings.raw)):
             raise UsageError(f"{self.settings.raw} holds no shards: looked for *.parquet directly in it")
         return {shard.id: [shard] for shard in shards}
+
+    def items(self, partition: str) -> Sequence[Item[Shard]]:
+        for item in (items := super().items(partition)):
+            path = self.settings.raw / item.source.path
+            if columns := self.cache.get(f"columns-{item.id}", [path], None, list[str], partial(_columns, path)):
+                self.settings.require_group_columns(item.source.path, columns)
+        return items
 
     def rules(self) -> Rules:
         return Rules(self.settings.max_pixels)
@@ -51,3 +60,9 @@ class TactileDataset(ShardDataset[TactileSettings]):
         from robo_assets.datasets.tactile.sample import write_sample
 
         return write_sample(folder)
+
+
+def _columns(path: Path) -> list[str]:
+    from robo_assets.datasets.shards.parquet import frame_columns
+
+    return frame_columns(path)

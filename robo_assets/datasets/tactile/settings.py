@@ -1,9 +1,12 @@
 """The settings of the `tactile` kind."""
 
+from collections.abc import Sequence
+
 from pydantic import Field
 
 from robo_assets.datasets.shards.settings import PACK_DESCRIPTION, ShardSettings
 from robo_assets.datasets.shards.shard import Pack
+from robo_assets.engine.errors import UsageError, unknown
 from robo_assets.engine.settings import SettingsPath
 
 
@@ -17,3 +20,8 @@ class TactileSettings(ShardSettings):
     )
     test_share: float = Field(0.1, ge=0, le=1, description="The expected share of groups in `test`.")
     import_splits: SettingsPath | None = Field(None, description="An existing `splits.json`, whose split is kept.")
+
+    def require_group_columns(self, shard: str, columns: Sequence[str]) -> None:
+        for name in self.group_by:
+            if name not in columns:
+                raise UsageError(f"group_by: {unknown('column', name, columns)}. {shard} has {', '.join(columns)}")

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from robo_assets.datasets.shards.columns import SOURCE_PREFIX
+from robo_assets.datasets.shards.settings import MAX_LIST_MIB
 from robo_assets.datasets.shards.splits import ShardSplitter
 from robo_assets.datasets.tactile.settings import TactileSettings
-from robo_assets.engine.errors import UsageError
+from robo_assets.engine.errors import counted
+from robo_assets.engine.files import within_size
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.splitter import SplitRun
 
@@ -28,7 +30,7 @@ class TactileSplitter(ShardSplitter[TactileSettings]):
     description = "The manifest, `splits.json` and the readers' catalog. Frames of one group share a split."
 
     def reads(self) -> Sequence[Path]:
-        return [self.settings.import_splits] if self.settings.import_splits else []
+        return [within_size(self.settings.import_splits, MAX_LIST_MIB)] if self.settings.import_splits else []
 
     def write(self, run: SplitRun) -> None:
         import pyarrow.compute as pc
@@ -46,7 +48,7 @@ class TactileSplitter(ShardSplitter[TactileSettings]):
         run.output(NAME).write_bytes(msgspec.json.encode(SplitsFile(splits, hashes)))
         if incomplete:
             columns = " or ".join(self.settings.group_by)
-            run.note(f"{incomplete:,} frames have no {columns}, and are grouped as if it were {_NO_VALUE!r}.")
+            run.note(f"Grouped as {_NO_VALUE!r}, for having no {columns}: {counted(incomplete, 'frames')}.")
         if groups and (unknown := sorted(set(self.settings.listed_groups) - groups)):
             run.note(f"No frame is in the listed groups {unknown}. A group's name looks like {min(groups)!r}.")
 
@@ -57,8 +59,7 @@ class TactileSplitter(ShardSplitter[TactileSettings]):
         from robo_assets.datasets.shards.index_file import kept_rows, source_columns
 
         index = self.settings.out / shard.index.path
-        if lacking := [name for name in self.settings.group_by if name not in source_columns(index)]:
-            raise UsageError(f"group_by: {shard.path} has no column {lacking[0]!r}, only {source_columns(index)}")
+        self.settings.require_group_columns(shard.path, source_columns(index))
         columns = [SOURCE_PREFIX + name for name in self.settings.group_by]
         rows = kept_rows(index, ["id", *dict.fromkeys(columns)])
         values = (_without_nan(rows[name]).cast(pa.string()).fill_null(_NO_VALUE) for name in columns)

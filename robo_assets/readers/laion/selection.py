@@ -16,7 +16,7 @@ from robo_assets.datasets.shards.catalog import IndexedShard, Records
 from robo_assets.datasets.shards.index_file import read_index
 from robo_assets.datasets.shards.settings import MAX_PIXELS
 from robo_assets.datasets.shards.shard import Rules
-from robo_assets.engine.errors import BadInput
+from robo_assets.engine.errors import BadInput, counted
 from robo_assets.engine.files import read_text
 from robo_assets.engine.split_rule import SPLITS, position
 from robo_assets.readers.shards.cache import open_raw
@@ -79,7 +79,7 @@ def _listed(samples: Samples, split: str, store: Path) -> Samples:
     if complaint := listed.complaint():
         warnings.warn(complaint, stacklevel=4)
     if unlisted := len(samples.where(lambda shard, records: listed.of(shard, records[:, 0]) < 0)):
-        warnings.warn(f"{unlisted:,} images are in neither list in {store} and are left out", stacklevel=4)
+        warnings.warn(f"Left out, as in neither list in {store}: {counted(unlisted, 'images')}", stacklevel=4)
     return samples.where(lambda shard, records: np.equal(listed.of(shard, records[:, 0]), SPLITS.index(split)))
 
 
@@ -97,7 +97,7 @@ def _agreed_ratio(store: Path, ratio: float | None) -> float:
             os.link(draft, path)
         draft.unlink()
     try:
-        agreed = float(read_text(path))
+        agreed = float(read_text(path, max_mib=1))
     except ValueError as error:
         raise ValueError(f"{path}: {error}; wanted one number") from None
     if ratio not in (None, agreed):

@@ -21,7 +21,7 @@ from robo_assets.datasets.shards.packed_file import write_packed
 from robo_assets.datasets.shards.parquet import parquet_rows
 from robo_assets.datasets.shards.shard import FILTERED, KEPT, Packing, Rules, Shard, count_name
 from robo_assets.engine.errors import BadInput, Filtered
-from robo_assets.engine.files import lfs_complaint, replacing, sync
+from robo_assets.engine.files import naming_lfs_pointers, replacing, sync
 from robo_assets.engine.hashing import hash_value
 from robo_assets.readers.opened import Opened
 from robo_assets.readers.shards.samples import Samples
@@ -89,10 +89,8 @@ def _index(raw: Path, shard: Shard, rules: Rules, folder: Path) -> _Indexed:
     index, receipt = folder / f"{key}.parquet", folder / f"{key}.json"
 
     def write(path: Path) -> None:
-        if complaint := lfs_complaint(raw / shard.path):
-            raise BadInput(complaint)
         _log.warning("Indexing %s, once. `robo-assets build` does this ahead of time, on every core.", shard.path)
-        with replacing(index) as temporary:
+        with naming_lfs_pointers(raw / file for file in shard.files), replacing(index) as temporary:
             summary = write_index(raw, shard, rules, temporary)
             sync(temporary)
         file = File(index.name, index.stat().st_size)

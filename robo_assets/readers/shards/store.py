@@ -13,7 +13,7 @@ import pyarrow as pa
 from robo_assets.datasets.shards.catalog import IndexedShard
 from robo_assets.datasets.shards.packed_file import ROWS_PER_BATCH, open_packed, stored_image
 from robo_assets.datasets.shards.parquet import image_bytes, image_column, open_parquet
-from robo_assets.datasets.shards.shard import Packing
+from robo_assets.datasets.shards.shard import IMAGE_SUFFIXES, Packing
 from robo_assets.datasets.shards.tsv import from_base64
 from robo_assets.engine.errors import BadInput, RunFailed
 from robo_assets.engine.hashing import hash_bytes
@@ -91,7 +91,13 @@ class Store:
             return packed_copy(path, index, shard.images_hash)
 
     def _read_range(self, shard: IndexedShard, record: dict[str, Any]) -> Stored:
-        with open(self._raw_file(shard), "rb", buffering=0) as file:
+        path = self._raw_file(shard)
+        if shard.format == "files":
+            names = (path / f"{record['id'].rpartition(':')[2]}.{suffix}" for suffix in IMAGE_SUFFIXES)
+            if (found := next(filter(Path.exists, names), None)) is None:
+                raise BadInput("its image is gone")
+            path = found
+        with open(path, "rb", buffering=0) as file:
             image = os.pread(file.fileno(), record["length"], record["offset"])
         try:
             return _confirmed(from_base64(image) if shard.format == "tsv" else image, record)

@@ -13,7 +13,7 @@ from robo_assets.datasets.shards.settings import MAX_PIXELS
 from robo_assets.datasets.shards.shard import Rules
 from robo_assets.datasets.tactile import splits_file
 from robo_assets.datasets.tactile.source import as_shards
-from robo_assets.engine.errors import BadInput
+from robo_assets.engine.errors import BadInput, counted
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.media.images.decoding import decode, largest_shrink, resize_by_area
 from robo_assets.readers.shards.cache import open_raw
@@ -128,5 +128,6 @@ def _listed(samples: Samples, split: str, path: Path, warn: bool) -> Samples:
     if warn and (complaint := listed.complaint()):
         warnings.warn(complaint, stacklevel=4)
     if unlisted := [shard.path for shard in samples.shards if shard not in listed]:
-        warnings.warn(f"{path} lists no row of {len(unlisted)} shards, such as {unlisted[0]!r}", stacklevel=4)
+        shards = counted(len(unlisted), "shards")
+        warnings.warn(f"{path} lists no row of {shards}, such as {unlisted[0]!r}", stacklevel=4)
     return samples.where(lambda shard, records: np.equal(listed.of(shard, records[:, 0]), SPLITS.index(split)))

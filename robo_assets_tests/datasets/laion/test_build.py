@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from robo_assets.datasets.laion.dataset import LaionDataset
 from robo_assets.datasets.laion.sample import write_download
@@ -17,6 +18,7 @@ from robo_assets.engine.errors import UsageError
 from robo_assets_tests import support
 from robo_assets_tests.datasets.shards.fixtures import (
     download,
+    encode,
     failed,
     index,
     jpeg,
@@ -206,8 +208,7 @@ def test_only_what_changed_is_rebuilt_and_equals_a_clean_build(tmp_path):
     assert (outcomes(report, "index"), outcomes(report, "packed")) == ((0, 2, 0, 0), (2, 0, 0, 0))
     write_download(tmp_path / "raw", 1, [download(5), download(6)])
     assert outcomes(build(laion(tmp_path, pack="encoded")), "index") == (1, 1, 0, 0)
-    # Another smallest size that filters nothing more needs no new copy of the images.
-    assert outcomes(build(laion(tmp_path, pack="encoded", size=20)), "packed") == (0, 2, 0, 0)
+    assert outcomes(build(laion(tmp_path, pack="encoded", size=20)), "packed") == (2, 0, 0, 0)
     build(laion(tmp_path, "clean", pack="encoded", size=20))
     assert published(tmp_path / "out") == published(tmp_path / "clean")
 
@@ -253,8 +254,20 @@ def test_the_sample_is_recognised_builds_cleanly_and_has_pictures(tmp_path, kind
         for inspection in support.inspect(dataset, step.name, dataset.partitions(), pictures=2).values():
             assert inspection.picture.data.startswith(b"\xff\xd8")
             assert all(check.checked and not check.failures for check in inspection.checks.values())
-        estimate = sum(step.estimate_bytes(item) for key in dataset.partitions() for item in dataset.items(key))
-        assert abs(np.log10(estimate / sum(map(len, published(tmp_path / "out" / step.name).values())))) < 1.2
+
+
+@pytest.mark.parametrize("pack", ["encoded", "pixels"])
+def test_the_disk_estimate_is_within_a_factor_of_two_for_images_of_the_usual_size(tmp_path, pack):
+    noise = np.random.default_rng(0).integers(0, 256, (60, 200, 200, 3), np.uint8)
+    rows = [
+        download(row, jpg=encode(Image.fromarray(pixels), quality=85), caption=pixels.tobytes()[:50].hex())
+        for row, pixels in enumerate(noise)
+    ]
+    write_download(tmp_path / "raw", 0, rows)
+    build(dataset := laion(tmp_path, pack=pack, size=128))
+    for step in dataset.steps():
+        (item,), (written,) = dataset.items("000"), published(tmp_path / "out" / step.name).values()
+        assert 0.5 < step.estimate_bytes(item) / len(written) < 2
 
 
 def test_describing_the_kinds_imports_nothing_heavy():

@@ -196,3 +196,36 @@ def test_any_value_in_any_field_is_read_or_rejected(tmp_path_factory, value):
             assert len(to_records(read_log(path))) == 2
         except BadInput as error:
             assert path.name in str(error)
+
+
+@pytest.mark.parametrize("marker", [b"\xff\xdb", b"\xff\xda", b"\xff\xd9"])
+def test_stray_bytes_in_a_jpeg_change_nothing_and_hide_no_cut(tree, marker):
+    file = tree.sensor_file(0, 3, "CAM_F0")
+    tree.build(max_scenes=1)
+    sound = tree.output(0, 3, "transfuser_feature").read_bytes()
+    file.write_bytes(file.read_bytes().replace(marker, bytes(range(1, 40)) + marker, 1))
+    assert tree.build(max_scenes=1).steps["cache"].built == 1
+    assert tree.output(0, 3, "transfuser_feature").read_bytes() == sound
+    halve(file)
+    assert "is not a whole JPEG" in tree.build(max_scenes=1).rejects[0].reason
+
+
+def test_a_log_or_a_map_that_is_an_lfs_pointer_is_named(tree):
+    for file in (tree.log_file(0), *tree.raw.glob("maps/*/*/map.gpkg")):
+        file.write_text("version https://git-lfs.github.com/spec/v1\n")
+    reasons = [reject.reason for reject in tree.build(builders=["transfuser_target"]).rejects]
+    assert len(reasons) == 7 and all("is a Git LFS pointer" in reason for reason in reasons)
+
+
+@pytest.mark.parametrize("setting", ["scene_filter", "split_file"])
+def test_a_yaml_file_of_gigabytes_is_refused_unread(tree, setting):
+    (file := tree.folder / "huge.yaml").touch()
+    os.truncate(file, 1 << 40)
+    with pytest.raises(UsageError, match=r"huge\.yaml holds .* at most 16 MiB$"):
+        tree.build(builders=["trajectory_target"], **{setting: file})
+    assert not tree.cached_tokens()
+
+
+def test_a_latent_cache_warns_of_the_release_that_cannot_read_it(tree):
+    assert "NAVSIM 1.1" in tree.dataset(transfuser={"latent": True}).warnings()[0]
+    assert not tree.dataset(transfuser={"latent": True}, builders=["transfuser_target"]).warnings()

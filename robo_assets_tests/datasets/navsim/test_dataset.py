@@ -188,7 +188,7 @@ def test_checks_fail_on_a_damaged_file_and_previews_show_three_panels(tree):
     assert [len(one.checks["cache_loads"].failures) for one in found.values()] == [0, 1, 0]
     picture = found[tree.logs[0]].picture
     assert picture.caption == f"{tree.token(0, 3)}: cameras, lidar, map with trajectory"
-    assert Image.open(io.BytesIO(picture.data)).size == (1024 + 256 + 512 + 8, 256)
+    assert Image.open(io.BytesIO(picture.data)).size == (480, 120 + 4 + 159)
 
 
 def test_columns_and_the_estimate_follow_the_settings(tree):
@@ -201,7 +201,7 @@ def test_columns_and_the_estimate_follow_the_settings(tree):
 
 
 def test_many_new_logs_are_read_by_workers_and_a_corrupt_one_is_still_rejected_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("robo_assets.engine.running.warm_up._FEWEST_CHORES", 2)
+    monkeypatch.setattr("robo_assets.engine.running.build._FEWEST_CHORES", 2)
     settings = NavsimDataset.write_sample(tmp_path / "raw")
     corrupt = min((tmp_path / "raw").rglob("*.pkl"))
     corrupt.write_bytes(b"cut")

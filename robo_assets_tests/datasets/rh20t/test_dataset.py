@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from robo_assets.datasets.rh20t.dataset import Rh20tDataset
@@ -135,7 +136,7 @@ def test_the_sample_builds_cleanly(tmp_path):
     report = build(dataset)
     assert len(dataset.partitions()) == 2
     assert outcomes(report, "tfrecords") == (8, 0, 0, 0)
-    assert not report.splits.empty and not report.splits.notes
+    assert not report.splits.empty and len(report.splits.notes) == 1  # That RDT skips episodes so short.
 
 
 def test_defining_the_dataset_and_starting_a_worker_stay_light():
@@ -152,3 +153,32 @@ print(json.dumps([defined, list(sys.modules)]))
     defined, prepared = json.loads(subprocess.check_output([sys.executable, "-c", program]))
     assert not {"av", "cv2", "pyarrow", "numpy"} & set(defined)
     assert not {"tensorflow", "dagster", "torch"} & set(prepared)
+
+
+def test_the_small_release_gives_the_same_records(tree):
+    scene = tree.scene(times={A: clock(4), B: clock(4)})
+    (nested := scene / f"cam_{B}/color").mkdir()
+    (scene / f"cam_{B}/color.mp4").rename(nested / "color.mp4")
+    (scene / f"cam_{B}/timestamps.npy").unlink()
+    assert "color/timestamps.npy is missing" in build(tree.dataset()).rejects[0].reason
+    np.save(nested / "timestamps.npy", np.array(clock(4), np.int64))
+    assert outcomes(build(tree.dataset()), "tfrecords") == (1, 1, 0, 0)
+    assert tree.record_file(scene, A).read_bytes() == tree.record_file(scene, B).read_bytes()
+
+
+def test_episodes_that_rdt_skips_are_counted(tree):
+    tree.scene(times={A: clock(31), B: clock(32)})
+    (note,) = build(tree.dataset()).splits.notes
+    assert "under 32 steps" in note and note.endswith("has 1 such episode")
+
+
+def test_a_camera_or_configuration_that_the_data_lacks_is_refused_unless_it_was_built(tree):
+    scene, _ = tree.scene(times={A: clock(4), B: clock(4)}), tree.scene(number=2)
+    build(tree.dataset())
+    with pytest.raises(UsageError, match=f"unknown camera '{A[1:]}'; the nearest is '{A}'"):
+        build(tree.dataset(cameras=[B, A[1:]]))
+    with pytest.raises(UsageError, match=r"configurations is \[4\], and .* has only \[3\]"):
+        build(tree.dataset(configurations=[4]))
+    assert tree.record_file(scene, A).exists()
+    shutil.rmtree(scene)
+    assert not build(tree.dataset(cameras=[A, B], configurations=[3, 4])).rejects

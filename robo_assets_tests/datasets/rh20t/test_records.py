@@ -56,7 +56,7 @@ def test_every_cut_and_every_changed_byte_is_noticed(tmp_path):
 @pytest.mark.parametrize(
     ("steps", "message"),
     [
-        ([LAST], "has 1 records"),
+        ([LAST], "has 1 record;"),
         ([STEP, STEP], "terminate_episode"),
         ([LAST, LAST], "terminate_episode"),
         ([STEP, LAST | {"joint": np.zeros(14)}], "record 1: joint has 14 values; wanted 6 or 7"),

@@ -106,7 +106,7 @@ def test_scenes_that_cannot_be_built_are_named(tree):
 
 
 def test_a_camera_with_joints_and_no_folder_is_reported_until_the_folder_arrives(tree, tmp_path):
-    scene = tree.scene(times={A: clock(4), B: clock(4)})
+    scene = tree.scene(times={A: clock(32), B: clock(32)})
     with editing(scene, "joint") as joints:
         joints |= {"dead": {}, "../not a serial": joints[A]}
     (scene / f"cam_{B}").rename(tmp_path / "late")

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -72,8 +73,14 @@ def test_regrouping_and_resizing_redo_no_more_than_they_must(tmp_path):
     assert "['keys']" in report.splits.notes[0]
     report = build(tactile(tmp_path, image_size=8))
     assert (outcomes(report, "index"), outcomes(report, "packed")) == ((0, 2, 0, 0), (2, 0, 0, 0))
-    with pytest.raises(UsageError, match=r"no column 'object'.*obj_name"):
-        build(tactile(tmp_path, image_size=8, group_by=["object"]))
+
+
+def test_an_unknown_column_is_refused_before_any_work(tmp_path):
+    write_tactile(tmp_path / "raw", [2])
+    (tmp_path / "raw/a.parquet").write_text("cut")
+    with pytest.raises(UsageError, match=r"unknown column 'obj_nam'; the nearest is 'obj_name'.* has image_format"):
+        build(tactile(tmp_path, group_by=["side", "obj_nam"]))
+    assert not list(tmp_path.glob("out/index/*"))
 
 
 def test_a_group_is_the_same_after_a_trip_through_pandas(tmp_path):
@@ -84,7 +91,7 @@ def test_a_group_is_the_same_after_a_trip_through_pandas(tmp_path):
     pq.write_table(table, tmp_path / "raw" / shard_name(1))
     notes = build(tactile(tmp_path)).splits.notes
     assert [row["group"] for row in manifest(tmp_path / "out").values()] == ["ball/1", "ball/(none)"] * 2
-    assert notes[0].startswith("2 frames have no obj_name or init_pose")
+    assert notes[0].endswith("no obj_name or init_pose: 2 frames.")
     before = published(tmp_path / "out")
     shutil.rmtree(tmp_path / "out/.robo_assets")
     report = build(tactile(tmp_path), adopt=True)
@@ -126,3 +133,11 @@ def test_the_real_schema_builds_and_its_per_frame_split_leaks(tmp_path):
     report = build(configure(TactileDataset, raw, tmp_path, pack="none", import_splits=raw / "splits.json"))
     assert (row_counts(report), report.splits.sizes) == ({"kept": 104}, {"train": 75, "val": 12, "test": 17})
     assert "leak 7 of their 8 groups" in report.splits.notes[0]
+
+
+def test_a_splits_file_of_gigabytes_is_refused_unread(tmp_path):
+    write_tactile(tmp_path / "raw", [2])
+    (file := tmp_path / "splits.json").touch()
+    os.truncate(file, 1 << 40)
+    with pytest.raises(UsageError, match=r"splits\.json holds .* at most 512 MiB$"):
+        build(tactile(tmp_path, import_splits=file))

@@ -15,7 +15,7 @@ MAX_GRID_SIDE = 4096
 class TransfuserConfig(Settings):
     """The fields of NAVSIM's class of this name that shape the cache."""
 
-    latent: bool = Field(False, description="Leave out `lidar_feature`, and read no point cloud.")
+    latent: bool = Field(False, description="Leave out `lidar_feature`, and read no point cloud. Not for NAVSIM 1.1.")
     lidar_min_x: Limit = Field(-32, description="The rear limit of the lidar grid and of the agents, in metres.")
     lidar_max_x: Limit = Field(32, description="Their front limit. The largest of the four is the map's radius.")
     lidar_min_y: Limit = Field(-32, description="Their right limit.")
