@@ -3,7 +3,7 @@ BIN := .venv/bin
 REFERENCE ?= ../shared/reference
 KILLS ?= 200
 
-.PHONY: install browser demo test test-cluster test-install soak lint bench
+.PHONY: install browser demo test test-cluster test-install test-weights soak lint bench
 
 install: .venv/installed
 
@@ -28,6 +28,9 @@ test-cluster: install
 
 test-install: browser
 	$(BIN)/pytest -m install
+
+test-weights: install
+	$(BIN)/pytest -m weights -rsP
 
 soak: install
 	SOAK_KILLS=$(KILLS) $(BIN)/pytest -m soak --numprocesses 2 --timeout 0

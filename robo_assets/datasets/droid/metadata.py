@@ -160,16 +160,19 @@ def read_episodes(files: Sequence[str], info: Info, cameras: Sequence[str]) -> l
     """Each episode once, by id."""
     episodes: dict[int, Listed] = {}
     for file in files:
-        for entry in _read_table(file, info, cameras) if info.shares_files else _read_list(file):
+        for entry in _read_list(file, info, cameras):
             if episodes.setdefault(entry.id, entry) != entry:
                 fault = f"{os.path.basename(file)} lists episode {entry.id} twice, with different values; wanted once"
                 episodes[entry.id] = msgspec.structs.replace(entry, fault=fault)
     return [episodes[number] for number in sorted(episodes)]
 
 
-def _read_list(file: str) -> Iterator[Listed]:
+def _read_list(file: str, info: Info, cameras: Sequence[str]) -> Iterator[Listed]:
     try:
-        yield from (line.listed() for line in read_lines(file, _Line, "episode"))
+        if info.shares_files:
+            yield from _read_table(file, info, cameras)
+        else:
+            yield from (line.listed() for line in read_lines(file, _Line, "episode"))
     except BadInput as error:
         raise UsageError(lfs_complaint(file) or str(error)) from None
 
@@ -201,18 +204,15 @@ def _read_table(file: str, info: Info, cameras: Sequence[str]) -> Iterator[Liste
             (f"{prefix}chunk_index", f"{prefix}file_index", f"{prefix}from_timestamp", f"{prefix}to_timestamp")
         )
     required = ["episode_index", "length", *(name for group in groups for name in group)]
-    try:
-        with open_parquet(Path(file)) as table:
-            names = table.schema_arrow.names
-            for camera, group in zip(cameras, groups[1:], strict=True):
-                if group[0] not in names and camera not in info.cameras:
-                    raise UsageError(f"{Path(file).parents[3]}: {info.why_no_camera(camera)}")
-            if missing := [name for name in required if name not in names]:
-                raise UsageError(f"{file} has no column {missing[0]!r}; it declares the cameras {_cameras_in(names)}")
-            for batch in table.iter_batches(4096, columns=[*required, "tasks"], use_threads=False):
-                yield from (_listed_row(file, row, groups) for row in batch.to_pylist())
-    except BadInput as error:
-        raise UsageError(str(error)) from None
+    with open_parquet(Path(file)) as table:
+        names = table.schema_arrow.names
+        for camera, group in zip(cameras, groups[1:], strict=True):
+            if group[0] not in names and camera not in info.cameras:
+                raise UsageError(f"{Path(file).parents[3]}: {info.why_no_camera(camera)}")
+        if missing := [name for name in required if name not in names]:
+            raise UsageError(f"{file} has no column {missing[0]!r}; it declares the cameras {_cameras_in(names)}")
+        for batch in table.iter_batches(4096, columns=[*required, "tasks"], use_threads=False):
+            yield from (_listed_row(file, row, groups) for row in batch.to_pylist())
 
 
 def _cameras_in(columns: Sequence[str]) -> list[str]:

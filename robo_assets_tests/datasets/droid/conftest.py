@@ -2,7 +2,11 @@ import shutil
 
 import pytest
 
+from robo_assets.datasets.droid.sample import episode_files
 from robo_assets_tests.datasets.droid.trees import write_v2
+from robo_assets_tests.support import SHARED
+
+RAW_V21 = SHARED / "data/droid/raw_v21"
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +22,12 @@ def raw(pristine, tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture
+def episode_199(tmp_path):
+    raw = tmp_path / "raw"
+    shutil.copytree(RAW_V21 / "meta", raw / "meta", copy_function=shutil.copyfile)
+    for path in episode_files(raw, 199):
+        path.symlink_to(RAW_V21 / path.relative_to(raw))
+    return raw

@@ -2,20 +2,17 @@
 
 import importlib.util
 import json
-import os
 import shutil
 
-import av
 import numpy as np
 import pytest
 import torch
 
 from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.datasets.droid.sample import episode_files
-from robo_assets.media.encoders.vae_source import DEFAULT_VAE
 from robo_assets.media.video.reader import Clip, probe, read_frames
 from robo_assets.media.video.resize import resized
-from robo_assets_tests.datasets.droid.trees import annotation, rewritten, stamps
+from robo_assets_tests.datasets.droid.trees import annotation, pixels, psnr, rewritten, stamps
 from robo_assets_tests.datasets.droid.vaes import write_vae
 from robo_assets_tests.support import SHARED, build, configure, outcomes
 
@@ -26,15 +23,6 @@ RENUMBERED = {
     "raw_v21": {number: number for number in (0, 6, 199, 1799, 18599)},
     "raw_v30": {0: 0, 1: 6, 2: 199, 3: 1799},
 }
-
-
-def pixels(path):
-    with av.open(path) as video:
-        return np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]).astype(np.float32)
-
-
-def psnr(ours, theirs):
-    return 10 * np.log10(255**2 / np.mean((pixels(ours) - pixels(theirs)) ** 2))
 
 
 @pytest.mark.parametrize("release", RENUMBERED)
@@ -48,15 +36,6 @@ def test_annotations_equal_the_published_and_videos_match_the_scripts(out, relea
         assert [key for key in ours if key in theirs] == list(theirs)
         for video, scripts in zip(ours["videos"], theirs["videos"], strict=True):
             assert psnr(out / video["video_path"], DROID / "script_output" / scripts["video_path"]) >= 38
-
-
-@pytest.fixture
-def episode_199(tmp_path):
-    raw = tmp_path / "raw"
-    shutil.copytree(DROID / "raw_v21/meta", raw / "meta", copy_function=shutil.copyfile)
-    for path in episode_files(raw, 199):
-        path.symlink_to(DROID / "raw_v21" / path.relative_to(raw))
-    return raw
 
 
 @pytest.fixture
@@ -133,28 +112,6 @@ def test_the_published_videos_and_latents_are_adopted(episode_199, out):
     assert rewritten(out, before) == ["annotation/val/199.json"]
     assert annotation(out, 199) == annotation(DROID / "published", 199)
     assert (out / "stat.json").read_bytes() == (DROID / "published/stat.json").read_bytes()
-
-
-def real_vae():
-    from huggingface_hub import try_to_load_from_cache
-
-    weights = try_to_load_from_cache(DEFAULT_VAE, "vae/diffusion_pytorch_model.safetensors")
-    return os.environ.get("ROBO_ASSETS_TEST_VAE") or (os.path.dirname(weights) if isinstance(weights, str) else None)
-
-
-@pytest.mark.timeout(1800)
-def test_real_svd_latents_match_the_published(episode_199, out):
-    if not (vae := real_vae()):
-        pytest.skip("SVD's weights are not in the Hugging Face cache, and ROBO_ASSETS_TEST_VAE names no folder")
-    build(configure(DroidDataset, episode_199, out, vae=vae))
-    for camera in range(3):
-        ours, theirs = (torch.load(root / f"latent_videos/val/199/{camera}.pt") for root in (out, DROID / "published"))
-        # These raw frames went through two more lossy encodes than the published latents' did, so the test is
-        # likeness: the same scale, and each frame nearer to its own than to those further along.
-        assert ours.shape == theirs.shape
-        assert abs(ours.std() / theirs.std() - 1) < 0.1
-        assert torch.corrcoef(torch.stack([ours.flatten(), theirs.flatten()]))[0, 1] > 0.85
-        assert (ours - theirs).norm() < (ours - theirs.roll(3, dims=0)).norm()
 
 
 def test_a_v2_0_dataset_with_wrong_templates_builds_with_its_one_camera(out):

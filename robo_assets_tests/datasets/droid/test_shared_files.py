@@ -173,6 +173,9 @@ def test_unreadable_metadata_stops_the_run_and_names_the_file(tmp_path):
     raw = write_v3(tmp_path / "raw", [4])
     with pytest.raises(UsageError, match=r"raw: unknown camera 'top'\. Set `cameras` to .*wrist_left"):
         droid(raw, cameras=["top"]).partitions()
+    (raw / "meta/episodes/chunk-000/file-000.parquet").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(UsageError, match="Git LFS pointer"):
+        droid(raw).partitions()
     (raw / "meta/episodes/chunk-000/file-000.parquet").write_bytes(b"PAR1")
     with pytest.raises(UsageError, match=r"file-000\.parquet is unfinished or damaged"):
         droid(raw).partitions()

@@ -41,6 +41,15 @@ def assert_shows(out, episode, camera, frames):
     np.testing.assert_allclose(levels, [grey(episode, camera, frame) for frame in frames], atol=5)
 
 
+def pixels(path):
+    with av.open(path) as video:
+        return np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]).astype(np.float32)
+
+
+def psnr(ours, theirs):
+    return 10 * np.log10(255**2 / np.mean((pixels(ours) - pixels(theirs)) ** 2))
+
+
 def rows_of(episode, length, **options):
     return droid_rows(episode, pick_and_place(length, np.random.default_rng(episode)), **options)
 

@@ -1,0 +1,111 @@
+"""With trained weights. SVD's are used only where they are at hand; sd-vae-ft-mse has nearly the same encoder."""
+
+import os
+
+import diffusers
+import numpy as np
+import pytest
+import torch
+from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+from robo_assets.datasets.droid.dataset import DroidDataset
+from robo_assets.datasets.droid.latents import MAX_PRECISION_ERROR
+from robo_assets.datasets.droid.sample import episode_files
+from robo_assets.media.encoders.vae_encoder import LatentEncoder
+from robo_assets.media.encoders.vae_files import DEFAULT_VAE, locate
+from robo_assets_tests.datasets.droid.trees import pixels, write_v2
+from robo_assets_tests.support import SHARED, build, configure
+
+pytestmark = [pytest.mark.weights, pytest.mark.timeout(1800)]
+
+FT_MSE = "stabilityai/sd-vae-ft-mse"
+WEIGHTS = "diffusion_pytorch_model.safetensors"
+PUBLISHED = SHARED / "data/droid/published"
+SIZE = (192, 320)
+# Rows 0 and 51 of the 97, which are the published frames 0 and 17. A frame costs seconds on a CPU.
+STEP, FRAME = 51, 17
+# A GPU's float32 convolutions round to TF32.
+TOLERANCE = 3e-3 if torch.cuda.is_available() else 1e-4
+
+
+def is_cached(model, file):
+    return isinstance(try_to_load_from_cache(model, file), str)
+
+
+def served():
+    try:
+        if not is_cached(FT_MSE, WEIGHTS):
+            snapshot_download(FT_MSE, allow_patterns=["config.json", WEIGHTS])
+    except Exception as error:  # The client's errors share no base class.
+        pytest.skip(f"{FT_MSE} is not served here: {error}")
+    return FT_MSE
+
+
+def local_svd():
+    if not (
+        vae := os.environ.get("ROBO_ASSETS_TEST_VAE") or (is_cached(DEFAULT_VAE, f"vae/{WEIGHTS}") and DEFAULT_VAE)
+    ):
+        pytest.skip("SVD's weights are not in the Hugging Face cache, and ROBO_ASSETS_TEST_VAE names no folder")
+    return vae
+
+
+def by_diffusers(vae, frames, size):
+    files = locate(vae)
+    model = getattr(diffusers, files.config()["_class_name"]).from_pretrained(files.weights.parent)
+    scaled = torch.from_numpy(frames).permute(0, 3, 1, 2) / 255 * 2 - 1
+    with torch.no_grad():
+        posterior = model.encode(torch.nn.functional.interpolate(scaled, size, mode="bilinear")).latent_dist
+    return posterior.mean * model.config.scaling_factor
+
+
+def error(found, wanted):
+    return float((found - wanted).norm() / wanted.norm())
+
+
+def correlation(found, wanted):
+    return float(torch.corrcoef(torch.stack([found.flatten(), wanted.flatten()]))[0, 1])
+
+
+def test_a_generated_episode_equals_diffusers(tmp_path, out):
+    raw, size = write_v2(tmp_path / "raw", {0: 4}), (32, 48)
+    build(configure(DroidDataset, raw, out, vae=served(), size=size, sample_posterior=False))
+    wanted = by_diffusers(FT_MSE, pixels(episode_files(raw, 0)[1])[::3], size)
+    assert error(torch.load(out / "latent_videos/train/0/0.pt"), wanted) < TOLERANCE
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("model", [served, local_svd], ids=["sd-vae-ft-mse", "svd"])
+def test_episode_199_equals_diffusers_and_is_like_the_published_svd_latents(episode_199, out, model):
+    vae = model()
+    build(configure(DroidDataset, episode_199, out, vae=vae, frame_step=STEP, sample_posterior=False))
+    ours, published = (
+        torch.stack([torch.load(root / f"latent_videos/val/199/{camera}.pt") for camera in range(3)])
+        for root in (out, PUBLISHED)
+    )
+    raw_frames = np.stack([pixels(video)[STEP] for video in episode_files(episode_199, 199)[1:]])
+
+    # The published videos have been through one lossy encode since the latents were made, and raw_v21 through two.
+    frames = np.stack([pixels(PUBLISHED / f"videos/val/199/{camera}.mp4")[FRAME] for camera in range(3)])
+    frames, encoder, wanted = frames.astype(np.uint8), LatentEncoder(vae, SIZE), published[:, FRAME]
+    right, swapped = (encoder.encode(each, None).tensor for each in (frames, frames[..., ::-1]))
+    rounded = LatentEncoder(vae, SIZE, "bfloat16").encode(frames, None).tensor
+    measured = {
+        "error against diffusers": error(ours[:, 1], by_diffusers(vae, raw_frames, SIZE)),
+        "correlation from raw_v21": correlation(ours, published[:, [0, FRAME]]),
+        "correlation from the published frames": correlation(right, wanted),
+        "error from raw_v21": error(ours[:, 1], wanted),
+        "error from raw_v21, against the next frame": error(ours[:, 1], published[:, FRAME + 1]),
+        "error": error(right, wanted),
+        "error against the next frame": error(right, published[:, FRAME + 1]),
+        "error with red and blue swapped": error(swapped, wanted),
+        "error of bfloat16": error(rounded, right),
+    }
+    print(*(f"{name}: {value:.3g}" for name, value in measured.items()), sep="\n")
+    assert measured["error against diffusers"] < TOLERANCE
+    assert measured["correlation from raw_v21"] > 0.95
+    assert measured["correlation from the published frames"] > 0.97
+    assert abs(right.std() / wanted.std() - 1) < 0.05
+    assert measured["error from raw_v21, against the next frame"] > 1.5 * measured["error from raw_v21"]
+    assert measured["error against the next frame"] > 2 * measured["error"]
+    assert measured["error with red and blue swapped"] > 2 * measured["error"]
+    assert 0 < measured["error of bfloat16"] < MAX_PRECISION_ERROR
