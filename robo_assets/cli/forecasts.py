@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from robo_assets.card.units import byte_size, duration
+from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.workers import devices
 from robo_assets.project import Project
@@ -40,7 +41,14 @@ def _disks_too_small(project: Project, plans: Sequence[DatasetReport]) -> Iterat
 def _gpu_steps_on_the_cpu(project: Project, plans: Sequence[DatasetReport]) -> Iterator[str]:
     for plan in plans:
         for step in plan.steps.values():
-            if step.estimated_cpu_seconds and project.compute.backend == "local" and not devices.visible_devices():
+            try:
+                on_cpu = (
+                    step.estimated_cpu_seconds and project.compute.backend == "local" and not devices.visible_devices()
+                )
+            except RunFailed as error:
+                yield f"{plan.name}/{step.step} will fail: {error}"
+                continue
+            if on_cpu:
                 yield (
                     f"{plan.name}/{step.step}: no GPU is visible. On the CPU, {step.pending:,} {plan.item_noun} "
                     f"will take about {duration(step.estimated_cpu_seconds)}"

@@ -3,11 +3,13 @@
 import signal
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import dagster as dg
 
+from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.workers.devices import visible_devices
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.recovery import end_dead_runs, is_going_on, mark_alive
@@ -18,7 +20,9 @@ _LIMIT_WE_SET = "robo_assets/gpu_pool_limit"
 
 def size_gpu_pool(instance: dg.DagsterInstance) -> None:
     """A slot for each visible GPU, or one if there is none. A limit that somebody else has set stays."""
-    limit, wanted = internals.pool_limit(instance, GPU_POOL), max(1, len(visible_devices()))
+    limit, wanted = internals.pool_limit(instance, GPU_POOL), 1
+    with suppress(RunFailed):  # A broken driver stops only the steps that need a GPU.
+        wanted = max(1, len(visible_devices()))
     if limit != wanted and (limit is None or str(limit) == internals.recall(instance, _LIMIT_WE_SET)):
         instance.event_log_storage.set_concurrency_slots(GPU_POOL, wanted)
         internals.remember(instance, _LIMIT_WE_SET, str(wanted))
