@@ -25,12 +25,12 @@ def upright(frames: Iterable[av.VideoFrame], path: Path) -> Iterator[av.VideoFra
             continue
         pixels = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         turned = (pixels.swapaxes(0, 1) if swapped else pixels)[::down, ::across]
-        yield av.VideoFrame.from_ndarray(np.ascontiguousarray(turned), format="rgb24")
+        yield av.VideoFrame.from_ndarray(np.ascontiguousarray(turned, np.uint8), format="rgb24")
 
 
 def _turn_of(frame: av.VideoFrame, path: Path) -> _Turn:
     # Not `frame.side_data`, which ties the frame into a cycle that keeps its pixels until a collection.
-    if (matrix := SideDataContainer(frame).get(Type.DISPLAYMATRIX)) is None:
+    if (matrix := SideDataContainer(frame).get(Type.DISPLAYMATRIX)) is None:  # type: ignore[call-arg]
         return _NO_TURN
     # The pixel at (x, y) is shown at (ax + cy, bx + dy).
     a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
