@@ -7,6 +7,7 @@ from pathlib import Path
 
 from robo_assets.card.units import byte_size, duration
 from robo_assets.engine.errors import RunFailed
+from robo_assets.engine.errors import counted
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.workers import devices
 from robo_assets.project import Project
@@ -50,7 +51,7 @@ def _gpu_steps_on_the_cpu(project: Project, plans: Sequence[DatasetReport]) -> I
                 continue
             if on_cpu:
                 yield (
-                    f"{plan.name}/{step.step}: no GPU is visible. On the CPU, {step.pending:,} {plan.item_noun} "
+                    f"{plan.name}/{step.step}: no GPU is visible. On the CPU, {counted(step.pending, plan.item_noun)} "
                     f"will take about {duration(step.estimated_cpu_seconds)}"
                 )
 

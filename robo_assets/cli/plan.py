@@ -2,10 +2,11 @@
 
 from robo_assets.card.units import byte_size
 from robo_assets.cli import arguments, forecasts, summary, terminal
+from robo_assets.engine.planning.last_splits import splits_are_current
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.plan import plan_dataset
+from robo_assets.engine.planning.plan import make_plan
+from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport
-from robo_assets.engine.running.splits import splits_are_current
 from robo_assets.project.selection import Selection, Share, select
 
 _HEADINGS = {"pending": "to build", "current": "current", "filtered": "filtered", "rejected": "rejected"}
@@ -32,14 +33,15 @@ def plan(
     options = Options(force, replace, adopt, retire_missing)
     plans = []
     for each in select(project, partitions or (), steps or (), None if shard is None else Share.parse(shard)):
-        plans.append(plan_dataset(each.dataset, options, each.partitions, each.steps))
-        _print_plan(each, plans[-1], options)
+        planner = Planner(each.dataset)
+        plans.append(make_plan(planner, options, each.partitions, each.steps))
+        _print_plan(planner, each, plans[-1], options)
     for warning in forecasts.cost_warnings(project, plans):
         terminal.warn(warning, terminal.out)
     return summary.exit_status(plans)
 
 
-def _print_plan(selection: Selection, report: DatasetReport, options: Options) -> None:
+def _print_plan(planner: Planner, selection: Selection, report: DatasetReport, options: Options) -> None:
     dataset, steps, busy = selection.dataset, list(report.steps.values()), report.partitions_with_work()
     summary.print_heading(dataset)
     rarer = {key: heading for key, heading in _RARER_HEADINGS.items() if any(getattr(step, key) for step in steps)}
@@ -53,7 +55,7 @@ def _print_plan(selection: Selection, report: DatasetReport, options: Options) -
         summary.print_reasons(step.step, step.why_pending, report.item_noun)
     summary.print_left_out(report)
     is_pending = any(step.pending for step in steps)
-    writes_splits = selection.has_splits and (options.force or is_pending or busy or not splits_are_current(dataset))
+    writes_splits = selection.has_splits and (options.force or is_pending or busy or not splits_are_current(planner))
     if busy:
         terminal.say(f"  work in {len(busy):,} of {len(report.partitions):,} partitions, starting with {busy[0]}")
     if writes_splits:
@@ -64,4 +66,4 @@ def _print_plan(selection: Selection, report: DatasetReport, options: Options) -
         free = forecasts.free_bytes(dataset.layout.out)
         terminal.say(f"  disk needed: about {byte_size(needed)}, of {byte_size(free)} free")
     stops = [f"a build would stop: {each}" for each in (*report.problems, *report.obstacles)]
-    summary.print_warnings([*report.warnings, *stops])
+    summary.print_warnings([*report.all_warnings, *stops])

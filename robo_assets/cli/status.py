@@ -1,17 +1,20 @@
 """`status`."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 
 from robo_assets.card.recorded import recorded_reports
+from robo_assets.card.units import byte_size
 from robo_assets.cli import arguments, summary, terminal
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
+from robo_assets.engine.planning.last_splits import last_splits, splits_are_current
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.plan import plan_dataset
+from robo_assets.engine.planning.plan import make_plan
+from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport
-from robo_assets.engine.running.splits import last_splits, splits_are_current
 
 
 def status(
@@ -44,16 +47,27 @@ def status(
 
 
 def _from_plan(dataset: AnyDataset) -> DatasetReport:
-    report = plan_dataset(dataset, Options())
+    planner = Planner(dataset)
+    report = make_plan(planner, Options())
     for reports in report.partitions.values():
         for step in reports.values():
             step.restored = step.retired = 0  # Those say what a build would do, not what stands.
     report.warnings += [*report.problems, *report.obstacles]
-    if (splits := last_splits(dataset)) is not None:
-        report.splits = splits
-        is_current = splits_are_current(dataset)
-        report.warnings += splits.warnings() if is_current else ["the splits are out of date until the next build"]
+    report.splits = last_splits(dataset)
+    report.warnings += report.splits.warnings() if report.splits else []
+    if dataset.layout.ledgers.is_dir() and not splits_are_current(planner):
+        report.warnings.append(f"the splits are {'out of date' if report.splits else 'missing'} until the next build")
+    report.warnings += _switched_off(planner)
     return report
+
+
+def _switched_off(planner: Planner) -> Iterator[str]:
+    for step in planner.steps_switched_off():
+        reports = [report for _, report in recorded_reports(planner.dataset, step)]
+        if size := sum(report.bytes for report in reports):
+            yield f"{step} is switched off, and has {byte_size(size)} in place; a build retires that for `prune` to free"
+        if size := sum(report.retired_bytes for report in reports):
+            yield f"{step} is switched off, and has {byte_size(size)} retired; `prune` frees that"
 
 
 def _from_ledger(dataset: AnyDataset, error: UsageError) -> DatasetReport:

@@ -7,6 +7,7 @@ from robo_assets.card.units import byte_size
 from robo_assets.cli import terminal
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.errors import counted
 from robo_assets.engine.planning.reports import DatasetReport
 
 _OUTCOMES = ("built", "current", "filtered", "rejected")
@@ -34,7 +35,8 @@ def _dataset_json(report: DatasetReport) -> dict[str, Any]:
             for each in report.rejects
         ],
         "splits": report.splits.sizes if report.splits else None,
-        "warnings": list(dict.fromkeys(report.warnings)),
+        "warnings": report.all_warnings,
+        "left_out": report.splits.left_out if report.splits else {},
     }
 
 
@@ -55,12 +57,14 @@ def print_summary(dataset: AnyDataset, report: DatasetReport, always: Sequence[s
         # A lone total says little, but several are an account, as of the rows inside shards.
         for name, count in sorted(step.counts.items()) if len(step.counts) > 1 else ():
             terminal.say(f"  {step.step}, {name.replace('_', ' ')}: {count:,}")
+    if retired := sum(step.retired_bytes for step in steps):
+        terminal.say(f"  retired: {byte_size(retired)}, until `prune`")
     if report.splits is not None:
         terminal.say("  splits: " + ", ".join(f"{split} {size:,}" for split, size in report.splits.sizes.items()))
         for note in report.splits.notes:
             terminal.say(f"    {note}")
     print_left_out(report)
-    print_warnings(report.warnings)
+    print_warnings(report.all_warnings)
 
 
 def print_left_out(report: DatasetReport) -> None:
@@ -70,7 +74,7 @@ def print_left_out(report: DatasetReport) -> None:
     for reject in rejects[:_MOST_REJECTS]:
         terminal.say(f"  {reject.step} rejected {reject.item}: {reject.reason}", "red")
     if len(rejects) > _MOST_REJECTS:
-        terminal.say(f"  and {len(rejects) - _MOST_REJECTS:,} more rejects; `status --json` lists them all")
+        terminal.say(f"  and {counted(len(rejects) - _MOST_REJECTS, 'more rejects')}; `status --json` lists them all")
 
 
 def print_reasons(title: str, reasons: Mapping[str, int], noun: str) -> None:
@@ -78,7 +82,7 @@ def print_reasons(title: str, reasons: Mapping[str, int], noun: str) -> None:
     if rest := sum(count for _, count in ranked[_MOST_REASONS:]):
         ranked = [*ranked[:_MOST_REASONS], ("other reasons", rest)]
     for reason, count in ranked:
-        terminal.say(f"  {title}, {reason}: {count:,} {noun}")
+        terminal.say(f"  {title}, {reason}: {counted(count, noun)}")
 
 
 def print_warnings(warnings: Sequence[str]) -> None:

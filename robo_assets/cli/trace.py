@@ -11,7 +11,7 @@ from robo_assets.cli import arguments, terminal
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_file
-from robo_assets.engine.maintenance import upkeep as maintenance
+from robo_assets.engine.maintenance import trace as maintenance
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.receipts import ABSENT
@@ -45,11 +45,11 @@ def _raw_folder(out: Path, config: Path | None) -> Path:
 def _lines(found: maintenance.Trace, raw: Path) -> Iterator[tuple[str, str]]:
     receipt, recipe = found.receipt, found.recipe
     yield "file", f"{found.output.size:,} bytes, hash {found.output.hash}"
-    yield "step", f"{found.kind}/{found.step}" + (f", part {receipt.part}" if receipt.part else "")
-    if found.step == SPLITS_STEP:
+    yield "step", f"{found.ledger.kind}/{found.ledger.step}" + (f", part {receipt.part}" if receipt.part else "")
+    if found.ledger.step == SPLITS_STEP:
         yield "input", "the receipts of every built item"
     else:
-        yield "item", f"{found.item}, in partition {found.partition}"
+        yield "item", f"{found.item}, in partition {found.ledger.partition}"
     if receipt.adopted:
         yield "adopted", "something else wrote it; it was checked against the following"
     for each in receipt.inputs:
@@ -57,6 +57,8 @@ def _lines(found: maintenance.Trace, raw: Path) -> Iterator[tuple[str, str]]:
             "input",
             f"{raw / each.path} ({'absent' if each.size == ABSENT else f'{each.size:,} bytes, hash {each.hash}'})",
         )
+    for path, digest in receipt.uses.items():
+        yield "input", f"<out>/{path} (hash {digest})"
     for label, values in (("value", receipt.values), ("setting", recipe.settings if recipe else {})):
         for key, value in values.items():
             yield label, f"{key} = {json.dumps(value, ensure_ascii=False)}"

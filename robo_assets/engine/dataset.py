@@ -70,6 +70,18 @@ class Dataset(ABC, Generic[S, T]):
     def splitter(self) -> Splitter:
         """The last asset: it writes the manifest and the files that the kind's trainer expects."""
 
+    def origin(self) -> Path:
+        """The folder that makes it this dataset and no other. Two of them never go into one `out`."""
+        return self.settings.raw
+
+    def lists_all(self, partition: str) -> bool:
+        """Whether metadata names every item, so that one which `items` lacks was removed on purpose, and not lost."""
+        return False
+
+    def unwanted(self, partition: str, item: str) -> str | None:
+        """For an item whose raw data is gone, so that it is not listed: why today's settings would filter it."""
+        return None
+
     def listing_chores(self, partitions: Sequence[str]) -> Sequence[Callable[[], object]]:
         """Picklable calls that fill `cache` for listing these partitions, if that is slow enough to need workers."""
         return ()

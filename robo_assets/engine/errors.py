@@ -10,6 +10,10 @@ class BadInput(Exception):
     """Rejects one item. The message names the file, the value found and the value wanted."""
 
 
+class Unreachable(BadInput):
+    """A partition cannot be listed because its file is out of reach. What was built from it is held, not retired."""
+
+
 class Filtered(Exception):
     """Leaves one item out on purpose. The message is a short reason that many items can share."""
 

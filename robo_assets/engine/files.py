@@ -47,6 +47,13 @@ def size_of(path: str | os.PathLike[str]) -> int | None:
         return None
 
 
+def broken_link(path: str) -> str | None:
+    """The link that leads nowhere, if that is why nothing is at `path`."""
+    while not os.path.lexists(path) and path != (parent := os.path.dirname(path)):
+        path = parent
+    return path if os.path.islink(path) and not os.path.exists(path) else None
+
+
 def require_text_names(names: Iterable[str], folder: Path) -> None:
     """Partitions and items are named after files, and the ledger must name them alike for users of every locale."""
     encoding = sys.getfilesystemencoding()

@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Set
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
@@ -35,6 +36,9 @@ class Settings(BaseModel):
 
 
 class DatasetSettings(Settings):
+    speed_only: ClassVar[Set[str]] = frozenset()
+    """A kind's settings that shape no output, so that builds which differ in them can share an `out`."""
+
     kind: str = Field(description="The kind of dataset.")
     raw: SettingsPath = Field(description="The folder of raw data. It is only ever read.")
     out: SettingsPath = Field(description="The folder that receives the outputs and the ledger.")

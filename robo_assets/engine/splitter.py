@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
@@ -32,7 +32,7 @@ class SplitRun(Protocol):
         """An empty folder on the output disk, removed afterwards."""
 
     def built(self, partition: str) -> list[Upstream]:
-        """The items that every step has built, sorted by id. Read from the ledger at each call."""
+        """The items that are current and whole in every step, sorted by id. Read from the ledger at each call."""
 
     def add(self, rows: pa.Table) -> None:
         """Appends to the manifest. Every table has one schema, which begins with `MANIFEST_COLUMNS`."""
@@ -49,6 +49,8 @@ class Splitter(ABC):
 
     description: ClassVar[str]
     version: ClassVar[int]
+    imports: ClassVar[Mapping[str, str]] = {}
+    """For a file that users may want to replace with their own, the setting that does it."""
 
     @abstractmethod
     def wanted(self) -> Sequence[str]:
@@ -61,6 +63,10 @@ class Splitter(ABC):
     def seed_can_fill(self, split: str) -> bool:
         """Whether another `split_seed` could move samples into `split`. If so, that is advised when it is empty."""
         return False
+
+    def renumbering_advice(self) -> str | None:
+        """If splits go by ids that a tool may renumber: how to make them go by something else."""
+        return None
 
     def reads(self) -> Sequence[Path]:
         """Users' files that shape the splits, such as imported lists."""

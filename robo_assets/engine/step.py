@@ -1,7 +1,7 @@
 """What a kind of dataset tells the engine about one step. Looping, skipping and publishing are not its concern."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -139,6 +139,8 @@ class Step(ABC, Generic[T]):
     """Runs in one process per device, where several threads call `build` at once to keep the device fed."""
     withdrawn_first: ClassVar[bool] = False
     """Its files make an item visible, so they are out of sight while an earlier step replaces that item's."""
+    may_mix: ClassVar[Set[str]] = frozenset()
+    """Keys of its recipes that change only compression. Items made with an earlier value stay in the manifest."""
     timeout_seconds: ClassVar[float | None] = 3600
     """An item that takes longer has hung."""
 
@@ -167,6 +169,10 @@ class Step(ABC, Generic[T]):
         Raises `BadInput` if they are unsound; they are then retired and the part is built.
         """
         raise BadInput(f"{self.name} cannot check files that it did not write")
+
+    def places(self, partition: str, item: str) -> Sequence[str]:
+        """Where something else may have left files of this item, so that they are found even if it is filtered."""
+        return ()
 
     def prepare(self) -> None:
         """Runs once in a worker before its first item: heavy imports, loading a model."""

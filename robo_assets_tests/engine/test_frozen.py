@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.maintenance.upkeep import trace, verify
+from robo_assets.engine.maintenance.trace import trace
+from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.planning.recipes import recipes_of
 from robo_assets.project.kinds import dataset_class
 from robo_assets_tests.engine.conftest import Site

@@ -13,7 +13,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
-from robo_assets.engine.maintenance.upkeep import prune, verify
+from robo_assets.engine.maintenance.prune import prune
+from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.workers.calls import Call
 from robo_assets.engine.workers.crew import Workers
@@ -163,7 +164,7 @@ class Histories(RuleBasedStateMachine):
     @rule()
     def prune_retired(self):
         if self.standing:
-            prune(self.site.dataset().layout)
+            prune(self.site.dataset())
 
     @rule(operations=st.integers(0, 40))
     def interrupt(self, operations):

@@ -6,7 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from robo_assets.engine.errors import RunFailed, UsageError
-from robo_assets.engine.maintenance.upkeep import trace, verify
+from robo_assets.engine.maintenance.trace import trace
+from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets_tests.support import published

@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.maintenance.upkeep import prune
+from robo_assets.engine.maintenance.prune import prune
 from robo_assets_tests.support import outcomes, published
 
 
@@ -102,7 +102,7 @@ def test_prune_deletes_retired_files_and_nothing_else(built):
     built.settings["leave_out"] = ["a1"]
     built.build()
     before = published(built.out)
-    assert prune(built.dataset().layout).files == 4
+    assert prune(built.dataset()).files == 4
     assert built.retired() == [] and published(built.out) == before
     built.settings["leave_out"] = []
     assert built.build().steps["styled"].built == 1

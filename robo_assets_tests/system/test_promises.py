@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.maintenance.upkeep import verify
+from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import load_project
 from robo_assets.project.demo import write_demo

@@ -11,6 +11,7 @@ from robo_assets.datasets.droid.settings import DroidSettings
 from robo_assets.datasets.droid.source import Episode
 from robo_assets.datasets.droid.videos import ROWS, Videos, action_values, instruction_of
 from robo_assets.engine.errors import BadInput, CheckFailed, Filtered
+from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Step, Upstream
 
 _BYTES_PER_ROW = 1050
@@ -46,7 +47,10 @@ class Annotations(Step[Episode]):
         split = settings.split_of(facts["group"] if settings.group_by else item.id)
         values = {"instruction": text, "rows": episode.listed.length, "first_row": episode.first_row}
         values |= action_values(episode, settings)
-        return {WHOLE: Part((episode.table,), values, (f"annotation/{split}/{item.id}.json",))}
+        return {WHOLE: Part((episode.table,), values, (_path(split, item.id),))}
+
+    def places(self, partition: str, item: str) -> Sequence[str]:
+        return [_path(split, item) for split in SPLITS]
 
     def build(self, job: Job[Episode]) -> None:
         job.output().write_bytes(self._render(job))
@@ -127,6 +131,10 @@ class Annotations(Step[Episode]):
 
     def estimate_bytes(self, item: Item[Episode]) -> int:
         return max(0, item.source.listed.length) * _BYTES_PER_ROW
+
+
+def _path(split: str, episode: str) -> str:
+    return f"annotation/{split}/{episode}.json"
 
 
 class _Video(msgspec.Struct):

@@ -1,6 +1,6 @@
 """What `videos` and `latents` share: a part per camera, each made from that camera's raw frames."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from robo_assets.datasets.droid.settings import DroidSettings, id_rule_split
@@ -27,6 +27,9 @@ class CameraStep(Step[Episode]):
     def output_path(cls, episode_id: int, camera: int) -> str:
         # Media stay in the id rule's folder whatever the split, so that changing the split moves none.
         return f"{cls.folder}/{id_rule_split(episode_id)}/{episode_id}/{camera}{cls.suffix}"
+
+    def places(self, partition: str, item: str) -> Sequence[str]:
+        return [self.output_path(int(item), camera) for camera in self.cameras.values()]
 
     def camera_recipes(self, **shared: Any) -> dict[str, Mapping[str, Any]]:
         settings = self.settings

@@ -48,6 +48,9 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
     def items(self, partition: str) -> Sequence[Item[Episode]]:
         return self._source.items(partition)
 
+    def lists_all(self, partition: str) -> bool:
+        return True
+
     def steps(self) -> Sequence[Step[Episode]]:
         latents = [Latents(self.settings, self.cache)] if self.settings.latents else []
         return [Videos(self.settings), *latents, Annotations(self.settings)]

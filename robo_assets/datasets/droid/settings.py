@@ -29,6 +29,8 @@ Preset = Literal[
 
 
 class DroidSettings(SplitSettings):
+    speed_only = frozenset({"batch_size", "compile"})
+
     cameras: tuple[str, ...] = Field(
         DROID_CAMERAS, min_length=1, description="The video features to convert, in output order."
     )

@@ -29,6 +29,7 @@ _SAMPLES_PER_WRITE = 100_000
 class DroidSplitter(Splitter):
     description = "The manifest of episodes, each split's shuffled training windows, and the range of the states."
     version = 1
+    imports = {STAT_FILE: "stat_file"}
 
     def __init__(self, settings: DroidSettings, cache: ListingCache) -> None:
         self.settings, self.cache = settings, cache
@@ -38,6 +39,10 @@ class DroidSplitter(Splitter):
 
     def wanted(self) -> Sequence[str]:
         return self.settings.wanted_splits()
+
+    def renumbering_advice(self) -> str | None:
+        is_by_id = self.settings.group_by in (None, "episode_index")
+        return "`group_by` with a column such as `building` keeps them in place" if is_by_id else None
 
     def reads(self) -> Sequence[Path]:
         return [self.settings.stat_file] if self.settings.stat_file else []
@@ -92,7 +97,6 @@ def _manifest_row(episode: Upstream) -> dict[str, Any]:
     path = annotation.receipts[WHOLE].outputs[0].path
     return {
         "id": annotation.id,
-        # Where the annotation is, not where today's settings would put it: its raw data may be gone.
         "split": path.split("/")[1],
         "group": facts["group"],
         "frames": annotation.counts()["frames"],

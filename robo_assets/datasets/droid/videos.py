@@ -33,6 +33,7 @@ class Videos(CameraStep):
     description = "Each camera of each sound episode, thinned and resized, as H.264."
     version = 1
     tools = ("ffmpeg",)
+    may_mix = frozenset({"x264_preset"})
     folder, suffix = "videos", ".mp4"
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:

@@ -74,6 +74,9 @@ class CacheStep(Step[Token]):
             parts[name] = Part(reads, values, (f"{CACHE}/{window.log}/{item.id}/{name}.gz",))
         return parts
 
+    def places(self, partition: str, item: str) -> Sequence[str]:
+        return [f"{CACHE}/{partition}/{item}/{name}.gz" for name in self._builders]
+
     def prepare(self) -> None:
         # Once glibc has freed a block this large, it reuses the memory of smaller ones. Otherwise each token's
         # pictures get fresh pages from the kernel, which costs a quarter as much again as decoding them.

@@ -38,6 +38,15 @@ class NavsimDataset(Dataset[NavsimSettings, Token]):
     def items(self, partition: str) -> Sequence[Item[Token]]:
         return self._source.tokens(partition)
 
+    def origin(self) -> Path:
+        return self.settings.logs_folder
+
+    def lists_all(self, partition: str) -> bool:
+        return partition in self._source.on_disk
+
+    def unwanted(self, partition: str, item: str) -> str | None:
+        return self._source.unwanted(partition, item)
+
     def listing_chores(self, partitions: Sequence[str]) -> Sequence[Callable[[], object]]:
         return self._source.chores(set(partitions))
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from robo_assets.datasets.navsim.frame_store import FrameSpan, FrameStore, to_records
 from robo_assets.datasets.navsim.logs import SENSORS, read_log
-from robo_assets.engine.errors import BadInput
+from robo_assets.engine.errors import Unreachable
 from robo_assets.engine.listing_cache import ListingCache
 
 _VERSION = 1
@@ -50,7 +50,7 @@ def list_log(log: str, sensors: Sequence[str], store: FrameStore, cache: Listing
         try:
             frames = read_log(path)
         except (FileNotFoundError, IsADirectoryError):
-            raise BadInput(f"{path} is a folder or a link that leads nowhere; wanted a log") from None
+            raise Unreachable(f"{path} is a folder or a link that leads nowhere; wanted a log") from None
         records = to_records(frames)
         if cache.writable:
             store.save(log, records)

@@ -48,12 +48,12 @@ class LogSource:
         self._cache = dataset.cache
         self._needs = needs
         self._store = FrameStore(self._settings.logs_folder, dataset.layout)
-        self._listings: dict[str, LogListing | str] = {}
+        self._listings: dict[str, LogListing | BadInput] = {}
 
     def logs(self) -> list[str]:
-        logs = [log for log in self._on_disk if log in self._quotas or self._once_built(log)]
+        logs = [log for log in self.on_disk if log in self._quotas or self._once_built(log)]
         if not logs:
-            found, folder = counted(len(self._on_disk), "logs"), self._settings.logs_folder
+            found, folder = counted(len(self.on_disk), "logs"), self._settings.logs_folder
             raise UsageError(f"the scene filter's log_names has none of the {found} in {folder}")
         return logs
 
@@ -73,6 +73,12 @@ class LogSource:
             if reason != NO_WINDOW or token in known or token in named
         ]
 
+    def unwanted(self, log: str, token: str) -> str | None:
+        """As far as the filter can tell without the log."""
+        if not self._filter.wants_log(log):
+            return OTHER_LOG
+        return None if self._filter.tokens is None or token in self._filter.listed_tokens else "not in tokens"
+
     def chores(self, logs: Collection[str]) -> list[Callable[[], object]]:
         # Looking for the filter's tokens reads every log, whichever are being built.
         wanted = (log for log in self._quotas if self._filter.tokens or log in logs)
@@ -81,7 +87,7 @@ class LogSource:
 
     def warnings(self) -> list[str]:
         folder = self._settings.logs_folder
-        logs = self._filter.listed_logs.difference(self._on_disk)
+        logs = self._filter.listed_logs.difference(self.on_disk)
         found = [f"The scene filter lists {_some(logs, 'logs')} that {folder} lacks"] if logs else []
         if self._filter.tokens and self._filter.max_scenes is None:
             tokens = set(self._filter.tokens)
@@ -103,7 +109,7 @@ class LogSource:
         return SceneFilter(**stated)
 
     @cached_property
-    def _on_disk(self) -> list[str]:
+    def on_disk(self) -> list[str]:
         folder = self._settings.logs_folder
         if logs := find_logs(folder):
             require_text_names(logs, folder)
@@ -119,7 +125,7 @@ class LogSource:
     @cached_property
     def _quotas(self) -> dict[str, int | None]:
         """The logs that the filter reaches, and how many scenes each may give."""
-        wanted, left = filter(self._filter.wants_log, self._on_disk), self._filter.most_scenes
+        wanted, left = filter(self._filter.wants_log, self.on_disk), self._filter.most_scenes
         if left is None:
             return dict.fromkeys(wanted)
         quotas: dict[str, int | None] = {}
@@ -147,9 +153,9 @@ class LogSource:
             try:
                 self._listings[log] = list_log(log, sensors, self._store, self._cache)
             except BadInput as error:
-                self._listings[log] = str(error)
-        if isinstance(listing := self._listings[log], str):
-            raise BadInput(listing)
+                self._listings[log] = error.with_traceback(None)
+        if isinstance(listing := self._listings[log], BadInput):
+            raise listing
         return listing
 
     def _once_built(self, log: str) -> list[str]:

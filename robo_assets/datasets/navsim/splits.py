@@ -21,6 +21,7 @@ _KEYS = {f"{split}_logs": split for split in SPLITS}
 class LogSplitter(Splitter):
     description = f"A manifest row per token, split by log, and `{LOG_SPLIT_FILE}` for NAVSIM's trainer."
     version = 1
+    imports = {LOG_SPLIT_FILE: "split_file"}
 
     def __init__(self, settings: NavsimSettings) -> None:
         self._settings = settings

@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from robo_assets.datasets.rh20t.filters import unwanted
 from robo_assets.datasets.rh20t.metadata import read_instructions, read_rating
 from robo_assets.datasets.rh20t.settings import INSTRUCTIONS_FILE, Rh20tSettings
-from robo_assets.datasets.rh20t.source import Camera, Scene, Tree, find_timestamps, list_videos, scan
+from robo_assets.datasets.rh20t.source import Camera, Scene, Tree, find_timestamps, list_videos, parse_scene, scan
 from robo_assets.datasets.rh20t.splits import Rh20tSplitter
 from robo_assets.datasets.rh20t.tfrecords import TfrecordsStep
 from robo_assets.engine.dataset import Dataset
@@ -37,6 +38,12 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
         scenes = self._tree.scenes.get(partition, [])
         ratings = self._ratings(partition, scenes)
         return [item for scene in scenes for item in self._cameras(scene, ratings.get(scene.folder))]
+
+    def unwanted(self, partition: str, item: str) -> str | None:
+        folder, _, serial = item.rpartition("/cam_")
+        if (scene := parse_scene(folder)) is None:
+            return None
+        return unwanted(Camera(scene, serial, "", None, None), self.settings)
 
     def steps(self) -> Sequence[Step[Camera]]:
         return (TfrecordsStep(self.settings),)

@@ -7,7 +7,7 @@ from robo_assets.engine.errors import BadInput, Filtered
 
 def screen(camera: Camera, settings: Rh20tSettings) -> None:
     """Raises `Filtered` or `BadInput`. Filters come first: a fault in something unwanted is no reject."""
-    if reason := _unwanted(camera, settings):
+    if reason := unwanted(camera, settings):
         raise Filtered(reason)
     scene = camera.scene
     if isinstance(camera.rating, str):
@@ -23,7 +23,7 @@ def screen(camera: Camera, settings: Rh20tSettings) -> None:
         raise BadInput(f"{scene.folder} has no cam_* folder; unpack the archive of its videos too")
 
 
-def _unwanted(camera: Camera, settings: Rh20tSettings) -> str | None:
+def unwanted(camera: Camera, settings: Rh20tSettings) -> str | None:
     scene = camera.scene
     if scene.human:
         return "human demonstration"

@@ -20,6 +20,7 @@ class TfrecordsStep(Step[Camera]):
     description = "One TFRecord for each scene and camera, with frames joined to the robot's state by timestamp."
     version = 1
     tools = ("tensorflow", "opencv")
+    may_mix = frozenset({"jpeg_quality"})
 
     def __init__(self, settings: Rh20tSettings) -> None:
         self.settings = settings
@@ -38,8 +39,11 @@ class TfrecordsStep(Step[Camera]):
         reads = (camera.video_file, *aligned, log_file("gripper"), log_file("tcp"), log_file("tcp_base"))
         return {
             ALIGNMENT: Part(aligned),
-            RECORD: Part(reads, {"instruction": camera.instruction}, (f"tfrecords/{item.id}.tfrecord",)),
+            RECORD: Part(reads, {"instruction": camera.instruction}, self.places("", item.id)),
         }
+
+    def places(self, partition: str, item: str) -> Sequence[str]:
+        return (f"tfrecords/{item}.tfrecord",)
 
     def prepare(self) -> None:
         import_module("robo_assets.datasets.rh20t.convert")

@@ -28,6 +28,7 @@ _NO_VALUE = "(none)"
 
 class TactileSplitter(ShardSplitter[TactileSettings]):
     description = "The manifest, `splits.json` and the readers' catalog. Frames of one group share a split."
+    imports = {"splits.json": "import_splits"}
 
     def reads(self) -> Sequence[Path]:
         return [within_size(self.settings.import_splits, MAX_LIST_MIB)] if self.settings.import_splits else []

@@ -28,7 +28,7 @@ class Decision:
     outcome: Outcome
     """How the item stands once the action is done, if all goes well."""
     reason: str = ""
-    """Why it is filtered or rejected, or why it needs work."""
+    """Why it is filtered or rejected, why it needs work, or why a held item is not usable."""
     item: Item[Any] | None = None
     parts: Mapping[str, Part] = field(default_factory=dict)
     upstream: Upstream = field(default_factory=dict)
@@ -38,3 +38,8 @@ class Decision:
     foreign: tuple[str, ...] = ()
     """Files in the way that the ledger never claimed."""
     replaces_costly: bool = False
+    is_unfit: bool = False
+    """Its published files are missing, or not what today's data and settings give."""
+    mixes: bool = False
+    """Some are stale, but only in compression."""
+    has_new_content: bool = False

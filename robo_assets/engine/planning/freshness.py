@@ -10,7 +10,7 @@ from robo_assets.engine.errors import BadInput, Filtered, RunFailed
 from robo_assets.engine.files import confined, printable, size_of
 from robo_assets.engine.planning.decisions import Action, Decision
 from robo_assets.engine.planning.inputs import InputStates
-from robo_assets.engine.planning.recipes import changed_keys, describe_change
+from robo_assets.engine.planning.recipes import changed_keys, describe_change, differing_keys
 from robo_assets.engine.state.layout import STATE_FOLDER
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.receipts import Entry, Outcome, Receipt, Recipe, as_stored
@@ -19,6 +19,7 @@ from robo_assets.engine.step import Item, Part, Step, Upstream
 TOUCHED = "input touched, its content will decide"
 RETIRED = "retired earlier, and will be moved back"
 NOT_DOWNLOADED = "not downloaded"
+PARTLY_BUILT = "only partly built"
 
 
 class Judge:
@@ -57,6 +58,35 @@ class Judge:
         entry, reason = self.ledger.entry(key), printable(reason)
         is_recorded = entry.outcome == outcome and entry.reason == reason and not entry.receipts
         return None if is_recorded else Decision(key, Action.RECORD, outcome, reason, item)
+
+    def with_strays(self, key: str, item: Item[Any], decision: Decision | None) -> Decision | None:
+        """Adds others' files of this item that no part would replace, as when it is filtered or in another split."""
+        entry = self.ledger.entry(key)
+        if strays := self._foreign(self.step.places(self.ledger.header.partition, key), entry):
+            decision = decision or Decision(key, Action.RECORD, entry.outcome, entry.reason, item, kept=entry.receipts)
+            decision.foreign = tuple(dict.fromkeys((*decision.foreign, *strays)))
+        return decision
+
+    def why_unfit_to_hold(self, key: str, item: Item[Any] | None, upstream: Upstream) -> str:
+        """Judges the files of an item that has lost its raw data by all that does not need that."""
+        if (built := self.ledger.built(key)) is None:
+            return PARTLY_BUILT
+        for receipt in built.receipts.values():
+            if receipt.part not in (self._recipes or built.receipts):
+                continue
+            if not self._may_mix(receipt) and (why := self._recipe_change(receipt)):
+                return why
+            if why := self._why_lost(receipt, Part(writes=[output.path for output in receipt.outputs])):
+                return why
+        try:
+            parts = None if item is None else self.step.describe(item, upstream)
+        except (Filtered, BadInput) as reason:
+            return printable(str(reason))
+        if missing := sorted((parts or self._recipes or {}).keys() - built.receipts.keys()):
+            return f"{missing[0]} was never built"
+        if any(self._why_lost(built.receipts[name], part) for name, part in (parts or {}).items()):
+            return "the settings put its files elsewhere, as when they change its split"
+        return ""
 
     def _is_current(self, entry: Entry, parts: Mapping[str, Part], upstream: Upstream) -> bool:
         """The short way for nearly every item of a large dataset. False leaves the answer to the long way."""
@@ -107,13 +137,19 @@ class Judge:
 
     def _decide_part(self, entry: Entry, decision: Decision, name: str, receipt: Receipt | None, force: bool) -> None:
         part = decision.parts[name]
+        decision.is_unfit |= receipt is None
         if receipt is None:
             why: str | None = "new" if entry.outcome in ("built", "unbuilt") else f"was {entry.outcome}"
-        elif (why := self._why_stale(receipt, decision)) in (None, TOUCHED):
-            why = self._why_lost(receipt, part) or ("forced" if force else why)
+        else:
+            recipe, content = self._recipe_change(receipt), self._content_change(receipt, decision)
+            changed, lost = None if content == TOUCHED else content, self._why_lost(receipt, part)
+            why = recipe or changed or lost or ("forced" if force else content)
             if why is None:
                 decision.kept.append(self._refreshed(receipt, decision))
                 return
+            decision.mixes |= (mixes := self._may_mix(receipt))
+            decision.is_unfit |= bool((recipe and not mixes) or changed or lost)
+            decision.has_new_content |= bool(changed and not recipe)
         for retired in reversed(entry.retired) if why != TOUCHED and not force else ():
             if retired.part == name and self._can_restore(retired, part, entry):
                 if (retired_why := self._why_stale(retired, decision)) is None:
@@ -124,7 +160,7 @@ class Judge:
             return
         decision.reason = decision.reason or why or ""
         decision.stale.append(name)
-        if receipt and receipt.costly and self._recipe_change(receipt) and not self._why_lost(receipt, part):
+        if receipt and receipt.costly and recipe and not lost:
             decision.replaces_costly = True
 
     def _recipe_change(self, receipt: Receipt) -> str | None:
@@ -132,10 +168,17 @@ class Judge:
             return None
         return describe_change(self.ledger.recipes.get(receipt.recipe), wanted)
 
+    def _may_mix(self, receipt: Receipt) -> bool:
+        old, new = self.ledger.recipes.get(receipt.recipe), (self._recipes or {}).get(receipt.part)
+        if old is None or new is None or old.id == new.id or old.version != new.version:
+            return False
+        return set(differing_keys(old.settings, new.settings)).issubset(self.step.may_mix)
+
     def _why_stale(self, receipt: Receipt, decision: Decision) -> str | None:
+        return self._recipe_change(receipt) or self._content_change(receipt, decision)
+
+    def _content_change(self, receipt: Receipt, decision: Decision) -> str | None:
         part = decision.parts[receipt.part]
-        if why := self._recipe_change(receipt):
-            return why
         if receipt.values != part.values and receipt.values != (values := _values_then(receipt, part, decision)):
             return changed_keys(receipt.values, values)
         if (match := self._inputs.match(receipt.inputs, part.reads)) is False:
@@ -151,6 +194,7 @@ class Judge:
             if output.path != path:
                 return "output path changed"
             if (size := size_of(self._out + path)) != output.size:
+                self.ledger.layout.require_reachable(path)
                 return "output missing" if size is None else "output damaged"
         return "output damaged" if receipt.damaged else None
 

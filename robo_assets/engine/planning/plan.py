@@ -9,9 +9,11 @@ from robo_assets.engine.files import require_text_names
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.planning.inputs import InputStates
 from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.origin import is_same_dataset
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.planning.tally import tally
+from robo_assets.engine.state.ledger import recorded_steps
 from robo_assets.engine.state.receipts import ABSENT
 
 
@@ -26,7 +28,11 @@ def make_plan(
     planner: Planner, options: Options, partitions: Sequence[str] | None = None, steps: Sequence[str] | None = None
 ) -> DatasetReport:
     """Covers the partitions in `raw` and those that only the ledger still knows, or just the ones given."""
-    dataset, known = planner.dataset, planner.partitions()
+    dataset = planner.dataset
+    recorded_steps(dataset.layout)
+    dataset.layout.require_reachable()
+    known = planner.partitions()
+    is_same_dataset(planner, may_replace=options.retire_missing and partitions is None)
     if unknown := set(partitions or ()).difference(known):
         raise UsageError(f"{dataset.name} has no partition {min(unknown)!r}; it has {first_few(known)}")
     report = DatasetReport(
@@ -41,7 +47,10 @@ def make_plan(
         for name, step in running.items():
             estimates = isinstance(planner.problems.get(name), NotFetched | None)
             report.put(tally(survey, step, options, estimates=estimates))
-    report.warnings = [*dataset.warnings(), *_held_warnings(report)]
+        if (first := report.partitions[partition].get(planner.steps[0].name)) and not survey.findings.stamps[0]:
+            first.changes = first.changes or int(not first.pending)  # Even one with no items gets its ledger.
+    report.warnings = list(dataset.warnings())
+    report.renumbering_advice = dataset.splitter().renumbering_advice()
     report.warnings += [f"{step.name}: {step.notice}" for step in planner.steps if step.notice]
     report.warnings += [str(problem) for problem in unknown_recipes if isinstance(problem, NotFetched)]
     return report
@@ -50,16 +59,6 @@ def make_plan(
 @environment_errors()
 def all_partitions(dataset: AnyDataset) -> list[str]:
     return Planner(dataset).partitions()
-
-
-def _held_warnings(report: DatasetReport) -> list[str]:
-    held = {key: max((each.held for each in steps.values()), default=0) for key, steps in report.partitions.items()}
-    if not (partitions := [key for key, count in held.items() if count]):
-        return []
-    return [
-        f"the raw data of {sum(held.values()):,} {report.item_noun} has vanished from {first_few(partitions)}. "
-        "Their outputs stay, and stay in the manifest, until `build --retire-missing`"
-    ]
 
 
 @dataclass(frozen=True)

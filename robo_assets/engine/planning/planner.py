@@ -1,20 +1,22 @@
 """Surveys a dataset's partitions, and remembers what it found until someone else writes to their ledgers."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import BadInput, RunFailed
+from robo_assets.engine.errors import BadInput, RunFailed, UsageError
 from robo_assets.engine.files import require_text_names
 from robo_assets.engine.planning.freshness import Judge
-from robo_assets.engine.planning.inputs import InputStates, require_raw
+from robo_assets.engine.planning.inputs import InputStates, locate, require_raw
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.recipes import recipes_of
 from robo_assets.engine.planning.survey import Findings, Survey
-from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions, recorded_steps, stamp_of
 from robo_assets.engine.state.receipts import Recipe
-from robo_assets.engine.step import Item, Step
+from robo_assets.engine.step import Item, Step, Upstream
 
 # About 200 MB. Partitions beyond that are judged again when their turn comes, by when the plan is hours old.
 _MOST_DECISIONS_KEPT = 100_000
@@ -29,6 +31,7 @@ class Planner:
         self._recipes: dict[str, Mapping[str, Recipe] | None] = {}
         self._found: dict[str, Findings] = {}
         self._sizes: dict[str, int] = {}
+        self.has_raw = True
 
     @cached_property
     def listed(self) -> dict[str, None]:
@@ -36,6 +39,26 @@ class Planner:
         partitions = dict.fromkeys(self.dataset.partitions())
         require_text_names(partitions, self.dataset.settings.raw)
         return partitions
+
+    def do_without_lost_raw(self) -> None:
+        """Splits need no raw data, which may all have been deleted by now. Then every item is held."""
+        try:
+            self.listed  # noqa: B018 (it raises)
+        except UsageError:
+            layout, first, raw = self.dataset.layout, self.steps[0].name, str(self.dataset.settings.raw)
+            entries = (
+                at for key in recorded_partitions(layout, first) for at in Ledger(layout, first, key).entries.values()
+            )
+            if any(
+                each.inputs and all(os.path.exists(locate(raw, at.path)) for at in each.inputs)
+                for entry in entries
+                for each in entry.published
+            ):
+                raise
+            self.listed, self.has_raw = {}, False
+
+    def steps_switched_off(self) -> list[str]:
+        return sorted(set(recorded_steps(self.dataset.layout)) - {SPLITS_STEP, *(step.name for step in self.steps)})
 
     def partitions(self) -> list[str]:
         """Those in `raw`, then those that only the ledger still knows."""
@@ -61,27 +84,49 @@ class Planner:
             found is not None
             and found.stamps == [ledger.stamp for ledger in ledgers]
             and found.options.retire_missing >= options.retire_missing
+            and found.options.adopt >= options.adopt
             and (not forced or (set(forced) <= set(found.forced) and found.options.items == options.items))
         ):
             return Survey(partition, judges, inputs, found)
         survey = Survey(partition, judges, inputs, Findings(options, forced, {step.name: {} for step in self.steps}))
-        survey.judge(*self.items(partition))
+        survey.judge(self.dataset, *self.items(partition), self.has_raw)
         return survey
 
     def remember(self, survey: Survey) -> None:
-        survey.findings.stamps = [ledger.stamp for ledger in survey.ledgers.values()]
+        survey.conclude()
         self._sizes.pop(survey.partition, None)
         size = sum(bool(each.parts) for decisions in survey.open.values() for each in decisions.values())
         if not size or size + sum(self._sizes.values()) <= _MOST_DECISIONS_KEPT:
             self._found[survey.partition] = survey.findings
             self._sizes |= {survey.partition: size} if size else {}
 
-    def items(self, partition: str) -> tuple[Sequence[Item[Any]], str | None]:
+    def findings(self, partition: str, ledgers: Sequence[Ledger] = ()) -> Findings:
+        """As of now, or as of these ledgers. It opens none if it has seen them as they are."""
+        stamps = [at.stamp for at in ledgers] or [
+            stamp_of(self.dataset.layout.ledger(at.name, partition)) for at in self.steps
+        ]
+        if (found := self._found.get(partition)) is None or found.stamps != stamps:
+            self.remember(survey := self.survey(ledgers or self.ledgers(partition), Options()))
+            return survey.findings
+        return found
+
+    def usable(self, partition: str) -> list[Upstream]:
+        """The items that are current and whole in every step, sorted by id."""
+        ledgers = self.ledgers(partition)
+        keys = sorted(ledgers[0].entries.keys() - self.findings(partition, ledgers).left_out.keys())
+        items = ({at.header.step: built for at in ledgers if (built := at.built(key))} for key in keys)
+        return [item for item in items if len(item) == len(ledgers)]
+
+    def held(self) -> dict[str, set[str]]:
+        partitions = recorded_partitions(self.dataset.layout, self.steps[0].name)
+        return {partition: held for partition in partitions if (held := self.findings(partition).held)}
+
+    def items(self, partition: str) -> tuple[Sequence[Item[Any]], BadInput | None]:
         """Its listing, or why it has none."""
         try:
             items = self.dataset.items(partition) if partition in self.listed else ()
         except BadInput as error:
-            return (), str(error)
+            return (), error
         require_text_names(ids := {item.id for item in items}, self.dataset.settings.raw)
         if len(ids) != len(items):
             raise RunFailed(f"partition {partition} of {self.dataset.name} lists two items under one id")

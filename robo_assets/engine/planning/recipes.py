@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from robo_assets import __version__
+from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.state.receipts import Recipe
 from robo_assets.engine.step import Step
 
@@ -19,6 +21,19 @@ def recipes_of(step: Step[Any]) -> dict[str, Recipe]:
     return {part: make_recipe(step.version, settings, step.notice) for part, settings in step.recipes().items()}
 
 
+def splits_recipe(dataset: AnyDataset) -> Recipe:
+    settings = dataset.settings.model_dump(mode="json", exclude=set(DatasetSettings.model_fields))
+    return make_recipe(dataset.splitter().version, settings)
+
+
+def shaping_settings(dataset: AnyDataset) -> dict[str, Any]:
+    """A kind's own settings, as they are on any machine: a path only says that it is set."""
+    settings = splits_recipe(dataset).settings.items()
+    return {
+        key: str(value).startswith("/") or value for key, value in settings if key not in dataset.settings.speed_only
+    }
+
+
 def describe_change(old: Recipe | None, new: Recipe) -> str:
     """Such as "size changed"."""
     if old is None:
@@ -27,5 +42,8 @@ def describe_change(old: Recipe | None, new: Recipe) -> str:
 
 
 def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    keys = sorted(key for key in {*old, *new} if (key in old, old.get(key)) != (key in new, new.get(key)))
-    return f"{', '.join(keys)} changed"
+    return f"{', '.join(differing_keys(old, new))} changed"
+
+
+def differing_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return sorted(key for key in {*old, *new} if (key in old, old.get(key)) != (key in new, new.get(key)))

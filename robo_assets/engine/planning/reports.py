@@ -1,9 +1,11 @@
 """What a plan found or a build did, per partition and summed."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.state.publisher import foreign_files_message
 
 _ADD_NOTHING = ("step", "partition", "data_version", "foreign_example")
@@ -37,6 +39,8 @@ class StepReport:
     adopted: int = 0
     restored: int = 0
     retired: int = 0
+    new_content: int = 0
+    """Items that were built before, from other raw data."""
     why_pending: Counter[str] = field(default_factory=Counter)
     why_filtered: Counter[str] = field(default_factory=Counter)
     rejects: list[Reject] = field(default_factory=list)
@@ -48,6 +52,7 @@ class StepReport:
     counts: Counter[str] = field(default_factory=Counter)
     """The step's own numbers, such as frames, over all that is published."""
     bytes: int = 0
+    retired_bytes: int = 0
     estimated_bytes: int = 0
     estimated_cpu_seconds: float = 0
     changes: int = 0
@@ -57,6 +62,8 @@ class StepReport:
     """After a build of one partition, a hash of what is published."""
     withdrawn: Counter[str] = field(default_factory=Counter)
     """After a build, for each later asset, `splits` included, the items whose files it left out of sight."""
+    displaced: list[str] = field(default_factory=list)
+    """After a build, a warning for each of the user's files that it retired."""
 
     def add(self, other: "StepReport") -> None:
         for each in fields(self):
@@ -69,7 +76,7 @@ class StepReport:
     def obstacles(self, item_noun: str) -> list[str]:
         """Why a plain build cannot finish this step, each with the flag that lets it."""
         messages = [
-            f"{self.step}: {reason}, so {count:,} costly or adopted {item_noun} would be redone. "
+            f"{self.step}: {reason}, so {counted(count, f'costly or adopted {item_noun}')} would be redone. "
             "`build --replace` does that, and retires the old files"
             for reason, count in self.needs_replace.items()
         ]
@@ -85,25 +92,31 @@ class SplitsReport:
     empty: list[str]
     """Wanted splits with no sample."""
     notes: list[str]
-    unfinished: int
-    """Items that an earlier step has built and a later one has not reached, and so are not covered."""
     unbuilt_partitions: list[str]
     data_version: str
     rebuilt: bool = False
     left_out: dict[str, int] = field(default_factory=dict)
     """How many items the manifest leaves out, by the reason and its remedy."""
+    item_noun: str = "items"
+    seed_can_fill: list[str] = field(default_factory=list)
+    displaced: list[str] = field(default_factory=list)
+    """After a build, a warning for each of the user's files that it retired."""
+    moved: dict[str, int] = field(default_factory=dict)
+    """After a build, by partition, the held items that it retired because they stand built under another name."""
 
     def warnings(self) -> list[str]:
         messages = [
-            f"the {split} split is empty; try another `split_seed`, or list its groups in `{split}_groups`"
+            f"the {split} split is empty; {'try another `split_seed`, or ' * (split in self.seed_can_fill)}"
+            f"list its groups in `{split}_groups`"
             for split in self.empty
         ]
         if self.unbuilt_partitions:
-            count, example = len(self.unbuilt_partitions), self.unbuilt_partitions[0]
-            messages.append(f"the manifest leaves out {count:,} partitions that are not built, such as {example}")
-        if self.unfinished:
-            messages.append(f"the manifest leaves out {self.unfinished:,} items that are only partly built")
-        return messages
+            count, example = counted(len(self.unbuilt_partitions), "partitions"), self.unbuilt_partitions[0]
+            messages.append(f"the manifest leaves out {count} not built yet, such as {example}")
+        messages += [
+            f"the manifest leaves out {counted(count, self.item_noun)}. {why}" for why, count in self.left_out.items()
+        ]
+        return [*messages, *self.displaced]
 
 
 @dataclass
@@ -118,6 +131,7 @@ class DatasetReport:
     problems: list[str] = field(default_factory=list)
     """What would fail a build, such as a missing model."""
     splits: SplitsReport | None = None
+    renumbering_advice: str | None = None
 
     def put(self, report: StepReport) -> None:
         self.partitions.setdefault(report.partition or "", {})[report.step] = report
@@ -130,6 +144,9 @@ class DatasetReport:
                 if name not in totals:
                     totals[name] = StepReport(name)
                 totals[name].add(report)
+                moved = min(report.held, self.splits.moved.get(report.partition or "", 0)) if self.splits else 0
+                totals[name].held -= moved
+                totals[name].retired += moved
         return totals
 
     @property
@@ -139,6 +156,39 @@ class DatasetReport:
     @property
     def obstacles(self) -> list[str]:
         return [message for step in self.steps.values() for message in step.obstacles(self.item_noun)]
+
+    @property
+    def all_warnings(self) -> list[str]:
+        """With those that follow from the counts, as they stand now."""
+        return list(
+            dict.fromkeys(
+                [
+                    *self.warnings,
+                    *(text for step in self.steps.values() for text in step.displaced),
+                    *self._held_warning(),
+                    *self._renumbering_warning(),
+                ]
+            )
+        )
+
+    def _held_warning(self) -> Iterator[str]:
+        moved = self.splits.moved if self.splits else {}
+        held = {key: max((at.held for at in steps.values()), default=0) for key, steps in self.partitions.items()}
+        if held := {key: left for key, count in held.items() if (left := count - moved.get(key, 0)) > 0}:
+            lost = counted(sum(held.values()), self.item_noun)
+            yield (
+                f"the raw data of {lost} has vanished from {first_few(list(held))}. The outputs stay until "
+                "`build --retire-missing`, and are in the manifest while they are current and whole"
+            )
+
+    def _renumbering_warning(self) -> Iterator[str]:
+        first = next(iter(self.steps.values()), StepReport(""))
+        many = min(10, max(2, (first.built + first.current + first.pending) / 10))
+        if self.renumbering_advice and first.new_content >= many:
+            yield (
+                f"{first.new_content:,} {self.item_noun} have new content under their old ids, and the splits go by id. "
+                f"If they were renumbered, some have changed splits; {self.renumbering_advice}"
+            )
 
     def partitions_with_work(self) -> list[str]:
         """In a plan: the partitions in which a build would change something."""

@@ -4,14 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.errors import BadInput, Unreachable
 from robo_assets.engine.planning.decisions import Action, Decision
 from robo_assets.engine.planning.freshness import Judge
 from robo_assets.engine.planning.inputs import InputStates
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.vanished import held_items
+from robo_assets.engine.planning.vanished import held_items, missed_files
 from robo_assets.engine.state.ledger import Stamp
-from robo_assets.engine.state.receipts import Outcome
 from robo_assets.engine.step import Built, Item
+
+_HELD_REMEDY = "Undo the change or bring the data back; `build --retire-missing` gives them up"
 
 
 @dataclass
@@ -22,7 +25,13 @@ class Findings:
     forced: Sequence[str]
     open: dict[str, dict[str, Decision]]
     """By step, the items that its ledger does not settle."""
+    held: set[str] = field(default_factory=set)
+    given_up: set[str] = field(default_factory=set)
+    """Those whose raw data is gone, under `retire_missing`."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why the manifest cannot list an item that is wanted, and the remedy."""
     stamps: list[Stamp] = field(default_factory=list)
+    digests: list[str] = field(default_factory=list)
 
 
 class Survey:
@@ -31,7 +40,9 @@ class Survey:
         self.ledgers = {judge.step.name: judge.ledger for judge in judges}
         self._judges = judges
 
-    def judge(self, items: Sequence[Item[Any]], unreadable: str | None) -> None:
+    def judge(
+        self, dataset: AnyDataset, items: Sequence[Item[Any]], unreadable: BadInput | None, has_raw: bool
+    ) -> None:
         """`items` is the partition's listing, and `unreadable` says why there is none."""
         for item in items:
             self.follow(item.id, item)
@@ -39,26 +50,34 @@ class Survey:
         for key in sorted(set().union(*(ledger.entries for ledger in self.ledgers.values())) - listed):
             self.follow(key, None)
         first = self._judges[0]
-        decisions = self.open[first.step.name]
-        if unreadable is not None:
-            self._note(first, self.partition, first.settle(self.partition, "rejected", unreadable))
-        elif not self.findings.options.retire_missing:
-            for key in held_items(first.ledger.entries, decisions, self.inputs):
-                listing = decisions[key].item
-                for name, ledger in self.ledgers.items():
-                    outcome: Outcome = "built" if ledger.entry(key).receipts else "unbuilt"
-                    self.open[name][key] = Decision(key, Action.HOLD, outcome, "", listing)
+        entries, decisions = first.ledger.entries, self.open[first.step.name]
+        is_damaged = unreadable is not None and not isinstance(unreadable, Unreachable)
+        if self.findings.options.retire_missing and not is_damaged:
+            self._give_up(entries.keys() - {item.id for item in items if not item.absent})
+        elif isinstance(unreadable, Unreachable):
+            self.findings.held = {key for key, entry in entries.items() if entry.published}
+        elif unreadable is None:
+            self.findings.held = held_items(
+                entries, decisions, self.inputs, has_raw and dataset.lists_all(self.partition)
+            )
+        for key in self.findings.held:
+            item_or_none = decisions[key].item
+            self._hold(key, item_or_none, None if item_or_none else dataset.unwanted(self.partition, key))
+        if unreadable is not None and not self.findings.held:
+            self._note(first, self.partition, first.settle(self.partition, "rejected", str(unreadable)))
 
     def follow(self, key: str, item: Item[Any] | None, start: int = 0) -> None:
         """Judges an item in the steps from number `start` on. `item` is None if it is not listed."""
         upstream: dict[str, Built] | None = {}
-        waits, findings = False, self.findings
+        waits, findings, listed = False, self.findings, item
+        # A stat for each place is too much for every item of every plan.
+        looks_around = start > 0 or findings.options.adopt
         for number, judge in enumerate(self._judges):
             name = judge.step.name
             if number < start:
                 decision = self.open[name].get(key)
             elif item is None:
-                decision = self._note(judge, key, judge.settle(key, "unbuilt"))
+                decision = self._note(judge, key, judge.settle(key, "unbuilt", "", listed))
             elif upstream is None:
                 decision = self._note(judge, key, Decision(key, Action.WAIT, "built", "new", item))
             else:
@@ -68,6 +87,9 @@ class Survey:
                     decision = decision or Decision(key, Action.WAIT, entry.outcome, entry.reason, item)
                     decision.action = Action.WAIT
                 self._note(judge, key, decision)
+            looks_around = looks_around or decision is not None
+            if looks_around and number >= start and listed is not None and not listed.absent:
+                decision = self._note(judge, key, judge.with_strays(key, listed, decision))
             if judge is self._judges[-1]:
                 break
             if (decision or judge.ledger.entry(key)).outcome != "built":
@@ -92,6 +114,56 @@ class Survey:
             return self.open[step].values()
         chosen = (each for each in self.open[step].values() if each.id in options.items)
         return [each for each in chosen if each.outcome == "built" or each.action is not Action.RECORD]
+
+    def conclude(self) -> Findings:
+        findings, wanted = self.findings, {key for decisions in self.open.values() for key in decisions}
+        findings.left_out = {key: why for key in wanted if (why := self._why_left_out(key))}
+        findings.stamps = [ledger.stamp for ledger in self.ledgers.values()]
+        findings.digests = [ledger.digest.hexdigest() for ledger in self.ledgers.values()]
+        return findings
+
+    def _why_left_out(self, key: str) -> str | None:
+        states = [(name, self.open[name].get(key), ledger.entry(key)) for name, ledger in self.ledgers.items()]
+        if any("built" not in (entry.outcome, (decision or entry).outcome) for _, decision, entry in states):
+            return None  # Filtered, rejected or removed, and counted as that.
+        for name, decision, entry in states:
+            if decision is None:
+                continue
+            if decision.action is Action.HOLD:
+                if decision.reason:
+                    return f"{name}: {decision.reason}, and the raw data is gone. {_HELD_REMEDY}"
+            elif decision.outcome != "built":
+                return (
+                    f"{name}: now {decision.outcome.replace('unbuilt', 'removed')}. A full `build` retires their files"
+                )
+            elif decision.is_unfit or entry.outcome != "built":
+                flag = " --replace" if decision.replaces_costly else " --adopt" if decision.foreign else ""
+                why = "not built yet" if decision.reason in ("", "new") else decision.reason
+                return f"{name}: {why}. A full `build{flag}` brings them in"
+        return None
+
+    def _hold(self, key: str, item: Item[Any] | None, unwanted: str | None) -> None:
+        upstream, why = dict[str, Built](), unwanted
+        for judge in self._judges:
+            entry = judge.ledger.entry(key)
+            why = why or judge.why_unfit_to_hold(key, item, upstream)
+            if entry.outcome in ("filtered", "rejected"):
+                self._note(judge, key, None)
+            else:
+                self._note(judge, key, Decision(key, Action.HOLD, "built", why, item))
+            upstream |= {judge.step.name: built} if (built := judge.ledger.built(key)) else {}
+
+    def _give_up(self, unlisted: set[str]) -> None:
+        first = self._judges[0]
+        decisions = self.open[first.step.name]
+        incomplete = {
+            key for key, each in decisions.items() if missed_files(first.ledger.entry(key), each, self.inputs)
+        }
+        self.findings.given_up = unlisted | incomplete
+        for key in unlisted - decisions.keys():
+            if any(not each.expendable for ledger in self.ledgers.values() for each in ledger.entry(key).retired):
+                entry = first.ledger.entry(key)
+                decisions[key] = Decision(key, Action.RECORD, entry.outcome, entry.reason)
 
     def _note(self, judge: Judge, key: str, decision: Decision | None) -> Decision | None:
         if decision is None:

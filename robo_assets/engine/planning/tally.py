@@ -19,17 +19,18 @@ def tally(survey: Survey, step: Step[Any], options: Options, estimates: bool = F
     )
     for decision in survey.chosen(step.name, options):
         if decision.action is Action.HOLD:
-            report.held += decision.outcome == "built"
+            report.held += bool(ledger.entry(decision.id).published)
             continue
         is_blocked = _count_obstacles(report, decision, options, ledger)
         report.changes += decision.action is not Action.WAIT and not is_blocked
+        report.new_content += decision.has_new_content
         report.restored += bool(decision.restored)
         report.retired += decision.outcome != "built" and ledger.entry(decision.id).outcome == "built"
-        if decision.outcome != "built" or not decision.reason:
+        if not is_blocked and (decision.outcome != "built" or not decision.reason):
             _count_settled(report, decision.id, decision)
             continue
         report.pending += 1
-        report.why_pending[decision.reason] += 1
+        report.why_pending[decision.reason if decision.stale or not decision.foreign else "other files in the way"] += 1
         if estimates and decision.item is not None and (decision.stale or not decision.parts):
             share = len(decision.stale) / len(decision.parts) if decision.parts else 1
             report.estimated_bytes += int(share * step.estimate_bytes(decision.item))
@@ -44,6 +45,8 @@ def tally_ledger(ledger: Ledger, settled: Iterable[Entry] | None = None) -> Step
     size, counts = 0, dict[str, int]()
     for entry in ledger.entries.values():
         report.changes += bool(entry.claims)
+        for receipt in entry.retired:
+            report.retired_bytes += sum(output.size for output in receipt.outputs)
         for receipt in entry.receipts:
             for output in receipt.outputs:
                 size += output.size

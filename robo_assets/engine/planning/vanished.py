@@ -1,42 +1,57 @@
-"""Tells raw data that was removed on purpose from raw data that was deleted to free disk, or is out of reach."""
+"""Tells raw data that was taken out on purpose from raw data that is out of reach, or was deleted to free disk."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from robo_assets.engine.files import broken_link
+from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.inputs import InputStates, locate
-from robo_assets.engine.state.receipts import ABSENT, Entry
+from robo_assets.engine.state.receipts import ABSENT, Entry, Receipt
 
 _LOSS_SHARE = 0.1
 _MANY_ITEMS = 10
 
 
-def held_items(entries: Mapping[str, Entry], decisions: Mapping[str, Decision], inputs: InputStates) -> set[str]:
-    """The built items that keep their outputs although their raw data is gone.
+def held_items(
+    entries: Mapping[str, Entry], decisions: Mapping[str, Decision], inputs: InputStates, lists_all: bool
+) -> set[str]:
+    """The items that keep their outputs although their raw data is gone.
 
-    That is all the lost ones, once they are over a tenth of the partition. An item that lacks only some of its
-    files is lost if their folder went too, or if many items share its fate; otherwise it is bad input.
+    That is all behind a link that leads nowhere, and all the lost ones once they are over a tenth of the partition.
+    An item that lacks only some of its files is lost if their folder went too, or if many items share its fate;
+    otherwise it is bad input. Where the listing `lists_all`, one that it lacks was removed.
     """
-    built = [entry for entry in entries.values() if entry.outcome == "built"]
+    unplugged: set[str] = set()
     lost: set[str] = set()
     incomplete: set[str] = set()
-    for entry in built:
-        if (decision := decisions.get(entry.item)) is None:
+    for key, decision in decisions.items():
+        if key not in entries or not entries[key].published or (decision.item is None and lists_all):
             continue
-        if decision.item is None or decision.item.absent:
-            lost.add(entry.item)
-        elif gone := _gone_files(entry, decision, inputs):
-            folder_gone = any(not os.path.isdir(os.path.dirname(locate(inputs.raw, path))) for path in gone)
-            (lost if folder_gone else incomplete).add(entry.item)
+        gone = [locate(inputs.raw, path) for path in missed_files(entries[key], decision, inputs)]
+        if any(map(broken_link, gone)):
+            unplugged.add(key)
+        elif (
+            decision.item is None or decision.item.absent or not all(os.path.isdir(os.path.dirname(at)) for at in gone)
+        ):
+            lost.add(key)
+        elif gone:
+            incomplete.add(key)
     if len(incomplete) >= _MANY_ITEMS:
         lost |= incomplete
-    return lost if len(lost) > _LOSS_SHARE * len(built) else set()
+    is_much = lost and len(lost | unplugged) > _LOSS_SHARE * sum(bool(each.published) for each in entries.values())
+    return unplugged | lost if is_much else unplugged
 
 
-def _gone_files(entry: Entry, decision: Decision, inputs: InputStates) -> list[str]:
+def missed_files(entry: Entry, decision: Decision, inputs: InputStates) -> list[str]:
+    """Those that merely moved, or that the item no longer needs, are not missed."""
     had = [state.path for receipt in entry.receipts for state in receipt.inputs if state.size != ABSENT]
     gone = [path for path in had if inputs[path].size == ABSENT]
-    wanted = [path for part in decision.parts.values() for path in part.reads]
-    # Files that merely moved, or that the item no longer needs, are not missed.
-    is_whole = decision.parts and all(inputs[path].size != ABSENT for path in wanted)
-    return [] if is_whole else gone
+    wanted = (path for part in decision.parts.values() for path in part.reads)
+    return [] if gone and decision.parts and all(inputs[path].size != ABSENT for path in wanted) else gone
+
+
+def content_of(receipts: Sequence[Receipt]) -> str | None:
+    """Equal for items that were made from the same bytes, under whatever names."""
+    hashes = sorted({state.hash for receipt in receipts for state in receipt.inputs if state.hash})
+    return hash_value([hashes, [receipt.values for receipt in receipts]]) if hashes else None

@@ -6,15 +6,22 @@ from typing import Any, Self
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, RunFailed, UsageError, environment_errors
+from robo_assets.engine.planning.last_splits import last_splits, splits_are_current
 from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.origin import is_same_dataset, record_origin
 from robo_assets.engine.planning.plan import Listing, list_partition, make_plan
 from robo_assets.engine.planning.planner import Planner
+from robo_assets.engine.planning.recipes import shaping_settings
 from robo_assets.engine.planning.reports import DatasetReport, SplitsReport, StepReport
 from robo_assets.engine.running.inspection import Inspection, inspect_step
 from robo_assets.engine.running.progress import Progress
-from robo_assets.engine.running.splits import build_splits, last_splits, splits_are_current
+from robo_assets.engine.running.splits import write_splits
 from robo_assets.engine.running.step_run import StepRun
+from robo_assets.engine.running.tidying import tidy
+from robo_assets.engine.state.ledger import recorded_steps
+from robo_assets.engine.state.locks import Lock
 from robo_assets.engine.state.partition_lock import sweep_staging
+from robo_assets.engine.state.settings_lock import agree_on
 from robo_assets.engine.step import Step
 from robo_assets.engine.workers.calls import Call, Shipment
 from robo_assets.engine.workers.crew import Workers
@@ -30,20 +37,27 @@ class Build:
         self.dataset, self.workers = dataset.fresh(), workers
         self.dataset.cache.writable = True
         self._planner = Planner(self.dataset)
+        self._agreement: Lock | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        pass
+        if self._agreement is not None:
+            self._agreement.release()
+            self._agreement = None
 
     @environment_errors()
     def plan(
         self, options: Options, partitions: Sequence[str] | None, steps: Sequence[str] | None, progress: Progress
     ) -> DatasetReport:
         """What there is to do. Its `problems` and `obstacles` would stop a build."""
+        recorded_steps(self.dataset.layout)
         self._read_metadata(partitions, progress)
-        return make_plan(self._planner, options, partitions, steps)
+        plan = make_plan(self._planner, options, partitions, steps)
+        if self.dataset.layout.ledgers.is_dir() and is_same_dataset(self._planner, may_replace=True):
+            record_origin(self.dataset)
+        return plan
 
     def list_raw(self, partitions: Sequence[str], progress: Progress) -> Iterator[tuple[str, Listing | None]]:
         """None for a partition that has vanished."""
@@ -62,18 +76,44 @@ class Build:
             step = next(step for step in planner.steps if step.name == name)
             if planner.listed and planner.recipes(step) is None:
                 raise planner.problems[name]
+            self._enter_out(options)
             sweep_staging(self.dataset.layout, partitions)
             yield from StepRun(planner, step, options, self.workers, progress).run(partitions)
 
     def inspect(self, name: str, partitions: Sequence[str], pictures: int = 0) -> dict[str, Inspection]:
         return inspect_step(self.dataset, name, partitions, self.workers, pictures)
 
+    @environment_errors()
     def splits(self, options: Options, progress: Progress) -> SplitsReport:
-        return build_splits(self.dataset, options)
+        """Does nothing if no ledger, setting or imported file has changed."""
+        planner, displaced = self._planner, list[str]()
+        planner.do_without_lost_raw()
+        self._enter_out(options)
+        sweep_staging(self.dataset.layout)
+        if not options.force and (report := self.current_splits()):
+            return report
+        moved = tidy(planner, displaced)
+        report = write_splits(planner, options)
+        report.moved, report.displaced = moved, [*displaced, *report.displaced]
+        if options.retire_missing and planner.has_raw and not planner.held():
+            record_origin(self.dataset)
+        return report
 
     def current_splits(self) -> SplitsReport | None:
         """The last splits, if running them again would change nothing."""
-        return last_splits(self.dataset) if splits_are_current(self.dataset) else None
+        return last_splits(self.dataset) if splits_are_current(self._planner) else None
+
+    def _enter_out(self, options: Options) -> None:
+        """Before the first write: `out` must be this dataset's, and no build with other settings at work in it."""
+        if self._agreement is None:
+            recorded_steps(self.dataset.layout)
+            self.dataset.layout.require_reachable()
+            is_same = self._planner.has_raw and is_same_dataset(self._planner, may_replace=options.retire_missing)
+            self._agreement = agree_on(
+                {"kind": self.dataset.kind, **shaping_settings(self.dataset)}, self.dataset.layout
+            )
+            if is_same:
+                record_origin(self.dataset)
 
     def _read_metadata(self, partitions: Sequence[str] | None, progress: Progress) -> None:
         """Has workers read slow metadata, so that the listing that follows finds it in the cache."""
@@ -98,7 +138,8 @@ def _do(_: Step[Any], chore: Callable[[], object]) -> None:
 
 
 def build_step(dataset, step_name, partitions, workers, options, progress=None):  # type: ignore[no-untyped-def]
-    return Build(dataset, workers).step(step_name, partitions, options, progress or Progress())
+    with Build(dataset, workers) as build:
+        yield from build.step(step_name, partitions, options, progress or Progress())
 
 
 def preflight(dataset, options, partitions=None, steps=None):  # type: ignore[no-untyped-def]

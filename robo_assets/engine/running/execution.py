@@ -17,7 +17,7 @@ from robo_assets.engine.hashing import hash_file
 from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.freshness import used_outputs
 from robo_assets.engine.planning.inputs import locate, require_raw_still_there, same_stat, stat_input, with_hash
-from robo_assets.engine.state.publisher import Change
+from robo_assets.engine.state.publisher import Change, measure
 from robo_assets.engine.state.receipts import ABSENT, Input, Outcome, Output, Receipt, as_stored
 from robo_assets.engine.step import Job, Step
 
@@ -131,10 +131,6 @@ def _receipt(order: Order, name: str, job: Job[Any] | None = None, **marks: bool
     outputs = [measure(path, file) for path, file in zip(part.writes, job.paths[name], strict=True)]
     facts, counts = as_stored(job.facts.get(name, {})), job.counts.get(name, {})
     return replace(receipt, outputs=outputs, facts=facts, counts=counts, **marks)
-
-
-def measure(path: str, file: Path) -> Output:
-    return Output(path, file.stat().st_size, hash_file(file))
 
 
 def _measure_foreign(order: Order, adopted: set[str]) -> list[Output]:

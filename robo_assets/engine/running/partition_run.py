@@ -3,7 +3,9 @@
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from robo_assets.engine.hashing import hash_value
@@ -15,8 +17,11 @@ from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import StepReport
 from robo_assets.engine.planning.tally import tally
 from robo_assets.engine.running.execution import Order
+from robo_assets.engine.running.split_files import splits_withdrawn
+from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.partition_lock import PartitionLock
-from robo_assets.engine.state.publisher import Change, publish, recover
+from robo_assets.engine.state.publisher import Change, measure, publish, recover
+from robo_assets.engine.state.receipts import Receipt
 from robo_assets.engine.step import Step
 
 Result = tuple[Decision, Change]
@@ -29,8 +34,11 @@ class PartitionRun:
         self.lock, self._planner, self._step, self._options = lock, planner, step, options
         self._started = time.monotonic()
         self._done: Counter[str] = Counter()
+        self._withdrawn: Counter[str] = Counter()
+        self._warnings: list[str] = []
         self._recipes = planner.recipes(step) or {}
         self._next = planner.steps.index(step) + 1
+        self._later = planner.steps[self._next :]
         ledgers = planner.ledgers(partition)
         for ledger in ledgers:
             recover(ledger)
@@ -45,10 +53,10 @@ class PartitionRun:
 
     def start(self) -> int:
         """Settles what needs no worker. Returns how many pending items that was."""
-        if self.queue:
-            self._ledger.append([recipe for recipe in self._recipes.values() if recipe.id not in self._ledger.recipes])
+        recipes = [recipe for recipe in self._recipes.values() if self.queue and recipe.id not in self._ledger.recipes]
+        self._ledger.append(recipes, durable=self._next == 1 and self._ledger.stamp is None)
         settled = [decision for decision in self._allowed if decision.action is Action.RECORD]
-        self._publish([(decision, _recording(decision)) for decision in settled])
+        self._publish([(decision, self._recording(decision)) for decision in settled])
         return sum(decision.outcome == "built" for decision in settled)
 
     def order(self, decision: Decision) -> Order:
@@ -78,9 +86,10 @@ class PartitionRun:
             ledger.compact(self.lock.staging)
         self._planner.remember(self._survey)
         report = tally(self._survey, self._step, self._options)
-        for name in ("built", "adopted", "restored", "retired", "changes"):
+        for name in ("built", "adopted", "restored", "retired", "new_content", "changes"):
             setattr(report, name, self._done[name])
         report.current -= report.built
+        report.withdrawn, report.displaced = +self._withdrawn, self._warnings
         built = [entry for _, entry in sorted(self._ledger.entries.items()) if entry.outcome == "built"]
         outputs = [[output.hash for receipt in entry.receipts for output in receipt.outputs] for entry in built]
         report.data_version = hash_value([[entry.item for entry in built], outputs])
@@ -88,40 +97,89 @@ class PartitionRun:
         return report
 
     def _publish(self, results: Sequence[Result]) -> None:
-        changes = [change for _, change in results]
+        survey, changes = self._survey, [change for _, change in results]
         if gone := [change.item for change in changes if change.outcome != "built"]:
-            require_raw_still_there(self._survey.inputs.raw)
+            require_raw_still_there(survey.inputs.raw)
+        for change in changes:
+            change.expendable = change.item in survey.findings.given_up and change.outcome != "built"
         self._done.update(
             changes=len(changes),
             built=sum(bool(change.staged) for change in changes),
             restored=sum(bool(change.restored) for change in changes),
             retired=sum(self._ledger.entry(key).outcome == "built" for key in gone),
+            new_content=sum(decision.has_new_content for decision, _ in results),
         )
         moving = [change.item for change in changes if change.outcome == "built" and self._moves(change)]
-        self._withdraw_downstream(gone, moving)
-        publish(self._ledger, changes)
-        changed = {*gone, *moving}
-        for decision, _ in results:
-            del self._survey.open[self._step.name][decision.id]
-            if decision.id in changed or decision.action is Action.BUILD:
-                self._survey.follow(decision.id, decision.item, self._next)
+        changed = {*gone, *moving, *(decision.id for decision, _ in results if decision.action is Action.BUILD)}
+        whole = {key for key in changed if all(at.entry(key).outcome == "built" for at in survey.ledgers.values())}
+        later = [survey.ledgers[step.name] for step in self._later]
+        before = [(ledger, key, _essence(ledger.entry(key).published)) for ledger in later for key in changed]
+        with ExitStack() as stack:
+            if is_withdrawn := any(
+                each.item in whole and self._breaks_splits(decision, each) for decision, each in results
+            ):
+                self._withdraw_splits(stack)
+            self._withdraw_downstream(gone, moving)
+            publish(self._ledger, changes)
+            for decision, _ in results:
+                del survey.open[self._step.name][decision.id]
+                if decision.id in changed:
+                    survey.follow(decision.id, decision.item, self._next)
+            self._restore_downstream(moving)
+            differing = [(at, key) for at, key, was in before if was and _essence(at.entry(key).published) != was]
+            self._withdrawn.update(at.header.step for at, key in differing if not at.entry(key).published)
+            if not is_withdrawn and any(key in whole for _, key in differing):
+                self._withdraw_splits(stack)
+
+    def _breaks_splits(self, decision: Decision, change: Change) -> bool:
+        if change.outcome != "built":
+            return True
+        is_same = _essence([*change.kept, *change.restored, *change.made]) == _essence(
+            self._ledger.entry(change.item).receipts
+        )
+        return not is_same and (decision.is_unfit or not decision.mixes)
+
+    def _withdraw_splits(self, stack: ExitStack) -> None:
+        if (displaced := stack.enter_context(splits_withdrawn(self._planner.dataset))) is not None:
+            self._withdrawn[SPLITS_STEP] += 1
+            self._warnings += displaced
 
     def _withdraw_downstream(self, gone: Sequence[str], moving: Sequence[str]) -> None:
         """Last step first, so that nothing in sight ever points to a file that is not."""
-        for later in reversed(self._planner.steps[self._next :]):
+        given_up = self._survey.findings.given_up
+        for later in reversed(self._later):
             ledger, waiting = self._survey.ledgers[later.name], self._survey.open[later.name]
             tracking = (tracking_uses(ledger.entry(key), waiting[key]) for key in moving if key in waiting)
             ledger.append([entry for entry in tracking if entry != ledger.entry(entry.item)])
-            keys = [key for key in gone if ledger.entry(key).receipts or ledger.entry(key).outcome != "unbuilt"]
-            keys += [key for key in moving if later.withdrawn_first and ledger.entry(key).published]
-            publish(ledger, [Change(key, "unbuilt") for key in keys])
+            changes = [Change(key, "unbuilt", expendable=key in given_up) for key in gone if key in ledger.entries]
+            changes += [
+                Change(key, "unbuilt") for key in moving if later.withdrawn_first and ledger.entry(key).published
+            ]
+            publish(ledger, changes)
+
+    def _restore_downstream(self, moving: Sequence[str]) -> None:
+        """Files that were withdrawn only for the move come back at once, if they are still right."""
+        for number, later in enumerate(self._later, self._next + 1):
+            decisions = self._survey.open[later.name]
+            found = [decisions[key] for key in moving if later.withdrawn_first and key in decisions]
+            back = [each for each in found if each.action is Action.RECORD and each.restored and not each.foreign]
+            publish(self._survey.ledgers[later.name], list(map(self._recording, back)))
+            for decision in back:
+                del decisions[decision.id]
+                self._survey.follow(decision.id, decision.item, number)
 
     def _moves(self, change: Change) -> bool:
         kept = {receipt.part for receipt in change.kept}
         leaves = any(each.outputs and each.part not in kept for each in self._ledger.entry(change.item).receipts)
         return leaves or bool(change.staged or change.restored)
 
+    def _recording(self, decision: Decision) -> Change:
+        reason = "" if decision.outcome == "built" else decision.reason
+        files = {path: Path(self._ledger.layout.out, path) for path in decision.foreign}
+        foreign = [measure(path, file) for path, file in files.items() if file.exists()]
+        return Change(decision.id, decision.outcome, reason, decision.kept, decision.restored, foreign=foreign)
 
-def _recording(decision: Decision) -> Change:
-    reason = "" if decision.outcome == "built" else decision.reason
-    return Change(decision.id, decision.outcome, reason, decision.kept, decision.restored)
+
+def _essence(receipts: Iterable[Receipt]) -> dict[str, Any]:
+    """All of an item that a splitter can see."""
+    return {each.part: (each.outputs, each.values, each.facts, each.counts) for each in receipts}

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from robo_assets.engine.errors import RunFailed
+from robo_assets.engine.errors import RunFailed, counted
 from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
@@ -56,8 +56,9 @@ class StepRun:
                 self._close(run)
         if self._changed:
             raise RunFailed(
-                f"{self._changed[0]} changed while it was being read, and {len(self._changed):,} "
-                f"{self._planner.dataset.item_noun} were left unbuilt; build again once the raw data is still"
+                f"{self._changed[0]} changed while it was being read, which left "
+                f"{counted(len(self._changed), self._planner.dataset.item_noun)} unbuilt; "
+                "build again once the raw data is still"
             )
 
     def _turn(self) -> None:

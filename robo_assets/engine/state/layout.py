@@ -7,6 +7,7 @@ from typing import Self
 from urllib.parse import quote
 
 from robo_assets.engine.errors import UsageError
+from robo_assets.engine.files import broken_link, list_folder
 from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.state.receipts import Output
 
@@ -66,6 +67,18 @@ class Layout:
     @property
     def retired(self) -> Path:
         return self.state / "retired"
+
+    @property
+    def origin(self) -> Path:
+        return self.state / "origin.json"
+
+    def require_reachable(self, relative: str | None = None) -> None:
+        """Outputs on a disk that is unplugged are not lost, and must not be built again. By default, the top folders."""
+        for path in (
+            [f"{self.out}/{relative}"] if relative else [str(self.out), *(at.path for at in list_folder(self.out))]
+        ):
+            if link := broken_link(path):
+                raise UsageError(f"{link} is a link that leads nowhere; mount its disk, or else remove the link")
 
     def ledger(self, step: str, partition: str) -> Path:
         return self.ledgers / step / f"{file_name(partition)}.jsonl"

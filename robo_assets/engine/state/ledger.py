@@ -1,13 +1,15 @@
 """One step's ledger for one partition: JSON Lines, read whole and appended to by the holder of the lock."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
+import xxhash
 
 from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.files import list_folder, sync
+from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.receipts import FORMAT, Entry, Header, Recipe
 from robo_assets.engine.step import Built
@@ -35,6 +37,7 @@ class Ledger:
         self.recipes: dict[str, Recipe] = {}
         self._whole_bytes = 0
         self._lines = 0
+        self.digest = xxhash.xxh3_128()
         self._read()
 
     def entry(self, item: str) -> Entry:
@@ -46,8 +49,8 @@ class Ledger:
         return Built(item, self.layout.out, {receipt.part: receipt for receipt in entry.receipts})
 
     def append(self, records: Sequence[Entry | Recipe], durable: bool = False) -> None:
-        """Only for the holder of the partition's lock. `durable` waits until the lines are on disk."""
-        if not records:
+        """For the holder of the partition's lock. `durable` waits for the disk, and writes at least the header."""
+        if not records and not (durable and self._whole_bytes == 0):
             return
         is_new = self._whole_bytes == 0
         if is_new:
@@ -63,6 +66,7 @@ class Ledger:
         if is_new:
             sync(self.path.parent)
         self._whole_bytes += len(data)
+        self.digest.update(data)
         self._absorb(records)
         self.stamp = stamp_of(self.path)
 
@@ -75,6 +79,7 @@ class Ledger:
         temporary.write_bytes(data)
         sync(temporary)
         temporary.replace(self.path)
+        self.digest = xxhash.xxh3_128(data)
         self._whole_bytes, self._lines, self.stamp = len(data), len(self.entries), stamp_of(self.path)
 
     def _read(self) -> None:
@@ -83,6 +88,7 @@ class Ledger:
         except FileNotFoundError:
             return
         self._whole_bytes = data.rfind(b"\n") + 1
+        self.digest.update(memoryview(data)[: self._whole_bytes])
         lines = data.split(b"\n")[:-1]
         if not lines:
             return
@@ -113,18 +119,34 @@ def stamp_of(ledger: Path) -> Stamp:
 
 
 def recorded_steps(layout: Layout) -> list[str]:
-    """Every step with a ledger, those that the settings have since switched off included."""
-    return [folder.name for folder in list_folder(layout.ledgers)]
+    """Every step with a ledger, those that the settings have since switched off included. Refuses another kind's."""
+    firsts = {at.name: next(_headers(layout, at.name, None), None) for at in list_folder(layout.ledgers)}
+    kinds = {step: header.kind for step, header in firsts.items() if header}
+    owner = kinds.get(SPLITS_STEP) or next(iter(kinds.values()), None)
+    if owner and layout.kind not in (None, owner):
+        raise UsageError(
+            f"{layout.out} belongs to a {owner} dataset, not {layout.kind}; give each dataset its own `out`"
+        )
+    return [step for step, kind in kinds.items() if kind == owner]
 
 
 def recorded_partitions(layout: Layout, step: str) -> list[str]:
-    partitions = []
+    return sorted(header.partition for header in _headers(layout, step, layout.kind))
+
+
+def all_recorded(layout: Layout) -> list[tuple[str, str]]:
+    """The step and partition of every ledger."""
+    if not (steps := recorded_steps(layout)):
+        raise UsageError(f"nothing has been built in {layout.out}")
+    return [(step, partition) for step in steps for partition in recorded_partitions(layout, step)]
+
+
+def _headers(layout: Layout, step: str, kind: str | None) -> Iterator[Header]:
     for file in list_folder(layout.ledgers / step):
         with open(file, "rb") as stream:
             line = stream.readline()
         if line.endswith(b"\n"):
-            partitions.append(_parse_header(Path(file), line, layout.kind).partition)
-    return sorted(partitions)
+            yield _parse_header(Path(file), line, kind)
 
 
 def _parse_header(path: Path, line: bytes, kind: str | None) -> Header:

@@ -1,4 +1,4 @@
-"""Exclusive `flock` locks. The kernel drops one when its last holder dies, so none is ever stale."""
+"""`flock` locks. The kernel drops one when its last holder dies, so none is ever stale."""
 
 import fcntl
 import os
@@ -14,10 +14,10 @@ class Lock:
         self.path = path
         self.descriptor: int | None = None
 
-    def try_acquire(self) -> bool:
+    def try_acquire(self, shared: bool = False) -> bool:
         descriptor = self._open()
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except OSError as error:
             os.close(descriptor)
             if isinstance(error, BlockingIOError):

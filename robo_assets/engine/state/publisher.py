@@ -5,15 +5,19 @@ entry. After an interruption every claimed path is cleared, which leaves the ite
 All of it is for the holder of the partition's lock.
 """
 
+import errno
 import os
-from collections.abc import Iterable, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from robo_assets.engine.errors import BadInput, RunFailed, UsageError
-from robo_assets.engine.files import confined, size_of, sync_all
-from robo_assets.engine.hashing import hash_file
+from robo_assets.engine.files import confined, size_of, sync, sync_all
+from robo_assets.engine.hashing import hash_bytes, hash_file
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.receipts import Entry, Outcome, Output, Receipt
 
@@ -33,6 +37,8 @@ class Change:
     """For each output of `made`, the file to rename."""
     foreign: list[Output] = field(default_factory=list)
     """Someone else's files in the way, to be retired."""
+    expendable: bool = False
+    """The item is given up, and with it all that it has retired."""
 
 
 @dataclass(slots=True)
@@ -58,7 +64,8 @@ def publish(ledger: Ledger, changes: Sequence[Change]) -> None:
         raise RunFailed(f"two items would write {next(path for path in arriving if arriving.count(path) > 1)}")
     sync_all([file for change in changes for file in change.staged.values()])
     # One sync for the whole batch: a file must never be in sight without a claim that survives a power cut.
-    ledger.append([each.claim for each in transitions if each.claim.claims], durable=True)
+    if claims := [each.claim for each in transitions if each.claim.claims]:
+        ledger.append(claims, durable=True)
     for each in transitions:
         _move(ledger, each)
     ledger.append([each.final for each in transitions])
@@ -68,16 +75,41 @@ def recover(ledger: Ledger) -> None:
     """Clears the paths that an interrupted run had claimed."""
     interrupted = [entry for entry in ledger.entries.values() if entry.claims]
     for entry in interrupted:
+        for path in entry.claims:
+            ledger.layout.require_reachable(path)
         retired = {output for receipt in entry.retired for output in receipt.outputs}
         for path in entry.claims:
             file = _published(ledger, path)
-            if (size := size_of(file)) is not None:
-                if (found := Output(path, size, hash_file(file))) in retired:
+            _crossing(file).unlink(missing_ok=True)
+            if file.exists():
+                if (found := measure(path, file)) in retired:
                     _rename(file, ledger.layout.retired_copy(found))
                 else:
                     file.unlink()
             remove_empty_folders(file.parent, ledger.layout.out)
     ledger.append([Entry(old.item, "unbuilt", "", old.receipts, old.retired) for old in interrupted])
+
+
+def delete_retired(ledger: Ledger, may_go: Callable[[str, Receipt], bool]) -> list[Output]:
+    """Takes each item and retired receipt. Returns the files that were there."""
+    deleted, entries, root = [], [], ledger.layout.retired
+    for entry in ledger.entries.values():
+        if len(staying := [each for each in entry.retired if not may_go(entry.item, each)]) == len(entry.retired):
+            continue
+        entries.append(replace(entry, retired=staying))
+        for output in set(_outputs(entry.retired)).difference(_outputs(staying)):
+            if (file := Path(os.path.normpath(ledger.layout.retired_copy(output)))).is_relative_to(
+                root
+            ) and file.exists():
+                file.unlink()
+                remove_empty_folders(file.parent, root)
+                deleted.append(output)
+    ledger.append(entries)
+    return deleted
+
+
+def measure(path: str, file: Path) -> Output:
+    return Output(path, file.stat().st_size, hash_file(file))
 
 
 def _transition(ledger: Ledger, change: Change) -> _Transition:
@@ -95,8 +127,10 @@ def _transition(ledger: Ledger, change: Change) -> _Transition:
         if os.path.lexists(_published(ledger, path)):
             raise UsageError(foreign_files_message(1, _published(ledger, path)))
     retired = [*_without(old.retired, retiring), *retiring]
+    retired = [replace(each, expendable=True) for each in retired] if change.expendable else retired
     standing = change.kept if change.outcome == "built" else []
-    receipts = sorted([*change.kept, *change.restored, *change.made], key=lambda receipt: receipt.part)
+    back = [replace(each, expendable=False) for each in change.restored]
+    receipts = sorted([*change.kept, *back, *change.made], key=lambda receipt: receipt.part)
     return _Transition(
         Entry(change.item, "unbuilt", "", standing, retired, sorted({*leaving, *arrive})),
         Entry(change.item, change.outcome, change.reason, receipts, _without(retired, change.restored)),
@@ -112,8 +146,9 @@ def _withdrawn(ledger: Ledger, old: Entry, change: Change) -> tuple[list[Receipt
     discarded: list[Receipt] = []
     staying = {receipt.part for receipt in change.kept} if change.outcome == "built" else set()
     remade = {receipt.part for receipt in change.made}
+    replaced = {output.path for output in change.foreign}
     for receipt in old.published:
-        if receipt.part in staying:
+        if receipt.part in staying or any(output.path in replaced for output in receipt.outputs):
             continue
         is_sound = not receipt.damaged and all(
             size_of(_published(ledger, output.path)) == output.size for output in receipt.outputs
@@ -150,21 +185,43 @@ def _outputs(receipts: Iterable[Receipt]) -> list[Output]:
 
 def _without(receipts: list[Receipt], others: list[Receipt]) -> list[Receipt]:
     """Drops the receipts that stand for the same files as one of `others`."""
-    taken = [(other.part, other.outputs) for other in others]
-    return [receipt for receipt in receipts if (receipt.part, receipt.outputs) not in taken]
+    taken = [(other.is_foreign, other.part, other.outputs) for other in others]
+    return [receipt for receipt in receipts if (receipt.is_foreign, receipt.part, receipt.outputs) not in taken]
 
 
 def _rename(source: str | Path, target: Path) -> None:
     while True:
         try:
             os.replace(source, target)
-            return
+            return None
         except FileNotFoundError:
             if not os.path.lexists(source):
                 raise
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            with suppress(FileNotFoundError):
+                return _move_across_disks(source, target)
+            os.stat(source)
         # In a loop, because another partition's writer may remove the folder while it is still empty.
         with suppress(FileNotFoundError):
             target.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _move_across_disks(source: str | Path, target: Path) -> None:
+    """For a folder of `out` that is a link. The copy is whole and on disk before it takes its name."""
+    try:
+        sync(shutil.copy2(source, _crossing(target)))
+        _crossing(target).replace(target)
+    finally:
+        _crossing(target).unlink(missing_ok=True)
+    sync(target.parent)
+    os.unlink(source)
+
+
+def _crossing(target: Path) -> Path:
+    # The same name each time, so that recovery finds it.
+    return target.with_name(f".{hash_bytes(os.fsencode(target.name))}.tmp")
 
 
 def remove_empty_folders(folder: Path, root: Path) -> None:

@@ -37,6 +37,13 @@ class Receipt(Struct, frozen=True, omit_defaults=True, gc=False):
     adopted: bool = False
     damaged: bool = False
     uses: dict[str, str] = {}
+    expendable: bool = False
+    """Retired, and given up: `prune` deletes it even if it cannot be built again."""
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it stands for someone else's files, which were in the way."""
+        return not self.recipe
 
 
 Outcome = Literal["built", "filtered", "rejected", "unbuilt"]

@@ -1,0 +1,37 @@
+"""How a published file was made. It needs no raw data and no settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from robo_assets.engine.errors import UsageError, environment_errors
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.ledger import Ledger, all_recorded
+from robo_assets.engine.state.receipts import Header, Output, Receipt, Recipe
+
+
+@dataclass(frozen=True)
+class Trace:
+    ledger: Header
+    item: str
+    output: Output
+    receipt: Receipt
+    """Its inputs are relative to `raw`, unless absolute."""
+    recipe: Recipe | None
+
+
+@environment_errors()
+def trace(layout: Layout, relative: str) -> Trace:
+    # Most ledgers can be ruled out without being parsed, by the file's name as JSON spells it.
+    name = msgspec.json.encode(Path(relative).name)[1:-1] if relative.isascii() else b""
+    for step, partition in all_recorded(layout):
+        if name not in layout.ledger(step, partition).read_bytes():
+            continue
+        ledger = Ledger(layout, step, partition)
+        for entry in ledger.entries.values():
+            for receipt in entry.receipts:
+                for output in receipt.outputs:
+                    if output.path == relative:
+                        return Trace(ledger.header, entry.item, output, receipt, ledger.recipes.get(receipt.recipe))
+    raise UsageError(f"the ledger in {layout.state} has no receipt for {relative}")

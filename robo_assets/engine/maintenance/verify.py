@@ -1,0 +1,95 @@
+"""Re-hashes files against their receipts, and notes in the ledger what the next build must look at."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from robo_assets.engine.errors import environment_errors
+from robo_assets.engine.files import size_of
+from robo_assets.engine.hashing import hash_file
+from robo_assets.engine.planning.inputs import same_stat, stat_input
+from robo_assets.engine.running.progress import Progress
+from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.ledger import Ledger, all_recorded
+from robo_assets.engine.state.partition_lock import PartitionLock
+from robo_assets.engine.state.publisher import recover
+from robo_assets.engine.state.receipts import Input, Output, Receipt
+
+_HASHING_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Damage:
+    path: str
+    problem: str
+
+
+@dataclass
+class Verification:
+    is_noted: bool
+    """False for a read-only `out`, whose ledger stays as it is."""
+    files: int = 0
+    bytes: int = 0
+    damage: list[Damage] = field(default_factory=list)
+    swapped: set[str] = field(default_factory=set)
+    """Raw files with other content under the same size and date, which no build would notice."""
+
+
+@environment_errors()
+def verify(layout: Layout, progress: Progress | None = None, raw: Path | None = None) -> Verification:
+    """Covers every published file, and with `raw` the inputs too."""
+    layout.require_reachable()
+    result = Verification(os.access(layout.ledgers, os.W_OK))
+    is_swapped = cache(partial(_is_swapped, str(raw)))
+    with ThreadPoolExecutor(_HASHING_THREADS) as threads:
+        for step, partition in all_recorded(layout):
+            with (
+                PartitionLock(layout, None if step == SPLITS_STEP else partition) if result.is_noted else nullcontext()
+            ):
+                ledger = Ledger(layout, step, partition)
+                if result.is_noted:
+                    recover(ledger)
+                receipts = [receipt for entry in ledger.entries.values() for receipt in entry.receipts]
+                outputs = [output for receipt in receipts for output in receipt.outputs]
+                inputs = list({state for receipt in receipts for state in receipt.inputs if raw and state.hash})
+                problems = dict(zip(outputs, threads.map(partial(_problem, layout), outputs), strict=True))
+                swapped = {at for at, found in zip(inputs, threads.map(is_swapped, inputs), strict=True) if found}
+                if result.is_noted:
+                    _note(ledger, partial(_marked, problems, swapped))
+            result.files += len(outputs)
+            result.bytes += sum(output.size for output in outputs)
+            result.damage += [Damage(output.path, problem) for output, problem in problems.items() if problem]
+            result.swapped |= {state.path for state in swapped}
+            (progress or Progress()).advance(step, len(outputs))
+    # What was read from raw metadata is remembered by size and date too.
+    for remembered in layout.cache.glob("*.msgpack") if raw and result.is_noted else ():
+        remembered.unlink(missing_ok=True)
+    return result
+
+
+def _problem(layout: Layout, output: Output) -> str | None:
+    file = layout.out / output.path
+    if (size := size_of(file)) != output.size:
+        return "missing" if size is None else f"{size:,} bytes, wanted {output.size:,}"
+    return None if hash_file(file) == output.hash else "content differs from its receipt"
+
+
+def _is_swapped(raw: str, state: Input) -> bool:
+    return same_stat(state, stat_input(raw, state.path)) and hash_file(os.path.join(raw, state.path)) != state.hash
+
+
+def _note(ledger: Ledger, mark: Callable[[Receipt], Receipt]) -> None:
+    entries = (replace(at, receipts=list(map(mark, at.receipts))) for at in ledger.entries.values())
+    ledger.append([entry for entry in entries if entry != ledger.entries[entry.item]])
+
+
+def _marked(problems: dict[Output, str | None], swapped: set[Input], receipt: Receipt) -> Receipt:
+    inputs = [Input(at.path, at.size, 0) if at in swapped else at for at in receipt.inputs]
+    return replace(receipt, inputs=inputs, damaged=any(problems[output] for output in receipt.outputs))

@@ -1,0 +1,94 @@
+"""Whether the manifest and the trainer's files are those that today's ledgers and settings would give."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.errors import environment_errors
+from robo_assets.engine.files import list_folder, size_of
+from robo_assets.engine.hashing import hash_file, hash_value
+from robo_assets.engine.planning.planner import Planner
+from robo_assets.engine.planning.recipes import shaping_settings, splits_recipe
+from robo_assets.engine.planning.reports import SplitsReport
+from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+
+SPLITS_PARTITION = "all"
+SUMMARY = "/summary"
+"""No file can have this path, so it names the entry that is written last and says what the run saw."""
+
+
+@dataclass
+class Overview:
+    """The whole dataset, as the splits would find it now."""
+
+    fingerprint: str
+    left_out: dict[str, int]
+    unbuilt_partitions: list[str]
+
+
+def splits_ledger(layout: Layout) -> Ledger:
+    return Ledger(layout, SPLITS_STEP, SPLITS_PARTITION)
+
+
+@environment_errors()
+def last_splits(dataset: AnyDataset) -> SplitsReport | None:
+    """The report of the last finished run, current or not. None while its files are withdrawn."""
+    summary = splits_ledger(dataset.layout).built(SUMMARY)
+    return None if summary is None else msgspec.convert(summary.facts(), SplitsReport)
+
+
+@environment_errors()
+def splits_are_current(planner: Planner) -> bool:
+    layout = planner.dataset.layout
+    ledger = splits_ledger(layout)
+    if (summary := ledger.built(SUMMARY)) is None or any(
+        receipt.damaged or size_of(layout.out / output.path) != output.size
+        for entry in ledger.entries.values()
+        for receipt in entry.receipts
+        for output in receipt.outputs
+    ):
+        return False
+    (receipt,), now = summary.receipts.values(), overview(planner)
+    if receipt.values["fingerprint"] == now.fingerprint:
+        return True
+    # A summary without `left_out` goes by the ledgers' stat, and holds only if there is nothing to leave out.
+    then, today = ledger.recipes[receipt.recipe], splits_recipe(planner.dataset)
+    return (
+        not ("left_out" in receipt.facts or now.left_out or planner.steps_switched_off() or planner.held())
+        and (then.version, then.settings | today.settings) == (today.version, today.settings | then.settings)
+        and receipt.values["fingerprint"] == _fingerprint_by_stat(planner)
+    )
+
+
+def overview(planner: Planner) -> Overview:
+    """The fingerprint holds no date and no absolute path, so a moved or copied project is still current."""
+    dataset, splitter = planner.dataset, planner.dataset.splitter()
+    planner.do_without_lost_raw()
+    found = {key: planner.findings(key) for key in recorded_partitions(dataset.layout, planner.steps[0].name)}
+    unbuilt = sorted(planner.listed.keys() - found.keys())
+    seen = [
+        [splitter.version, shaping_settings(dataset), os.path.relpath(dataset.settings.raw, dataset.settings.out)],
+        [[key, each.digests, each.left_out, sorted(each.held)] for key, each in found.items()],
+        [unbuilt, list(map(_hash_if_there, splitter.reads()))],
+    ]
+    left_out = Counter(reason for each in found.values() for reason in each.left_out.values())
+    return Overview(hash_value(seen), dict(sorted(left_out.items())), unbuilt)
+
+
+def _fingerprint_by_stat(planner: Planner) -> str:
+    seen: list[Any] = [list(planner.listed)]
+    for step in planner.steps:
+        for file in list_folder(planner.dataset.layout.ledgers / step.name):
+            seen.append([step.name, file.name, file.stat().st_size, file.stat().st_mtime_ns])
+    return hash_value([*seen, *map(_hash_if_there, planner.dataset.splitter().reads())])
+
+
+def _hash_if_there(file: Path) -> str | None:
+    return hash_file(file) if os.path.isfile(file) else None
