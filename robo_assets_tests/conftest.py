@@ -4,7 +4,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from robo_assets_tests.support import SHARED
+from robo_assets_tests.support import SHARED, build, published
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
@@ -28,3 +28,17 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no GPU")
+
+
+@pytest.fixture(scope="session")
+def built_demo(tmp_path_factory):
+    """The demo's folder, with every kind built. Copy what you change."""
+    from robo_assets.project import load_project
+    from robo_assets.project.demo import write_demo
+
+    file = write_demo(tmp_path_factory.mktemp("demo"))
+    raw = published(file.parent / "raw")
+    for dataset in load_project(file).datasets.values():
+        build(dataset)
+    assert published(file.parent / "raw") == raw
+    return file.parent
