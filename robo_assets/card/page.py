@@ -12,8 +12,8 @@ from robo_assets.card.split_sizes import split_colour
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, environment_errors
 from robo_assets.engine.files import sync
+from robo_assets.engine.planning.last_splits import SPLITS_PARTITION, last_splits
 from robo_assets.engine.planning.reports import SplitsReport
-from robo_assets.engine.running.splits import SPLITS_PARTITION, last_splits
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.receipts import FORMAT

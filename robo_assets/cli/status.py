@@ -65,7 +65,7 @@ def _switched_off(planner: Planner) -> Iterator[str]:
     for step in planner.steps_switched_off():
         reports = [report for _, report in recorded_reports(planner.dataset, step)]
         if size := sum(report.bytes for report in reports):
-            yield f"{step} is switched off, and has {byte_size(size)} in place; a build retires that for `prune` to free"
+            yield f"{step} is switched off, and has {byte_size(size)} in place; a build retires it for `prune` to free"
         if size := sum(report.retired_bytes for report in reports):
             yield f"{step} is switched off, and has {byte_size(size)} retired; `prune` frees that"
 

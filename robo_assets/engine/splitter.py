@@ -60,9 +60,9 @@ class Splitter(ABC):
     def write(self, run: SplitRun) -> None:
         """Adds a manifest row per usable sample and writes the trainer's files. It needs no raw data."""
 
-    def seed_can_fill(self, split: str) -> bool:
-        """Whether another `split_seed` could move samples into `split`. If so, that is advised when it is empty."""
-        return False
+    def follows_seed(self) -> bool:
+        """False if the splits do not follow `split_seed`, so that it is no advice for an empty one."""
+        return True
 
     def renumbering_advice(self) -> str | None:
         """If splits go by ids that a tool may renumber: how to make them go by something else."""

@@ -41,7 +41,7 @@ def find_due(instance: dg.DagsterInstance, build: Build, only: Sequence[str] = (
     if plan.problems:
         raise RunFailed("\n".join(plan.problems))
     wanted = {*plan.partitions_with_work(), *not_shown_as_built(instance, dataset, partitioned_assets(dataset), chosen)}
-    due, blocked = Due(warnings=plan.warnings), DatasetReport(dataset.name, dataset.item_noun)
+    due, blocked = Due(warnings=plan.all_warnings), DatasetReport(dataset.name, dataset.item_noun)
     for partition, reports in plan.partitions.items():
         if partition in busy:
             due.skipped.setdefault(BUSY, []).append(partition)

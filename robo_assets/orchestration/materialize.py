@@ -14,12 +14,12 @@ import dagster as dg
 from robo_assets import card
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.files import printable
+from robo_assets.engine.planning.last_splits import last_splits
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import plan_dataset
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.running.inspection import Inspection
-from robo_assets.engine.running.splits import last_splits
 from robo_assets.orchestration import checks, internals
 from robo_assets.orchestration.metadata import (
     Metadata,

@@ -64,6 +64,9 @@ class NotesStep(Step):
     def __init__(self, settings):
         self.settings = settings
 
+    def places(self, partition, item):
+        return [f"{self.name}/{item}.txt"]
+
     def log(self, *words):
         if self.settings.log:
             with open(self.settings.log, "a") as file:
@@ -81,6 +84,9 @@ class Styled(NotesStep):
             raise Filtered("left out")
         reads = [item.source, "shared.txt"]
         return {style: Part(reads, writes=[f"styled/{item.id}/{style}.txt"]) for style in self.settings.styles}
+
+    def places(self, partition, item):
+        return [f"styled/{item}/{style}.txt" for style in self.settings.styles]
 
     def expected(self, job, style):
         text = (self.settings.raw / job.item.source).read_text()

@@ -9,9 +9,9 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, rule
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from robo_assets.engine.maintenance.prune import prune
 from robo_assets.engine.maintenance.verify import verify
@@ -82,10 +82,13 @@ def small_site(folder):
     return site
 
 
-def assert_equals_a_clean_build(site):
-    with tempfile.TemporaryDirectory() as out:
-        build(configure(NotesDataset, site.raw, out, **{**site.settings, "log": None}))
-        assert published(site.out) == published(out)
+def assert_equals_a_clean_build(site, known={}):  # noqa: B006 (a memo)
+    stated = {**site.settings, "log": None}
+    if (key := repr([stated, published(site.raw)])) not in known:
+        with tempfile.TemporaryDirectory() as out:
+            build(configure(NotesDataset, site.raw, out, **stated))
+            known[key] = published(out)
+    assert published(site.out) == known[key]
     assert not [
         path for path in site.out.glob("*/*") if path.is_dir() and not any(path.iterdir()) and "/." not in str(path)
     ]
@@ -165,6 +168,9 @@ class Histories(RuleBasedStateMachine):
     def prune_retired(self):
         if self.standing:
             prune(self.site.dataset())
+            # An interrupted build may have left an index withdrawn, which is retired like any other file.
+            present = {f"index {file.stem}" for file in self.site.out.glob("index/*")}
+            self.standing = {work: at for work, at in self.standing.items() if work in present or work[:5] != "index"}
 
     @rule(operations=st.integers(0, 40))
     def interrupt(self, operations):
@@ -201,5 +207,16 @@ class Histories(RuleBasedStateMachine):
             shutil.rmtree(self.site.folder)
 
 
-TestHistories = Histories.TestCase
-TestHistories.settings = settings(max_examples=int(os.environ.get("HISTORIES", 30)), stateful_step_count=25)
+def run_histories(examples):
+    # Shrinking would build for many minutes. The history that failed is printed as it ran.
+    how = settings(max_examples=examples, stateful_step_count=25, phases=[Phase.generate])
+    run_state_machine_as_test(Histories, settings=how)
+
+
+def test_histories():
+    run_histories(6)
+
+
+@pytest.mark.soak
+def test_histories_at_length():
+    run_histories(2 * int(os.environ.get("SOAK_SEQUENCES", 100)))

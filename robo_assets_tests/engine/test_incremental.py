@@ -5,8 +5,7 @@ import pyarrow.parquet as pq
 
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import list_partition, plan_dataset
-from robo_assets.engine.running.build import build_step
-from robo_assets_tests.support import outcomes, published, shared_workers
+from robo_assets_tests.support import outcomes, published
 
 
 def test_a_first_build_makes_everything_and_a_second_nothing(site):
@@ -80,10 +79,9 @@ def test_force_with_chosen_items_rebuilds_just_those(built):
 
 def test_an_item_is_out_of_sight_from_its_first_changed_file_until_its_last_step(built):
     built.note("b0").write_text("longer than before")
-    list(build_step(built.dataset(), "styled", ["b"], shared_workers(), Options()))
+    built.build(steps=["styled"])
     assert not (built.out / "index/b0.txt").exists()
-    [early] = build_step(built.dataset(), "index", ["b"], shared_workers(), Options())
-    assert early.built == 0 and not (built.out / "index/b0.txt").exists()
+    assert built.build(steps=["index"]).steps["index"].built == 0 and not (built.out / "index/b0.txt").exists()
     built.build()
     assert (built.out / "index/b0.txt").exists()
 

@@ -84,7 +84,7 @@ class Untracked(Counted):
 
 class Mistaken(Counted):
     def describe(self, item, upstream):
-        return {WHOLE: Part(uses=["styled/upper.txt"])}
+        return {WHOLE: Part(uses=["styled/upper.txt"], writes=[f"counted/{item.id}.txt"])}
 
 
 def chain(second):

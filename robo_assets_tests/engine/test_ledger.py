@@ -99,7 +99,7 @@ def test_verify_finds_damage_of_equal_size_and_the_next_build_mends_it(built):
 def test_trace_names_inputs_and_settings_without_the_raw_data(built):
     shutil.rmtree(built.raw)
     found = trace(built.dataset().layout, "repeated/b1.txt")
-    assert (found.step, found.item, found.recipe.settings) == ("repeated", "b1", {"repeat": 1})
+    assert (found.ledger.step, found.item, found.recipe.settings) == ("repeated", "b1", {"repeat": 1})
     assert [each.path for each in found.receipt.inputs] == ["b/b1.txt"]
     with pytest.raises(UsageError, match="no receipt"):
         trace(built.dataset().layout, "repeated/b9.txt")

@@ -61,7 +61,7 @@ def test_vanished_raw_data_keeps_its_outputs_until_the_user_says_otherwise(built
         (built.raw / "b").rmdir()
     report = built.build()
     assert report.steps["index"].held == 2
-    assert any("--retire-missing" in warning for warning in report.warnings)
+    assert any("--retire-missing" in warning for warning in report.all_warnings)
     assert published(built.out) == before
     built.build(retire_missing=True)
     assert len(manifest_ids(built)) == 12 and len(built.retired()) == 8
@@ -102,7 +102,7 @@ def test_prune_deletes_retired_files_and_nothing_else(built):
     built.settings["leave_out"] = ["a1"]
     built.build()
     before = published(built.out)
-    assert prune(built.dataset()).files == 4
+    assert len(prune(built.dataset()).deleted) == 4
     assert built.retired() == [] and published(built.out) == before
     built.settings["leave_out"] = []
     assert built.build().steps["styled"].built == 1

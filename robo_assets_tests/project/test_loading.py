@@ -159,4 +159,4 @@ def test_a_settings_file_of_gigabytes_is_refused_unread(tmp_path):
 )
 def test_a_splitter_knows_whether_the_seed_can_fill_a_split(kind, settings, expected):
     dataset = project_of_one(kind, {"raw": "raw", "out": "out", **settings}).datasets[kind]
-    assert dataset.splitter().seed_can_fill("val") is expected
+    assert (dataset.splitter().follows_seed() and dataset.settings.seed_can_fill("val")) is expected

@@ -10,7 +10,6 @@ from robo_assets.engine.errors import UsageError
 from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import load_project
-from robo_assets.project.demo import write_demo
 from robo_assets.project.kinds import KINDS
 from robo_assets_tests.support import build, published
 from robo_assets_tests.system.commands import assert_same_tree
@@ -21,41 +20,31 @@ pytestmark = pytest.mark.parametrize("kind", KINDS)
 MEDIA = (".mp4", ".pt", ".parquet", ".npy", ".tfrecord", ".pkl", ".jpg", ".pcd", ".gpkg", ".gz", ".tar", ".arrow")
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    file = write_demo(tmp_path_factory.mktemp("demo"))
-    raw = published(file.parent / "raw")
-    for dataset in load_project(file).datasets.values():
-        build(dataset)
-    assert published(file.parent / "raw") == raw
-    return file.parent
-
-
 @pytest.fixture
-def moved(demo, kind, tmp_path):
+def moved(built_demo, kind, tmp_path):
     """A copy under an awkward name, with new mtimes, and its raw data behind a symbolic link."""
     folder = tmp_path / "my dätä [v2] ~"
-    shutil.copytree(demo / "out" / kind, folder / "out" / kind, copy_function=shutil.copy)
-    shutil.copytree(demo / "raw" / kind, folder / "disk 2", copy_function=shutil.copy)
+    shutil.copytree(built_demo / "out" / kind, folder / "out" / kind, copy_function=shutil.copy)
+    shutil.copytree(built_demo / "raw" / kind, folder / "disk 2", copy_function=shutil.copy)
     (folder / "raw").mkdir()
     (folder / "raw" / kind).symlink_to(folder / "disk 2")
-    return load_project(shutil.copy(demo / "robo_assets.toml", folder)).datasets[kind]
+    return load_project(shutil.copy(built_demo / "robo_assets.toml", folder)).datasets[kind]
 
 
 def items_built(report):
     return sum(step.built for step in report.steps.values())
 
 
-def test_a_moved_and_littered_tree_rebuilds_nothing(demo, moved, kind):
+def test_a_moved_and_littered_tree_rebuilds_nothing(built_demo, moved, kind):
     for folder, _, files in list(os.walk(moved.settings.raw)):
         for name in [".DS_Store", *(f"._{file}" for file in files), *(f"{file}.incomplete" for file in files)]:
             with open(os.path.join(folder, name), "wb") as file:
                 file.write(b"\0\5\26\7")
     (moved.settings.raw / ".cache/huggingface").mkdir(parents=True)
-    shutil.copytree(demo / "raw" / kind, moved.settings.raw / "lost+found")
+    shutil.copytree(built_demo / "raw" / kind, moved.settings.raw / "lost+found")
     report = build(moved)
     assert (items_built(report), report.rejects) == (0, [])
-    assert published(moved.settings.out) == published(demo / "out" / kind)
+    assert published(moved.settings.out) == published(built_demo / "out" / kind)
 
 
 def test_a_build_with_nothing_to_do_opens_no_media(moved, kind, monkeypatch):
@@ -73,26 +62,26 @@ def test_the_watch_sees_what_arrow_opens(moved, kind):
     assert opened == {str(moved.layout.manifest / "part-00000.parquet")}
 
 
-def test_deleted_and_truncated_outputs_are_made_again(demo, moved, kind):
+def test_deleted_and_truncated_outputs_are_made_again(built_demo, moved, kind):
     files = [moved.settings.out / path for path in published(moved.settings.out)]
     for file in {file.suffix: file for file in files}.values():
         file.unlink()
     for file in {file.suffix: file for file in reversed(files) if file.exists()}.values():
         os.truncate(file, file.stat().st_size // 2)
     assert items_built(build(moved)) > 0
-    assert_same_tree(moved.settings.out, demo / "out" / kind)
+    assert_same_tree(moved.settings.out, built_demo / "out" / kind)
 
 
-def test_a_deleted_ledger_is_regained_by_adoption(demo, moved, kind):
+def test_a_deleted_ledger_is_regained_by_adoption(built_demo, moved, kind):
     shutil.rmtree(moved.layout.state)
     with pytest.raises(UsageError, match="--adopt"):
         build(moved)
     assert items_built(build(moved, adopt=True)) == 0
-    assert published(moved.settings.out) == published(demo / "out" / kind)
-    assert verify(moved).files >= len(published(moved.settings.out))
+    assert published(moved.settings.out) == published(built_demo / "out" / kind)
+    assert verify(moved.layout).files >= len(published(moved.settings.out))
 
 
-def test_raw_media_deleted_to_free_disk_cost_no_output(demo, moved, kind):
+def test_raw_media_deleted_to_free_disk_cost_no_output(built_demo, moved, kind):
     files = (path for path in sorted(moved.settings.raw.resolve().rglob("*")) if path.is_file())
     media = [path for path in files if path.suffix in (".mp4", ".jpg", ".pcd")]
     shards = sorted(moved.settings.raw.resolve().rglob("*.parquet"))
@@ -100,5 +89,5 @@ def test_raw_media_deleted_to_free_disk_cost_no_output(demo, moved, kind):
         shutil.rmtree(folder, ignore_errors=True)
     if not media:
         max(shards, key=lambda path: path.stat().st_size).unlink()
-    assert any("--retire-missing" in warning for warning in build(moved).warnings)
-    assert published(moved.settings.out) == published(demo / "out" / kind)
+    assert any("--retire-missing" in warning for warning in build(moved).all_warnings)
+    assert published(moved.settings.out) == published(built_demo / "out" / kind)

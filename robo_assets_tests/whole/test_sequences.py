@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -119,7 +118,9 @@ class Sequences(RuleBasedStateMachine):
                 if file.is_file():
                     file.write_bytes(b"bad data, and of another size")
         if self.harmed.pop(unit, None) is None:
-            needy = [key for key in inputs if any(Path(at).is_relative_to(path) for at in inputs[key] for path in paths)]
+            needy = [
+                key for key in inputs if any(Path(at).is_relative_to(path) for at in inputs[key] for path in paths)
+            ]
             sound = (output for key in needy for output in outputs[key] if self.is_sound(output))
             self.harmed[unit] = {output.hash for output in sound}
 
@@ -137,10 +138,13 @@ class Sequences(RuleBasedStateMachine):
         outputs = [each for files in self.files_by_item()[0].values() for each in files if self.is_sound(each)]
         if outputs:
             output = pick(outputs, choice)
-            (self.out / output.path).write_bytes(b"?" * output.size) if keeps_size else (self.out / output.path).unlink()
+            (self.out / output.path).write_bytes(b"?" * output.size) if keeps_size else (
+                self.out / output.path
+            ).unlink()
             if keeps_size:
                 verify(self.dataset.layout)
             self.spoiled.add(output.path)
+            self.reader = None
             self.harmed = {unit: hashes - {output.hash} for unit, hashes in self.harmed.items()}
 
     @rule()
@@ -182,14 +186,26 @@ class Sequences(RuleBasedStateMachine):
     @rule()
     def read(self):
         """An open reader gives what it gave, or refuses."""
-        with suppress(UsageError):
-            if self.reader is not None:
-                read, seen = self.reader
-                assert self.spoiled or read() == seen
-        self.reader = None
-        with suppress(UsageError):
-            if not self.spoiled:
-                self.reader = (read := self.world.read(self.out)), read()
+        if self.spoiled:
+            return
+        try:
+            assert self.reader is None or self.reader[0]() == self.reader[1]
+        except ValueError as error:
+            assert "open the dataset again" in str(error) or self.lacks_raw_data
+        try:
+            self.reader = (read := self.world.read(self.out)), read()
+        except (UsageError, ValueError) as error:
+            self.reader, splits = None, {row["split"] for row in manifest(self.out)}
+            assert "train" not in splits or "no latents" in str(error) or self.lacks_raw_data
+
+    @property
+    def lacks_raw_data(self):
+        """Which a reader needs where nothing is packed."""
+        return (
+            (self.harmed or len(self.namings) > 1)
+            and not (self.out / "packed").exists()
+            and (self.out / "index").exists()
+        )
 
     @rule()
     def give_up_what_is_gone_and_compare(self):

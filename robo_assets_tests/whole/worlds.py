@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -36,21 +37,24 @@ def read_droid(out):
 
 
 def read_navsim(out):
-    from robo_assets.readers.navsim import CacheDataset
+    from robo_assets.readers.navsim import CacheOnlyDataset
 
-    return sampler(CacheDataset(out), lambda pair: pair[0]["status_feature"])
+    reader = CacheOnlyDataset(
+        out / "cache", [SimpleNamespace(get_unique_name=lambda: "transfuser_feature")], [], split="train"
+    )
+    return sampler(reader, lambda pair: pair[0]["lidar_feature"])
 
 
 def read_laion(out):
-    from robo_assets.readers.laion import LaionDataset
+    from robo_assets.readers.laion import LAIONBase
 
-    return sampler(LaionDataset(out, size=32), lambda sample: sample["caption"])
+    return sampler(LAIONBase(out, size=32, split="train", seed=0), lambda sample: sample["jpg"])
 
 
 def read_tactile(out):
-    from robo_assets.readers.tactile import TactileDataset
+    from robo_assets.readers.tactile import TactileParquetDataset
 
-    return sampler(TactileDataset(out), lambda sample: sample["image"])
+    return sampler(TactileParquetDataset(out, image_size=16, split="train"), lambda image: image)
 
 
 WORLDS = {

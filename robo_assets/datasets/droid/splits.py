@@ -34,8 +34,8 @@ class DroidSplitter(Splitter):
     def __init__(self, settings: DroidSettings, cache: ListingCache) -> None:
         self.settings, self.cache = settings, cache
 
-    def seed_can_fill(self, split: str) -> bool:
-        return self.settings.group_by is not None and self.settings.seed_can_fill(split)
+    def follows_seed(self) -> bool:
+        return self.settings.group_by is not None
 
     def wanted(self) -> Sequence[str]:
         return self.settings.wanted_splits()

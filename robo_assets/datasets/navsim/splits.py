@@ -29,8 +29,8 @@ class LogSplitter(Splitter):
     def reads(self) -> Sequence[Path]:
         return [within_size(self._settings.split_file, MAX_MIB)] if self._settings.split_file else []
 
-    def seed_can_fill(self, split: str) -> bool:
-        return not self.reads() and self._settings.seed_can_fill(split)
+    def follows_seed(self) -> bool:
+        return not self.reads()
 
     def wanted(self) -> Sequence[str]:
         if not self._settings.split_file:

@@ -46,9 +46,6 @@ class Rh20tSplitter(Splitter):
     def __init__(self, settings: Rh20tSettings) -> None:
         self.settings = settings
 
-    def seed_can_fill(self, split: str) -> bool:
-        return self.settings.seed_can_fill(split)
-
     def wanted(self) -> Sequence[str]:
         return self.settings.wanted_splits()
 

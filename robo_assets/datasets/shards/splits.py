@@ -50,8 +50,8 @@ class ShardSplitter(Splitter, Generic[S]):
         """For each shard in turn, the `grouped_rows` that go into the manifest."""
         return map(self.grouped_rows, shards)
 
-    def seed_can_fill(self, split: str) -> bool:
-        return not self.reads() and self.settings.seed_can_fill(split)
+    def follows_seed(self) -> bool:
+        return not self.reads()
 
     def wanted(self) -> Sequence[str]:
         # Imported lists decide for themselves which splits there are.

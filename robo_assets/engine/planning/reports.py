@@ -186,8 +186,8 @@ class DatasetReport:
         many = min(10, max(2, (first.built + first.current + first.pending) / 10))
         if self.renumbering_advice and first.new_content >= many:
             yield (
-                f"{first.new_content:,} {self.item_noun} have new content under their old ids, and the splits go by id. "
-                f"If they were renumbered, some have changed splits; {self.renumbering_advice}"
+                f"{first.new_content:,} {self.item_noun} have new content under their old ids, and the splits "
+                f"go by id. If they were renumbered, some have changed splits; {self.renumbering_advice}"
             )
 
     def partitions_with_work(self) -> list[str]:

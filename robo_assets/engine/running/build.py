@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import BadInput, RunFailed, UsageError, environment_errors
+from robo_assets.engine.errors import BadInput, environment_errors
 from robo_assets.engine.planning.last_splits import last_splits, splits_are_current
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.origin import is_same_dataset, record_origin
@@ -135,39 +135,3 @@ class Build:
 def _do(_: Step[Any], chore: Callable[[], object]) -> None:
     with suppress(BadInput):  # The listing meets it again, and rejects the partition.
         chore()
-
-
-def build_step(dataset, step_name, partitions, workers, options, progress=None):  # type: ignore[no-untyped-def]
-    with Build(dataset, workers) as build:
-        yield from build.step(step_name, partitions, options, progress or Progress())
-
-
-def preflight(dataset, options, partitions=None, steps=None):  # type: ignore[no-untyped-def]
-    dataset.cache.writable = True
-    report = make_plan(Planner(dataset), options, partitions, steps)
-    if report.problems:
-        raise RunFailed("\n".join(report.problems))
-    require_no_obstacles(report)
-    return report
-
-
-def require_no_obstacles(report: DatasetReport) -> None:
-    if obstacles := report.obstacles:
-        raise UsageError("\n".join(f"{report.name}/{obstacle}" for obstacle in obstacles))
-
-
-def build_dataset(dataset, workers, options, progress=None):  # type: ignore[no-untyped-def]
-    progress = progress or Progress()
-    with Build(dataset, workers) as build:
-        report = build.plan(options, None, None, progress)
-        if report.problems:
-            raise RunFailed("\n".join(report.problems))
-        require_no_obstacles(report)
-        partitions = report.partitions_with_work()
-        for step in dataset.steps():
-            for done in build.step(step.name, partitions, options, progress):
-                report.put(done)
-        require_no_obstacles(report)
-        report.splits = build.splits(options, progress)
-    report.warnings += report.splits.warnings()
-    return report

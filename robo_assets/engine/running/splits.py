@@ -15,6 +15,7 @@ from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.recipes import splits_recipe
 from robo_assets.engine.planning.reports import SplitsReport
 from robo_assets.engine.running.split_files import publish_split_files
+from robo_assets.engine.split_rule import SplitSettings
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.engine.state.partition_lock import PartitionLock
@@ -39,6 +40,8 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
         made = {
             file: Receipt(WHOLE, recipe.id, outputs=[measure(path, file)]) for path, file in sorted(run.staged.items())
         }
+        settings = dataset.settings
+        is_seeded = isinstance(settings, SplitSettings) and splitter.follows_seed()
         wanted, found = splitter.wanted(), run.manifest.sizes
         report = SplitsReport(
             sizes={split: found[split] for split in (*wanted, *sorted(found))},
@@ -48,7 +51,7 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
             data_version=hash_value([receipt.outputs[0].hash for receipt in made.values()]),
             left_out=now.left_out,
             item_noun=dataset.item_noun,
-            seed_can_fill=list(filter(splitter.seed_can_fill, wanted)),
+            seed_can_fill=list(filter(settings.seed_can_fill, wanted)) if is_seeded else [],
         )
         summary = Receipt(WHOLE, recipe.id, values={"fingerprint": now.fingerprint}, facts=msgspec.to_builtins(report))
         ledger.append([] if recipe.id in ledger.recipes else [recipe])

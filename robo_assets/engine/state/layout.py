@@ -73,7 +73,7 @@ class Layout:
         return self.state / "origin.json"
 
     def require_reachable(self, relative: str | None = None) -> None:
-        """Outputs on a disk that is unplugged are not lost, and must not be built again. By default, the top folders."""
+        """Outputs on a disk that is unplugged must not be built again. With no path, it looks at the top folders."""
         for path in (
             [f"{self.out}/{relative}"] if relative else [str(self.out), *(at.path for at in list_folder(self.out))]
         ):

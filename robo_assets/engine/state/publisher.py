@@ -48,6 +48,7 @@ class _Transition:
     retire: list[Output]
     discard: list[str]
     arrive: dict[str, str | Path]
+    """From staging, or as a `Path` from retirement."""
 
 
 def foreign_files_message(count: int, example: str | Path) -> str:
@@ -167,6 +168,8 @@ def _move(ledger: Ledger, transition: _Transition) -> None:
             _published(ledger, path).unlink(missing_ok=True)
     for path, source in transition.arrive.items():
         _rename(source, _published(ledger, path))
+        if isinstance(source, Path):
+            remove_empty_folders(source.parent, ledger.layout.retired)
     for path in transition.claim.claims:
         if path not in transition.arrive:
             remove_empty_folders(_published(ledger, path).parent, ledger.layout.out)

@@ -16,14 +16,15 @@ def agree_on(settings: Mapping[str, Any], layout: Layout) -> Lock:
     ours = Lock(layout.locks / "@settings" / hash_value(settings))
     with Lock(layout.locks / "@agreeing"):
         for other in (Lock(Path(entry)) for entry in list_folder(ours.path.parent) if entry.name != ours.path.name):
-            if not other.try_acquire():
+            is_free = other.try_acquire()
+            other.release()
+            if not is_free:
                 theirs = json.loads(other.path.read_bytes() or "{}")
                 keys = ", ".join(sorted(key for key in {*theirs, *settings} if theirs.get(key) != settings.get(key)))
                 raise UsageError(
                     f"another build is writing to {layout.out} with other settings ({keys}); let it end first"
                 )
             other.path.unlink(missing_ok=True)
-            other.release()
         ours.try_acquire(shared=True)
         ours.path.write_text(json.dumps(settings))
     return ours
