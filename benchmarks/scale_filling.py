@@ -7,7 +7,8 @@ from unittest import mock
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.running.build import build_step
+from robo_assets.engine.running.build import Build
+from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.step import Job, Step
 from robo_assets.engine.workers.crew import Workers
@@ -21,9 +22,10 @@ def fill(dataset: AnyDataset, copy_first: bool) -> None:
         mock.patch.object(os, "fsync", lambda _: None),
         mock.patch.object(Workers, "claim", lambda *_: pool),
         mock.patch.object(Workers, "release"),
+        Build(dataset, Workers(Compute())) as build,
     ):
         for step in dataset.steps():
-            list(build_step(dataset, step.name, dataset.partitions(), Workers(Compute()), Options()))
+            list(build.step(step.name, dataset.partitions(), Options(), Progress()))
     pool.close()
 
 

@@ -94,8 +94,9 @@ def test_prune_deletes_only_what_is_retired(notes):
     prebuild()
     assert "nothing is retired" in run("prune").stdout
     (notes / "raw/a/a1.txt").write_text("dull")
-    prebuild()
-    assert "deleted 4 retired files" in run("prune").stdout
+    run("build", "--set", 'leave_out=["a2"]')
+    text = run("prune").stdout
+    assert "deleted 4 retired files" in text and "kept 4 retired files" in text and "index/a1.txt" in text
     assert "all sound" in run("verify").stdout
 
 

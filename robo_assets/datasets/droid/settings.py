@@ -2,15 +2,13 @@
 
 import os
 import re
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import (
     Field,
     PositiveInt,
-    SerializerFunctionWrapHandler,
     ValidationInfo,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
@@ -114,11 +112,6 @@ class DroidSettings(SplitSettings):
         if self.group_by is None and (self.val_share != _ID_RULE_VAL_SHARE or self.test_share):
             raise ValueError('val_share and test_share need group_by; "episode_index" splits episode by episode')
         return self
-
-    @model_serializer(mode="wrap")
-    def _as_stored_before(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """The splits' recipe is every setting, so one that was added later is there only when it is switched on."""
-        return {key: value for key, value in dump(self).items() if value or key != "allow_extra_frames"}
 
     def split_of(self, group: str) -> str:
         """Without `group_by`, an episode is its own group, named by its id."""

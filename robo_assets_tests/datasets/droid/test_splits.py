@@ -130,8 +130,3 @@ def test_a_stat_file_of_gigabytes_is_refused_unread(tmp_path):
         file.truncate(50 << 30)
     with pytest.raises(UsageError, match="at most 1 MiB"):
         stats.read_stat(tmp_path / "stat.json", 7)
-
-
-def test_the_recipe_of_the_default_splits_is_that_of_the_first_release(raw):
-    assert "allow_extra_frames" not in droid(raw).settings.model_dump(mode="json")
-    assert droid(raw, allow_extra_frames=True).settings.model_dump(mode="json")["allow_extra_frames"]
