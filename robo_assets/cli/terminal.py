@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 PROGRAM = "robo-assets"
@@ -55,15 +56,14 @@ def _labelled(label: Text, text: str) -> Text:
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]], alarming: str = "") -> None:
     """Names on the left and numbers after them, never wrapped or cut. The column `alarming` is red unless 0."""
-    lines = [heading, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        text = Text("  ", "dim" if line is heading else "")
-        text.append(plain(line[0].ljust(widths[0])))
-        for name, cell, width in list(zip(heading, line, widths, strict=True))[1:]:
-            is_alarm = name == alarming and line is not heading and cell != "0"
-            text.append(plain(cell.rjust(width + 2), "bold red" if is_alarm else ""))
-        out.print(text)
+    grid = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
+    for number, name in enumerate(heading):
+        grid.add_column(plain(name), justify="right" if number else "left")
+    for row in rows:
+        cells = zip(heading, row, strict=True)
+        grid.add_row(*(plain(cell, "bold red" if name == alarming and cell != "0" else "") for name, cell in cells))
+    grid.width = out.measure(grid, options=out.options.update_width(sys.maxsize)).maximum
+    out.print(grid)
 
 
 def print_json(document: Any) -> None:

@@ -2,6 +2,7 @@ import io
 
 from rich.console import Console
 
+from robo_assets.cli import terminal
 from robo_assets.cli.progress import TerminalProgress
 
 
@@ -29,3 +30,13 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left():
     screen = watch(is_terminal=True)
     assert "━" in screen and "[red]/videos" in screen and "idle" not in screen
     assert "40/100 episodes, 30.0 a minute, 2 minutes left" in screen
+
+
+def test_a_table_is_never_cut_and_its_text_stays_text(monkeypatch):
+    monkeypatch.setattr(terminal, "out", Console(file=(screen := io.StringIO()), width=12, soft_wrap=True))
+    terminal.table(["step", "on disk"], [["[red]größe\x1b", "1,000.5 kB"], ["图像", "0"]])
+    assert screen.getvalue().splitlines() == [
+        "  step               on disk",
+        "  [red]größe\\x1b  1,000.5 kB",
+        "  图像                     0",
+    ]
