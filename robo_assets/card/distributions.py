@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from robo_assets.card.units import number
 from robo_assets.engine.splitter import MANIFEST_COLUMNS
 from robo_assets.engine.step import Column
 
-_MOST_BINS = 32
+_MOST_BINS = 10
 _MOST_CATEGORIES = 12
 _BATCH_ROWS = 65_536
 
@@ -29,6 +30,18 @@ class Histogram:
     highest: float
     edges: Sequence[float]
     counts: Sequence[int]
+    is_whole: bool
+
+    def bins(self) -> list[tuple[str, int]]:
+        """Each bin's range, in as many digits as tell it from the next, with its count."""
+        if self.lowest == self.highest:
+            return [(number(self.lowest), self.counts[0])]
+        digits = (
+            0 if self.is_whole else max(0, 1 - math.floor(math.log10((self.highest - self.lowest) / len(self.counts))))
+        )
+        ends = [min(edge - self.is_whole, self.highest) for edge in self.edges[1:]]
+        ranges = (dict.fromkeys(f"{end:,.{digits}f}" for end in pair) for pair in zip(self.edges, ends, strict=False))
+        return list(zip(map(" to ".join, ranges), self.counts, strict=True))
 
 
 @dataclass(frozen=True)
@@ -84,8 +97,8 @@ def _histogram(files: Sequence[Path], column: Column, is_whole: bool) -> Histogr
     counts = np.zeros(bins, np.int64)
     for values in _numbers(files, column):
         counts += np.bincount(np.minimum((values - lowest) // width, bins - 1).astype(np.intp), minlength=bins)
-    edges = [lowest + width * number for number in range(bins + 1)]
-    return Histogram(column, lowest, total / rows, highest, edges, counts.tolist())
+    edges = [lowest + width * place for place in range(bins + 1)]
+    return Histogram(column, lowest, total / rows, highest, edges, counts.tolist(), is_whole)
 
 
 def _categories(files: Sequence[Path], column: Column) -> Categories | None:

@@ -1,6 +1,7 @@
 """Gathers what the card shows. Nothing here depends on where the folders are, or on the history of builds."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,8 @@ from robo_assets.card.recorded import RejectGroups, recorded_reports
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.planning.reports import StepReport
+from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.planning.reports import Reject, StepReport
 from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.state.receipts import Recipe
@@ -20,6 +22,8 @@ from robo_assets.engine.workers.crew import Workers
 
 _PICTURES_PER_STEP = 2
 _LONGEST_LIST = 8
+# How a step counts what it leaves out inside its items, such as "rows rejected: undecodable".
+_INNER_COUNT = re.compile(r"(\w+) (filtered|rejected): (.+)")
 
 
 @dataclass
@@ -30,6 +34,31 @@ class StepFacts:
     """Those of the published files, by part and id."""
     pictured: dict[str, str] = field(default_factory=dict)
     """The partitions to draw, each with a hash of what it has published."""
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """Items, or rows inside them, that one step filtered or rejected for one reason."""
+
+    outcome: str
+    noun: str
+    step: str
+    reason: str
+    count: int
+    examples: Sequence[Reject] = ()
+
+
+def dropped(dataset: AnyDataset, steps: Sequence[StepFacts], rejects: RejectGroups) -> list[Dropped]:
+    """The most frequent first."""
+    noun = dataset.item_noun
+    found = [Dropped("rejected", noun, at.step, at.cause, at.count, at.examples) for at in rejects.largest_first()]
+    for each in steps:
+        for reason, count in sorted(each.totals.why_filtered.items()):
+            found.append(Dropped("filtered", noun, each.step.name, portable(reason, dataset), count))
+        for name, count in sorted(each.totals.counts.items()):
+            if count and (inner := _INNER_COUNT.fullmatch(name)):
+                found.append(Dropped(inner[2], inner[1], each.step.name, inner[3], count))
+    return sorted(found, key=lambda each: -each.count)
 
 
 def step_facts(dataset: AnyDataset, step: Step[Any], rejects: RejectGroups) -> StepFacts:
@@ -62,7 +91,8 @@ def pictures(dataset: AnyDataset, facts: StepFacts, workers: Workers) -> Sequenc
     if type(facts.step).preview is not Step.preview:
         # A card with a picture too few is better than none; the step's asset says what went wrong.
         with suppress(UsageError):
-            drawn = dataset.cache.get(f"card-{name}", [], [__version__, facts.pictured], list[Picture], draw)
+            cache = ListingCache(dataset.layout.cache, writable=True)
+            drawn = cache.get(f"card-{name}", [], [__version__, facts.pictured], list[Picture], draw)
     return [picture for picture in drawn if picture.media_type.startswith("image/")]
 
 

@@ -10,7 +10,7 @@ from robo_assets.card import facts, units
 from robo_assets.card.recorded import RejectGroups
 from robo_assets.card.split_sizes import split_colour
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import UsageError, environment_errors
+from robo_assets.engine.errors import UsageError, counted, environment_errors
 from robo_assets.engine.files import sync
 from robo_assets.engine.planning.last_splits import SPLITS_PARTITION, last_splits
 from robo_assets.engine.planning.reports import SplitsReport
@@ -72,6 +72,7 @@ def _render(dataset: AnyDataset, workers: Workers) -> str:
         "base64": lambda data: b64encode(data).decode(),
         "byte_size": units.byte_size,
         "colour": split_colour,
+        "counted": counted,
         "json": partial(json.dumps, ensure_ascii=False, sort_keys=True),
         "number": units.number,
         "portable": partial(facts.portable, dataset=dataset),
@@ -83,7 +84,8 @@ def _render(dataset: AnyDataset, workers: Workers) -> str:
         splitter=splitter,
         warnings=[*sorted(notices), *splits.warnings()],
         notes=[facts.without_folders(note, dataset) for note in splits.notes],
-        rejects=rejects.largest_first(),
+        dropped=facts.dropped(dataset, steps, rejects),
+        left_out={facts.without_folders(reason, dataset): count for reason, count in splits.left_out.items()},
         pictures=pictures.values(),
         distributions=distributions(manifest_files(dataset.layout), splitter.columns()),
         settings=facts.shown_settings(dataset),

@@ -3,10 +3,11 @@
 import io
 from collections.abc import Mapping
 
+from robo_assets.engine.errors import counted
 from robo_assets.engine.step import Picture
 
 _COLOURS = {"train": "#3b6fd4", "val": "#e08a1e", "test": "#2f9e7a"}
-_WIDTH, _ROW, _LABEL, _LONGEST_BAR = 720, 44, 80, 420
+_WIDTH, _ROW, _LABEL, _LONGEST_BAR = 480, 44, 64, 200
 
 
 def split_colour(split: str) -> str:
@@ -26,4 +27,4 @@ def split_sizes_picture(sizes: Mapping[str, int]) -> Picture:
         draw.text((end + 12, middle), f"{size:,} ({size / total:.1%})" if size else "empty", "black", font, "lm")
     file = io.BytesIO()
     image.save(file, "PNG")
-    return Picture(f"{total:,} samples by split", "image/png", file.getvalue())
+    return Picture(f"{counted(total, 'samples')} by split", "image/png", file.getvalue())

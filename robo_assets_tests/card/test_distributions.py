@@ -17,8 +17,15 @@ def describe(folder, *tables):
 def test_a_histogram_spans_every_file_and_passes_over_gaps(tmp_path):
     values = np.random.default_rng(0).normal(size=1000)
     speed = describe(tmp_path, {"speed": values[:300]}, {"speed": [*values[300:], None, np.nan, np.inf]})["speed"]
-    assert speed.counts == np.histogram(values, 32)[0].tolist()
+    assert speed.counts == np.histogram(values, 10)[0].tolist()
     np.testing.assert_allclose([speed.lowest, speed.mean, speed.highest], [values.min(), values.mean(), values.max()])
+
+
+def test_bins_are_named_in_enough_digits(tmp_path):
+    found = describe(tmp_path, {"steps": [3, 4, 5, 9], "few": [1, 2, 2, 1], "close": [1000.1, 1000.1, 1000.2, 1000.5]})
+    assert found["steps"].bins() == [("3 to 4", 2), ("5 to 6", 1), ("7 to 8", 0), ("9", 1)]
+    assert found["few"].bins() == [("1", 2), ("2", 2)]
+    assert found["close"].bins()[-1] == ("1,000.400 to 1,000.500", 1)
 
 
 def test_only_columns_with_a_few_values_are_counted(tmp_path):
@@ -38,5 +45,5 @@ def test_memory_does_not_grow_with_the_manifest(tmp_path):
         (histogram,) = module.distributions([tmp_path / "big.parquet"], [Column("row", "", "")])
     finally:
         pa.set_memory_pool(before)
-    assert histogram.counts == [125_000] * 32
+    assert histogram.counts == [400_000] * 10
     assert 0 < pool.max_memory() < rows.nbytes / 4

@@ -1,15 +1,21 @@
 import io
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from robo_assets.card import ensure_card, split_sizes_picture, write_card
+from robo_assets.card import page as card_page
 from robo_assets.card.recorded import RejectGroups
+from robo_assets.datasets.laion.sample import write_download
+from robo_assets.datasets.rh20t.sample import write_instructions
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.planning.reports import Reject
 from robo_assets.media.images.pictures import still
+from robo_assets_tests.datasets.rh20t.scenes import A, B, RawTree, clock
+from robo_assets_tests.datasets.shards.fixtures import download, failed, laion
 from robo_assets_tests.engine.notes_kind import NotesDataset, Styled, write_notes
 from robo_assets_tests.orchestration.browser import open_page
 from robo_assets_tests.support import build, configure, shared_workers
@@ -48,11 +54,44 @@ def test_a_browser_shows_the_counts_and_users_text_as_text(tmp_path):
         assert page.locator(".figures b").all_inner_texts()[:4] == ["3", "3", "1", "2"]
         assert page.inner_text("#splits").split() == ["train", "2", "66.7%", "val", "1", "33.3%"]
         assert page.inner_text(".warning") == "styled: not for training"
-        assert page.locator("#rejects td.count").all_inner_texts() == ["2"]
+        assert page.locator("#rejects td.count").all_inner_texts() == ["2 notes"]
         assert all(HOSTILE in page.inner_text(where) for where in ("#rejects", "figcaption"))
         assert HOSTILE[1:] in page.text_content("#settings")
         assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [12, 12]
     assert requests == [card.as_uri()]
+
+
+def test_rows_and_what_the_manifest_leaves_out_are_counted_by_reason(tmp_path, monkeypatch):
+    write_download(tmp_path / "raw", 0, [download(0), download(1, jpg=b"<html>"), failed(2), failed(3)])
+    left_out = {f"{HOSTILE} changed; run `build`": 2}
+    splits = replace(build(dataset := laion(tmp_path)).splits, left_out=left_out)
+    monkeypatch.setattr(card_page, "last_splits", lambda _: splits)
+    with open_page(write_card(dataset, shared_workers()).as_uri()) as page:
+        page.goto((tmp_path / "out/dataset_card.html").as_uri())
+        figures = " ".join(page.inner_text(".figures").split())
+        assert "1 usable sample 1 shard built" in figures
+        assert "2 rows filtered out 1 row rejected 2 shards left out" in figures
+        assert page.locator("#rejects td").all_inner_texts() == ["1 row", "index", "undecodable"]
+        assert page.locator("#filtered td").all_inner_texts() == ["2 rows", "index", "failed download"]
+        assert page.locator("#left-out td").all_inner_texts() == ["2 shards", f"{HOSTILE} changed; run build"]
+
+
+def test_on_a_phone_nothing_is_clipped_or_squeezed(tmp_path):
+    tree, opening = RawTree(tmp_path), "Take the cup from the shelf and put it down " * 4
+    write_instructions(tree.raw, {"task_0001": f"{opening}on the left", "task_0002": f"{opening}on the right"})
+    for task in ("task_0001", "task_0002", "task_0003"):
+        tree.scene(task=task, times={A: clock(4), B: clock(5)})
+    card = card_of(tree.dataset())
+    with open_page(card.as_uri()) as page:
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(card.as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        clipped = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.innerText)"
+        assert page.eval_on_selector_all("html, .panel", clipped) == []
+        wordy = "all => all.filter(each => each.innerText.length > 40).map(each => each.clientWidth)"
+        assert min(page.eval_on_selector_all("td, figcaption, .bars > span", wordy)) > 250
+        shown = " ".join(page.inner_text("#distributions").split())
+        assert "on the left 2 50.0%" in shown and "on the right 2 50.0%" in shown and "4 2 50.0% 5 2 50.0%" in shown
 
 
 def test_equal_data_gives_equal_bytes_whatever_the_folder_and_history(tmp_path):

@@ -8,11 +8,10 @@ from PIL import Image, ImageDraw, ImageOps
 
 from robo_assets.datasets.navsim.builders.config import TransfuserConfig
 from robo_assets.engine.step import Picture
-from robo_assets.media.images.pictures import Pixels, still, tile
+from robo_assets.media.images.pictures import WIDTH, Pixels, still, tile
 
 _HEIGHT = 256
-# Dagster's dialog is about 500 pixels wide, and does not shrink a picture.
-_WIDTH, _GAP = 480, 4
+_GAP = 4
 _PATH = (220, 40, 40)
 # Nothing, road, walkway, centre line, static object, vehicle, pedestrian.
 _PALETTE = np.array(
@@ -44,14 +43,14 @@ def draw_token(token: str, values: Mapping[str, Any], config: TransfuserConfig) 
         return None
     images, first = list(panels.values()), int("cameras" in panels)
     rows = [_row(each) for each in (images[:first], images[first:]) if each]
-    gap = np.full((_GAP, _WIDTH, 3), 255, np.uint8)
+    gap = np.full((_GAP, WIDTH, 3), 255, np.uint8)
     return still(np.vstack([part for row in rows for part in (gap, row)][1:]), f"{token}: {', '.join(panels)}")
 
 
 def _row(images: list[Pixels]) -> Pixels:
     row = Image.fromarray(tile(images, len(images), _HEIGHT))
-    height = min(_HEIGHT, max(1, _WIDTH * row.height // row.width))
-    return np.asarray(ImageOps.pad(row, (_WIDTH, height), color="white"))
+    height = min(_HEIGHT, max(1, WIDTH * row.height // row.width))
+    return np.asarray(ImageOps.pad(row, (WIDTH, height), color="white"))
 
 
 def _from_above(labels: Any, trajectory: Any, config: TransfuserConfig) -> Pixels:

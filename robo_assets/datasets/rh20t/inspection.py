@@ -31,7 +31,7 @@ def draw_episode(built: Built) -> Picture:
     path, steps = built.output(RECORD), built.counts(RECORD)["frames"]
     chosen = set(np.linspace(0, steps - 1, _PREVIEW_FRAMES).round().astype(int).tolist())
     shown = [step for number, step in enumerate(read_steps(path)) if number in chosen]
-    sheet = tile([_pixels(step["image"], str(path)) for step in shown], columns=3, height=180)
+    sheet = tile([_pixels(step["image"], str(path)) for step in shown], columns=2, height=133)
     instruction = built.receipts[RECORD].values["instruction"]
     return still(sheet, f"{instruction} ({len(shown)} of {steps} steps)")
 

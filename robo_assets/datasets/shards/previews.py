@@ -16,7 +16,7 @@ from robo_assets.engine.step import Built, Picture
 from robo_assets.media.images.decoding import decode
 from robo_assets.media.images.pictures import Pixels, still, tile
 
-_COLUMNS, _ROWS, _SIDE = 8, 3, 112
+_COLUMNS, _ROWS, _SIDE = 6, 4, 76
 
 
 def source_sheet(raw: Path, shard: Shard, rules: Rules, built: Built) -> Picture | None:

@@ -13,6 +13,8 @@ Pixels = NDArray[np.uint8]
 
 # Under 200 KB once it is base64 in a page.
 MAX_BYTES = 140_000
+WIDTH = 480
+"""What fits Dagster's dialog, which does not shrink a picture."""
 _GAP = 4
 
 
