@@ -30,7 +30,7 @@ _NAMES = {
 _DTYPES = {name.encode(): dtype for dtype, name in STORAGES.items()}
 # A storage is five small pickles, of which one names its type and the last lists its key, then a length and the values.
 _STORAGE_HEADER = re.compile(rb".{100,200}?ctorch\n(\w+)\n.{1,100}?Q\.\x80\x02\]q\x00X.{4}\w+q\x01a\.(.{8})", re.DOTALL)
-_DAMAGE: tuple[type[Exception], ...] = (BadGzipFile, isal_zlib.error, EOFError, *DAMAGE)
+_DAMAGE: tuple[Any, ...] = (BadGzipFile, isal_zlib.error, EOFError, *DAMAGE)
 
 Wrap = Callable[[NDArray[Any]], Any]
 

@@ -152,7 +152,9 @@ def open_built(out: Path, kind: str, split: str | None) -> Samples:
 
 
 def _shared(records: Sequence[Records]) -> torch.Tensor:
-    return torch.from_numpy(np.concatenate([np.zeros((0, 2), np.int32), *records])).share_memory_()
+    joined = torch.from_numpy(np.concatenate([np.zeros((0, 2), np.int32), *records]))
+    joined.share_memory_()
+    return joined
 
 
 def _offsets(counts: Sequence[int]) -> NDArray[np.int64]:
