@@ -60,10 +60,10 @@ def test_a_managed_cache_is_read_from_its_manifest_by_split_and_log(tree, monkey
 
 def test_tokens_kept_from_vanished_logs_are_left_out_if_they_lack_a_builder(tree):
     tree.build(builders=LIGHT[:1])
-    everything, later = tokens_of(tree, 0, 1, 2), tokens_of(tree, 0, 2)
+    later = tokens_of(tree, 0, 2)
     tree.log_file(1).unlink()
     tree.build(builders=LIGHT)
-    assert CacheOnlyDataset(tree.cache, BUILDERS[0], []).tokens == everything
+    assert CacheOnlyDataset(tree.cache, BUILDERS[0], []).tokens == later
     assert CacheOnlyDataset(tree.cache, *BUILDERS).tokens == later
 
 

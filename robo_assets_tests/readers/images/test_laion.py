@@ -153,7 +153,7 @@ def test_the_scripts_own_lists_are_honoured(tmp_path):
     (raw / "data_info.json").write_text(json.dumps([["/old/part/00000.parquet"] * 2 + [row] for row in range(4)]))
     (tmp_path / "train.txt").write_text("3\n0\n")
     (tmp_path / "val.txt").write_text("1\n")
-    with pytest.warns(UserWarning, match="1 images are in neither list"):
+    with pytest.warns(UserWarning, match=r"in neither list in .*: 1 image$"):
         assert [example["txt"] for example in LAIONTrain(tmp_path, raw, size=16)] == ["picture 0", "picture 3"]
         assert [example["txt"] for example in LAIONValidation(tmp_path, raw, size=16)] == ["picture 1"]
 

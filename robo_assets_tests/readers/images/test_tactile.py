@@ -91,7 +91,7 @@ def test_splits_json_is_tied_to_the_shards(frames, tmp_path):
     raw = write_tactile(tmp_path / "raw", [140])
     with pytest.raises(FileNotFoundError, match=r"splits\.json"):
         TactileParquetDataset(raw, split="train")
-    with pytest.warns(UserWarning, match="1 shards that the dataset lacks"):
+    with pytest.warns(UserWarning, match="1 shard that the dataset lacks"):
         TactileParquetDataset(raw, split="train", splits_path=frames / "splits.json")
     write_frames(raw / shard_name(0), [frame(0)] * 140)
     with pytest.raises(ValueError, match="made for other images"):
