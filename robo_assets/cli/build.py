@@ -56,8 +56,25 @@ class _Notes(Progress):
 def run_builds(
     project: Project, selections: Sequence[Selection], options: Options, shard: Share | None = None
 ) -> list[DatasetReport]:
-    """Plans every dataset before it builds any, so that a mistake in the last does not show hours later."""
-    with Workers(project.compute) as workers, ExitStack() as stack:
+    """Plans every dataset before it builds any, so that a mistake in the last does not show hours later.
+
+    One whose raw data another of them builds is planned when that is done.
+    """
+    reports: dict[str, DatasetReport] = {}
+    with Workers(project.compute) as workers:
+        while waiting := [each for each in selections if each.dataset.name not in reports]:
+            unbuilt = {each.dataset.name for each in waiting}
+            ready = [at for at in waiting if unbuilt.isdisjoint(each.name for each in project.upstream(at.dataset))]
+            if not ready:
+                raise UsageError(f"the datasets {', '.join(sorted(unbuilt))} read each other's `out` in a circle")
+            reports |= {each.name: each for each in _build_together(project, ready, workers, options, shard)}
+    return list(reports.values())
+
+
+def _build_together(
+    project: Project, selections: Sequence[Selection], workers: Workers, options: Options, shard: Share | None
+) -> list[DatasetReport]:
+    with ExitStack() as stack:
         builds = [stack.enter_context(Build(each.dataset, workers)) for each in selections]
         plans = [checked_plan(build, each, options) for build, each in zip(builds, selections, strict=True)]
         for warning in forecasts.cost_warnings(project, plans):

@@ -1,5 +1,6 @@
 """A dataset's assets, as the lineage graph shows them: the listing of its raw data, each step, and its splits."""
 
+import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -8,18 +9,21 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
+from robo_assets.card import CARD_FILE
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.step import Column, Step
 from robo_assets.orchestration import checks, materialize
 from robo_assets.orchestration.executor import GPU_POOL
-from robo_assets.orchestration.metadata import path
+from robo_assets.orchestration.metadata import column_schema, path
 from robo_assets.orchestration.partitions import partitioned_assets, partitions_def, splits_key
 from robo_assets.orchestration.session import RESOURCE, Session
 
 # Starting a run costs seconds, which may be all that a small partition takes.
 PARTITIONS_PER_RUN = 200
+CARDS_URL = "ROBO_ASSETS_CARDS_URL"
+"""The variable with the address under which NAME/dataset_card.html is served."""
 # Dagster allows an asset's tags only this, and a step's tags any text, such as JSON for Kubernetes.
 _ASSET_TAG_VALUE = re.compile(r"[\w.-]{0,63}", re.ASCII)
 
@@ -35,7 +39,9 @@ class Flags(dg.Config):
         return Options(self.force, self.replace, self.adopt, self.retire_missing, frozenset(self.items) or None)
 
 
-def dataset_assets(dataset: AnyDataset, compute: Compute, resource: dg.ResourceDefinition) -> list[dg.AssetsDefinition]:
+def dataset_assets(
+    dataset: AnyDataset, compute: Compute, resource: dg.ResourceDefinition, upstream: Sequence[AnyDataset] = ()
+) -> list[dg.AssetsDefinition]:
     """In order. All but the last are partitioned."""
     steps, chain, splitter = dataset.steps(), partitioned_assets(dataset), dataset.splitter()
     # With a GPU step, a run per partition, so that the CPUs work on the next while the GPUs have this one.
@@ -64,18 +70,21 @@ def dataset_assets(dataset: AnyDataset, compute: Compute, resource: dg.ResourceD
 
     source = dg.AssetSpec(
         chain[0],
+        deps=list(map(splits_key, upstream)),
         description=dataset.source_description,
         partitions_def=partitions_def(dataset),
         kinds={"file"},
         metadata={"raw": path(dataset.settings.raw)},
     )
+    cards = os.environ.get(CARDS_URL, "").rstrip("/")
+    link = {"open the card": dg.MetadataValue.url(f"{cards}/{dataset.name}/{CARD_FILE}")} if cards else {}
     splits = dg.AssetSpec(
         splits_key(dataset),
         deps=chain[-1:],
         description=splitter.description,
         code_version=str(splitter.version),
         kinds={"parquet"},
-        metadata=_output_metadata(dataset, splitter.columns()),
+        metadata=link | _output_metadata(dataset, splitter.columns()),
     )
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
         assets = [define(source, materialize.list_raw)]
@@ -107,7 +116,4 @@ def _output_metadata(dataset: AnyDataset, columns: Sequence[Column]) -> dict[str
     metadata: dict[str, Any] = {"out": path(dataset.settings.out)}
     # The UI finds no automation for these assets, since the schedule reaches them through a backfill.
     metadata["kept current by"] = f"{dataset.name}_schedule, if it is switched on under Automation"
-    if columns:
-        schema = [dg.TableColumn(column.name, column.type, column.description) for column in columns]
-        metadata["dagster/column_schema"] = dg.TableSchema(schema)
-    return metadata
+    return metadata | column_schema(columns)

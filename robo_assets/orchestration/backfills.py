@@ -1,35 +1,28 @@
 """Keeping a dataset current unattended: a schedule, the job that plans and launches a backfill, and then splits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 from pydantic import Field
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import UsageError
+from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
 from robo_assets.engine.files import printable
-from robo_assets.engine.running.build import Build
-from robo_assets.engine.state.ledger import recorded_partitions
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import internals
-from robo_assets.orchestration.due import BUSY, Due, find_due
-from robo_assets.orchestration.partitions import (
-    UNFINISHED,
-    is_in_a_run,
-    key_of,
-    partition_of,
-    register,
-    splits_key,
-    standing_splits,
-)
-from robo_assets.orchestration.session import RESOURCE
+from robo_assets.orchestration.due import SPLITS_DUE_TAG, find_due, splits_owed
+from robo_assets.orchestration.looking import plan_briefly
+from robo_assets.orchestration.partitions import UNFINISHED, is_in_a_run, key_of, partition_of, register, splits_key
+from robo_assets.orchestration.session import RESOURCE, LoggedProgress
+from robo_assets.project import Project
 
 OUTCOME_TAG = "outcome"
 """On a planning run: what it launched, or why nothing."""
 BACKFILL_TAG = "robo_assets/launched_backfill"
-# On a planning run: the job that is to follow its backfill, until that has been seen to.
-_THEN_TAG = "robo_assets/then"
-_PLANNED_BY_TAG = "robo_assets/planned_by"
 _SCHEDULE_TAG, _SENSOR_TAG = "dagster/schedule_name", "dagster/sensor_name"
 # These runs are short, and must not queue behind the hundreds of runs of a backfill.
 _GO_FIRST = {"dagster/priority": "1"}
@@ -37,24 +30,41 @@ _GO_FIRST = {"dagster/priority": "1"}
 
 class PlanConfig(dg.Config):
     partitions: list[str] = Field([], description="Look only at these partitions. Empty means all.")
+    replace: bool = Field(False, description="Redo costly or adopted outputs whose settings have changed.")
+    adopt: bool = Field(False, description="Check files that the ledger never claimed, and keep the sound ones.")
 
 
 def planning_job(
-    dataset: AnyDataset, assets: Sequence[dg.AssetsDefinition], resource: dg.ResourceDefinition
+    dataset: AnyDataset,
+    upstream: Sequence[AnyDataset],
+    assets: Sequence[dg.AssetsDefinition],
+    resource: dg.ResourceDefinition,
 ) -> dg.JobDefinition:
     """`assets` are the partitioned ones. Planning may take minutes, which a tick of a schedule does not have."""
 
-    @dg.op(name=_planning_op(dataset), required_resource_keys={RESOURCE})
+    @dg.op(name=f"{dataset.name}_plan", required_resource_keys={RESOURCE})
     def plan(context: dg.OpExecutionContext, config: PlanConfig) -> None:
+        instance, flags = context.instance, {"replace": config.replace, "adopt": config.adopt}
+        options, only = Options(replace=config.replace, adopt=config.adopt), list(map(partition_of, config.partitions))
         # One planner at a time, or two could each find the same work unclaimed.
         with getattr(context.resources, RESOURCE).of(dataset) as session, Lock(dataset.layout.locks / "@planning"):
-            due = find_due(context.instance, session.build, [partition_of(key) for key in config.partitions])
-            tags = _launch(context, session.build, assets, due)
-        skips = (f"Skipped {_count(left)}, such as {left[0]}: {reason}" for reason, left in due.skipped.items())
-        for warning in (*due.warnings, *skips):
+            build, progress = session.build, LoggedProgress(context, session)
+            due = find_due(instance, build.dataset, upstream, lambda at: build.plan(options, at, None, progress), only)
+            tags = {OUTCOME_TAG: due.outcome(), **({SPLITS_DUE_TAG: dataset.name} if due.only_splits else {})}
+            if due.partitions:
+                register(instance, dataset, due.partitions)
+                tags[BACKFILL_TAG] = internals.launch_backfill(
+                    instance,
+                    assets,
+                    list(map(key_of, due.partitions)),
+                    f"Missing and stale partitions of {dataset.name}",
+                    {name: value for name, value in context.run.tags.items() if name in (_SCHEDULE_TAG, _SENSOR_TAG)},
+                    {"ops": {each.op.name: {"config": flags} for each in assets}} if any(flags.values()) else None,
+                )
+            instance.add_run_tags(context.run_id, tags)
+        for warning in (*due.warnings, *due.skips()):
             context.log.warning(printable(warning))
-        context.log.info(tags[OUTCOME_TAG])
-        context.instance.add_run_tags(context.run_id, tags)
+        context.log.info(due.outcome())
 
     @dg.job(
         name=f"{dataset.name}_backfill",
@@ -69,48 +79,38 @@ def planning_job(
 
 
 def planning_request(dataset: AnyDataset, keys: Sequence[str]) -> dg.RunRequest:
-    return dg.RunRequest(run_config=dg.RunConfig({_planning_op(dataset): PlanConfig(partitions=list(keys))}))
+    return dg.RunRequest(run_config={"ops": {f"{dataset.name}_plan": {"config": {"partitions": list(keys)}}}})
 
 
-def _launch(
-    context: dg.OpExecutionContext, build: Build, assets: Sequence[dg.AssetsDefinition], due: Due
-) -> dict[str, str]:
-    """Returns the tags that record the outcome."""
-    instance, dataset = context.instance, build.dataset
-    left = [partition for partitions in due.skipped.values() for partition in partitions]
-    rest = f"; skipped {_count(left)}, see the log" if left else ""
-    then_splits = {_THEN_TAG: _splits_job_name(dataset)}
-    if due.partitions:
-        register(instance, dataset, due.partitions)
-        keys = [key_of(partition) for partition in due.partitions]
-        launched_by = {
-            name: context.run.tags[name] for name in (_SCHEDULE_TAG, _SENSOR_TAG) if name in context.run.tags
-        }
-        title = f"Missing and stale partitions of {dataset.name}"
-        backfill = internals.launch_backfill(instance, assets, keys, title, launched_by)
-        return {OUTCOME_TAG: f"backfill of {_count(keys)}{rest}", BACKFILL_TAG: backfill, **then_splits}
-    is_started = bool(recorded_partitions(dataset.layout, dataset.steps()[0].name))
-    if is_started and BUSY not in due.skipped:
-        # In the order in which splits pass through these states, so that they cannot slip between two questions.
-        if instance.get_runs(dg.RunsFilter(tags=then_splits), limit=1) or is_in_a_run(instance, splits_key(dataset)):
-            return {OUTCOME_TAG: f"skipped: the splits are already on their way{rest}"}
-        if standing_splits(instance, build) is None:
-            return {OUTCOME_TAG: f"only the splits are due{rest}", **then_splits}
-    return {OUTCOME_TAG: f"nothing launched{rest}" if left else "skipped: everything is current"}
+def is_planning(instance: dg.DagsterInstance, dataset: AnyDataset) -> bool:
+    return bool(instance.get_runs(dg.RunsFilter(job_name=f"{dataset.name}_backfill", statuses=UNFINISHED), limit=1))
 
 
-def backfill_schedule(dataset: AnyDataset, job: dg.JobDefinition) -> dg.ScheduleDefinition:
-    settings, name = dataset.settings, f"{dataset.name}_schedule"
+def backfill_schedule(
+    dataset: AnyDataset, upstream: Sequence[AnyDataset], job: dg.JobDefinition
+) -> dg.ScheduleDefinition:
+    settings = dataset.settings
 
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        planning = dg.RunsFilter(job_name=job.name, statuses=UNFINISHED, tags={_SCHEDULE_TAG: name})
-        if context.instance.get_runs(planning, limit=1):
-            return dg.SkipReason("The last tick's run is still planning.")
+        if is_planning(context.instance, dataset):
+            return dg.SkipReason("The last run is still planning.")
+        fresh = dataset.fresh()
+
+        def whole_plan(partitions: Sequence[str]) -> DatasetReport:
+            if len((plan := plan_briefly(fresh, partitions, 30)).partitions) < len(partitions):
+                raise TimeoutError
+            return plan
+
+        # A run has the time for a long plan, and shows an error as a failure.
+        with suppress(UsageError, RunFailed), environment_errors():
+            due = find_due(context.instance, fresh, upstream, whole_plan)
+            if not (due.partitions or due.only_splits):
+                return dg.SkipReason(printable("\n".join(due.skips()) or f"Nothing to do: {due.idle_because}."))
         return dg.RunRequest()
 
     try:
         return dg.ScheduleDefinition(
-            name=name,
+            name=f"{dataset.name}_schedule",
             description=f"Backfills whatever is missing or stale in {dataset.name}, and then runs its splits.",
             job=job,
             execution_fn=tick,
@@ -122,38 +122,26 @@ def backfill_schedule(dataset: AnyDataset, job: dg.JobDefinition) -> dg.Schedule
         raise UsageError(f"[datasets.{dataset.name}]: {error}") from None
 
 
-def splits_sensor(datasets: Sequence[AnyDataset]) -> dg.SensorDefinition:
+def splits_sensor(project: Project, planning: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
     """Splits are no part of the backfill, since one failed partition would hold them back."""
-    description = "Writes the manifest of what is built so far."
+    datasets, description = project.datasets.values(), "Writes the manifest of what is built so far."
     jobs = [
-        dg.define_asset_job(_splits_job_name(each), [splits_key(each)], description=description) for each in datasets
+        dg.define_asset_job(f"{each.name}_splits", [splits_key(each)], description=description) for each in datasets
     ]
 
-    @dg.sensor(jobs=jobs, minimum_interval_seconds=10, default_status=dg.DefaultSensorStatus.RUNNING)
+    def requests(instance: dg.DagsterInstance) -> Iterator[dg.RunRequest]:
+        lately = datetime.now(UTC) - timedelta(hours=1)
+        for dataset in datasets:
+            if not is_in_a_run(instance, splits_key(dataset)) and (run_id := splits_owed(instance, dataset)):
+                yield dg.RunRequest(run_id, job_name=f"{dataset.name}_splits", tags=_GO_FIRST)
+            for each in project.upstream(dataset):
+                ended = dg.RunsFilter(None, f"{each.name}_splits", [dg.DagsterRunStatus.SUCCESS], updated_after=lately)
+                for run in instance.get_runs(ended, limit=1):
+                    yield dg.RunRequest(f"{run.run_id}/{dataset.name}", job_name=f"{dataset.name}_backfill")
+
+    @dg.sensor(jobs=[*jobs, *planning], minimum_interval_seconds=10, default_status=dg.DefaultSensorStatus.RUNNING)
     def splits_after_backfills(context: dg.SensorEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-        """Runs a dataset's splits when its automatic backfill has ended, even if some partitions failed."""
-        instance, requests = context.instance, dict[str, dg.RunRequest]()
-        for run in instance.get_runs(dg.RunsFilter(tags={_THEN_TAG: [job.name for job in jobs]})):
-            job, backfill, tags = run.tags[_THEN_TAG], run.tags.get(BACKFILL_TAG), {_PLANNED_BY_TAG: run.run_id}
-            state = internals.backfill_state(instance, backfill) if backfill else "finished"
-            if state == "active":
-                continue
-            if state == "cancelled" or job in requests or instance.get_runs(dg.RunsFilter(tags=tags), limit=1):
-                instance.add_run_tags(run.run_id, {_THEN_TAG: "done"})
-            else:
-                requests[job] = dg.RunRequest(job_name=job, tags=tags | _GO_FIRST)
-        return list(requests.values()) or dg.SkipReason("No backfill has ended since the last splits.")
+        """Runs a dataset's splits when its backfill has ended, even with failures, and then its readers."""
+        return list(requests(context.instance)) or dg.SkipReason("No backfill has ended since the last splits.")
 
     return splits_after_backfills
-
-
-def _planning_op(dataset: AnyDataset) -> str:
-    return f"{dataset.name}_plan"
-
-
-def _splits_job_name(dataset: AnyDataset) -> str:
-    return f"{dataset.name}_splits"
-
-
-def _count(partitions: Sequence[str]) -> str:
-    return f"{len(partitions):,} partition{'' if len(partitions) == 1 else 's'}"

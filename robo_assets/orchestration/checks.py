@@ -4,23 +4,27 @@ A check has one result for the whole asset, made of each partition's latest find
 """
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import dagster as dg
 import msgspec
 
 from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.errors import counted
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
 from robo_assets.engine.running.inspection import CheckResult
+from robo_assets.engine.running.splits import splits_are_current
 from robo_assets.engine.state.locks import Lock
 from robo_assets.engine.step import Step
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.metadata import Metadata, table
-from robo_assets.orchestration.partitions import key_of, splits_key
+from robo_assets.orchestration.partitions import key_of, partitioned_assets, splits_key
 
-FEW_REJECTS = "few_rejects"
+UP_TO_DATE, FEW_REJECTS = "up_to_date", "few_rejects"
 NO_EMPTY_SPLIT, NO_LEAKED_GROUP, NOTHING_LEFT_OUT = "no_empty_split", "no_leaked_group", "nothing_left_out"
+_NO_WORK = "robo-assets plan finds no work here."
 
 
 class Finding(msgspec.Struct, array_like=True):
@@ -29,11 +33,14 @@ class Finding(msgspec.Struct, array_like=True):
     sampled: int
     problems: list[str]
     measurements: dict[str, float] = {}
+    is_withdrawn: bool = False
+    """An earlier step has put some of its files out of sight."""
 
 
 def step_specs(dataset: AnyDataset, step: Step[Any]) -> list[dg.AssetCheckSpec]:
     share = dataset.settings.max_reject_share
-    descriptions = {FEW_REJECTS: f"At most {100 * share:g}% of each partition's {dataset.item_noun} are rejected."}
+    descriptions = {UP_TO_DATE: _NO_WORK}
+    descriptions |= {FEW_REJECTS: f"At most {100 * share:g}% of each partition's {dataset.item_noun} are rejected."}
     descriptions |= {check.name: check.description for check in step.checks()}
     asset = [dataset.name, step.name]
     return [dg.AssetCheckSpec(name, asset=asset, description=text) for name, text in descriptions.items()]
@@ -41,6 +48,7 @@ def step_specs(dataset: AnyDataset, step: Step[Any]) -> list[dg.AssetCheckSpec]:
 
 def splits_specs(dataset: AnyDataset) -> list[dg.AssetCheckSpec]:
     descriptions = {
+        UP_TO_DATE: _NO_WORK,
         NO_EMPTY_SPLIT: "Every split that the settings ask for has a sample.",
         NO_LEAKED_GROUP: "No group stands in two splits of the manifest.",
         NOTHING_LEFT_OUT: "The manifest lists every item that is neither filtered nor rejected.",
@@ -48,12 +56,18 @@ def splits_specs(dataset: AnyDataset) -> list[dg.AssetCheckSpec]:
     return [dg.AssetCheckSpec(name, asset=splits_key(dataset), description=text) for name, text in descriptions.items()]
 
 
+def up_to_date(dataset: AnyDataset, plan: StepReport) -> Finding:
+    reasons = plan.why_pending.most_common(5) or [("to be recorded, restored or retired", plan.changes)]
+    problems = [f"{counted(count, dataset.item_noun)}: {reason}" for reason, count in reasons if count]
+    return Finding(1, [printable(problem) for problem in (*problems, *plan.obstacles(dataset.item_noun))])
+
+
 def few_rejects(dataset: AnyDataset, report: StepReport) -> Finding:
     tried = report.built + report.current + report.rejected
     share, problems = report.rejected / max(1, tried), []
     if share > dataset.settings.max_reject_share:
         example = f"{report.rejects[0].item}: {report.rejects[0].reason}"
-        problems = [f"{report.rejected:,} of {tried:,} {dataset.item_noun} are rejected, such as {example}"]
+        problems = [f"rejected {report.rejected:,} of {counted(tried, dataset.item_noun)}, such as {example}"]
     return Finding(tried, problems, {"highest share": round(share, 4)})
 
 
@@ -62,27 +76,58 @@ def inspected(check: CheckResult) -> Finding:
     return Finding(check.checked, list(map(printable, check.failures[:5])), measurements)
 
 
-def sum_up(
-    instance: dg.DagsterInstance, dataset: AnyDataset, check: dg.AssetCheckKey, news: Mapping[str, Finding]
-) -> dg.AssetCheckResult:
-    """Stores the findings of some partitions, and returns the result over all."""
-    memory = f"robo_assets/findings/{check.to_user_string()}"
-    with Lock(dataset.layout.locks / "@findings"):  # The runs of a backfill end at the same time.
-        found = msgspec.json.decode(internals.recall(instance, memory) or "{}", type=dict[str, Finding])
-        found |= {key_of(partition): finding for partition, finding in news.items()}
-        internals.remember(instance, memory, msgspec.json.encode(found).decode())
-    metadata: Metadata = {"partitions": len(found), "sampled": sum(each.sampled for each in found.values())}
-    for finding in found.values():
-        metadata |= {name: max(value, metadata.get(name, value)) for name, value in finding.measurements.items()}
-    if rows := [(key, problem) for key in sorted(found) for problem in found[key].problems]:
-        problem = f"{len(dict(rows)):,} of {len(found):,} partitions, such as {rows[0][0]}: {rows[0][1]}"
-        return result(check.name, problem, table("failures", ["partition", "problem"], rows) | metadata)
-    return result(check.name, None if metadata["sampled"] else "nothing is built, so nothing was checked", metadata)
+class Findings:
+    """One check's latest finding in each partition of an asset, by key. They are kept in Dagster's database."""
+
+    def __init__(self, instance: dg.DagsterInstance, dataset: AnyDataset, asset: dg.AssetKey, check: str) -> None:
+        self._instance, self._dataset, self._check = instance, dataset, check
+        self._name = f"robo_assets/findings/{asset.to_user_string()}/{check}"
+
+    def read(self) -> dict[str, Finding]:
+        return msgspec.json.decode(internals.recall(self._instance, self._name) or "{}", type=dict[str, Finding])
+
+    def update(self, news: Mapping[str, Finding]) -> dict[str, Finding]:
+        """Stores those of some partitions, and returns all."""
+        locks = self._dataset.layout.locks
+        # The runs of a backfill end at the same time. No folder is made, since its disk may be away.
+        with Lock(locks / "@findings") if locks.is_dir() else nullcontext():
+            found = self.read() | {key_of(partition): finding for partition, finding in news.items()}
+            internals.remember(self._instance, self._name, msgspec.json.encode(found).decode())
+        return found
+
+    def sum_up(self, found: Mapping[str, Finding]) -> dg.AssetCheckResult:
+        sampled = sum(each.sampled for each in found.values())
+        metadata: Metadata = {"partitions": len(found)} | ({} if self._check == UP_TO_DATE else {"sampled": sampled})
+        for finding in found.values():
+            metadata |= {name: max(value, metadata.get(name, value)) for name, value in finding.measurements.items()}
+        if not (rows := [(key, problem) for key in sorted(found) for problem in found[key].problems]):
+            return result(self._check, None if sampled else "nothing is built, so nothing was checked", metadata)
+        problem = f"{len(dict(rows)):,} of {counted(len(found), 'partitions')}, such as {rows[0][0]}: {rows[0][1]}"
+        metadata |= _remedy(self._dataset) if self._check == UP_TO_DATE else {}
+        return result(self._check, problem, table("failures", ["partition", "problem"], rows) | metadata)
+
+
+def _remedy(dataset: AnyDataset) -> Metadata:
+    return {"rebuild just these": dg.MetadataValue.url(f"/guess/{dataset.name}_backfill/playground")}
 
 
 def result(check: str, problem: str | None, metadata: Metadata) -> dg.AssetCheckResult:
     shown = {"problem": printable(problem), **metadata} if problem else metadata
-    return dg.AssetCheckResult(passed=not problem, check_name=check, metadata=shown)
+    severity = dg.AssetCheckSeverity["WARN" if check == UP_TO_DATE else "ERROR"]
+    return dg.AssetCheckResult(passed=not problem, check_name=check, metadata=shown, severity=severity)
+
+
+def splits_up_to_date(instance: dg.DagsterInstance, dataset: AnyDataset) -> tuple[dg.AssetCheckResult, bool]:
+    """The result, and whether it is news."""
+    steps = {asset: Findings(instance, dataset, asset, UP_TO_DATE).read() for asset in partitioned_assets(dataset)[1:]}
+    stale = [asset.path[-1] for asset, found in steps.items() if any(each.problems for each in found.values())]
+    problem = f"there is work to do in {', '.join(stale)}" if stale else ""
+    if not (problem or splits_are_current(dataset)):
+        problem = "the manifest is missing, or older than the settings or what is built"
+    name = f"robo_assets/findings/{dataset.name}/splits"
+    if is_news := internals.recall(instance, name) != problem:
+        internals.remember(instance, name, problem)
+    return result(UP_TO_DATE, problem, _remedy(dataset) if problem else {}), is_news
 
 
 def of_splits(check: str, dataset: AnyDataset, report: SplitsReport) -> dg.AssetCheckResult:

@@ -8,9 +8,10 @@ import dagster as dg
 from robo_assets.orchestration.assets import dataset_assets
 from robo_assets.orchestration.backfills import backfill_schedule, planning_job, splits_sensor
 from robo_assets.orchestration.discovery import discovery_sensor
-from robo_assets.orchestration.executor import supervised
+from robo_assets.orchestration.executor import EXECUTOR
 from robo_assets.orchestration.recovery import robo_assets_recovery
 from robo_assets.orchestration.session import compute_resource
+from robo_assets.orchestration.watch import watch_sensor
 from robo_assets.project import Project, find_settings_file, load_project
 
 _DEMO_SETTINGS = Path("demo/robo_assets.toml")
@@ -40,14 +41,14 @@ def default_definitions() -> dg.Definitions:
     return dg.Definitions([dg.AssetSpec("getting_started", description=_GETTING_STARTED)])
 
 
-def project_definitions(project: Project) -> dg.Definitions:
+def project_definitions(project: Project, with_executor: bool = True) -> dg.Definitions:
     """Touches no data, so it loads even while a disk is not mounted."""
-    resource, datasets = compute_resource(project.compute), list(project.datasets.values())
-    parts = []
-    for dataset in datasets:
-        assets = dataset_assets(dataset, project.compute, resource)
-        planning = planning_job(dataset, assets[:-1], resource)
-        schedule, sensor = backfill_schedule(dataset, planning), discovery_sensor(dataset, planning)
-        parts.append(dg.Definitions(assets, jobs=[planning], schedules=[schedule], sensors=[sensor]))
-    sensors = [splits_sensor(datasets), robo_assets_recovery]
-    return dg.Definitions.merge(*parts, dg.Definitions(sensors=sensors, executor=supervised))
+    resource, parts, jobs = compute_resource(project.compute), [], []
+    for dataset in project.datasets.values():
+        upstream = project.upstream(dataset)
+        assets = dataset_assets(dataset, project.compute, resource, upstream)
+        jobs.append(planning := planning_job(dataset, upstream, assets[:-1], resource))
+        schedules = [backfill_schedule(dataset, upstream, planning)]
+        parts.append(dg.Definitions(assets, schedules, [discovery_sensor(dataset, planning), watch_sensor(dataset)]))
+    sensors, executor = [splits_sensor(project, jobs), robo_assets_recovery], EXECUTOR if with_executor else None
+    return dg.Definitions.merge(*parts, dg.Definitions(jobs=jobs, sensors=sensors, executor=executor))

@@ -7,25 +7,27 @@ import dagster as dg
 import msgspec
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import UsageError, environment_errors
+from robo_assets.engine.errors import RunFailed, UsageError, environment_errors, first_few
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.inputs import require_raw
 from robo_assets.engine.planning.plan import list_partition
 from robo_assets.engine.state.ledger import recorded_partitions
-from robo_assets.orchestration import internals
-from robo_assets.orchestration.backfills import planning_request
-from robo_assets.orchestration.partitions import in_flight, key_of, registered
+from robo_assets.orchestration import internals, looking
+from robo_assets.orchestration.backfills import is_planning, planning_request
+from robo_assets.orchestration.partitions import in_flight, key_of, not_shown_as_built, partitioned_assets, registered
 
-# Dagster allows a tick 60 seconds. Partitions that this leaves unseen are first in line at the next.
-LOOKING_SECONDS = 10.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 6 * 3600
 
 
 class _Sighting(msgspec.Struct, array_like=True):
     version: str
     still_since: float
     looked_at: float
-    is_handed_on: bool = False
-    """A build of this version has been asked for."""
+    tries: int | bool = 0
+    """How often a build of this version has been asked for."""
+    retry_at: float | None = None
+    """Set once the last try is known to have failed."""
+    is_built: bool = False
 
 
 def discovery_sensor(dataset: AnyDataset, planning: dg.JobDefinition) -> dg.SensorDefinition:
@@ -39,11 +41,16 @@ def discovery_sensor(dataset: AnyDataset, planning: dg.JobDefinition) -> dg.Sens
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        pace = looking.Pace.read(context.cursor)
+        if left := pace.rest_left():
+            return dg.SensorResult(skip_reason=f"Resting for {left:,.0f} seconds more, to keep its cost low.")
         try:
-            with environment_errors():
-                return _Tick(context.instance, dataset.fresh()).run()
-        except UsageError as error:
+            with environment_errors(), pace.looking():
+                keys, requests, summary = _Tick(context.instance, dataset.fresh()).run()
+        except (UsageError, RunFailed) as error:
             return dg.SensorResult(skip_reason=printable(str(error)))
+        additions = [dg.AddDynamicPartitionsRequest(dataset.name, keys)] if keys else []
+        return dg.SensorResult(requests, None if requests else summary, pace.cursor(), additions)
 
     return sensor
 
@@ -51,13 +58,14 @@ def discovery_sensor(dataset: AnyDataset, planning: dg.JobDefinition) -> dg.Sens
 class _Tick:
     def __init__(self, instance: dg.DagsterInstance, dataset: AnyDataset) -> None:
         self._instance, self._dataset = instance, dataset
-        self._deadline = time.monotonic() + LOOKING_SECONDS
+        self._deadline = time.monotonic() + looking.LOOKING_SECONDS
         # Not in the cursor, of which Dagster keeps a copy for every tick.
         self._memory = f"robo_assets/sightings/{dataset.name}"
         self._seen = msgspec.json.decode(internals.recall(instance, self._memory) or "{}", type=dict[str, _Sighting])
         self._unsettled: set[str] = set()
 
-    def run(self) -> dg.SensorResult:
+    def run(self) -> tuple[list[str], list[dg.RunRequest], str]:
+        """The keys to register, the runs to launch, and a summary."""
         dataset = self._dataset
         require_raw(dataset.settings.raw)
         listed, known = dataset.partitions(), registered(self._instance, dataset)
@@ -71,11 +79,12 @@ class _Tick:
         kept = {key: self._seen[key] for key in map(key_of, watched) if key in self._seen}
         internals.remember(self._instance, self._memory, msgspec.json.encode(kept).decode())
         summary = f"New partitions: {len(keys):,}. Still being written: {len(self._unsettled):,}."
-        return dg.SensorResult(
-            requests,
-            None if requests else summary,
-            dynamic_partitions_requests=[dg.AddDynamicPartitionsRequest(dataset.name, keys)] if keys else [],
-        )
+        if failed := {key: each.retry_at for key, each in kept.items() if each.retry_at}:
+            pause = max(0, min(failed.values()) - time.time())
+            summary += f" Not built by their last run: {first_few(list(failed))}. Next try in {pause:,.0f} seconds."
+        if waiting := [key for key, each in kept.items() if not (each.is_built or each.retry_at) and each.tries]:
+            summary += f" Being built: {first_few(waiting)}."
+        return keys, requests, summary
 
     def _look_at(self, partitions: Sequence[str], first: set[str]) -> Iterator[str]:
         """Yields those whose files have been still for long enough."""
@@ -99,17 +108,32 @@ class _Tick:
         if before is not None and before.version == listing.data_version:
             before.looked_at = now
             return before
-        # Only a first look trusts the files' dates: rsync and tar give old dates to files that have just come.
-        is_dated = before is None and listing.unreadable is None
-        self._seen[key] = _Sighting(listing.data_version, min(now, listing.last_modified) if is_dated else now, now)
+        since = min(now, listing.last_changed) if before is None and listing.files else now
+        self._seen[key] = _Sighting(listing.data_version, since, now)
         return self._seen[key]
 
     def _request_build(self, settled: Sequence[str]) -> list[dg.RunRequest]:
         """The planning job decides whether they are really stale."""
-        arrived = [partition for partition in settled if not self._seen[key_of(partition)].is_handed_on]
-        busy = in_flight(self._instance, self._dataset, arrived) if arrived else set()
-        if not (keys := [key_of(partition) for partition in arrived if partition not in busy]):
+        waiting = {each: self._seen[key_of(each)] for each in settled if not self._seen[key_of(each)].is_built}
+        if not waiting or is_planning(self._instance, self._dataset):
             return []
-        for key in keys:
-            self._seen[key].is_handed_on = True
-        return [planning_request(self._dataset, keys)]
+        for partition in in_flight(self._instance, self._dataset, list(waiting)):
+            del waiting[partition]
+        self._judge_tries({key: each for key, each in waiting.items() if each.tries and not each.retry_at})
+        now, keys = time.time(), []
+        for partition, sighting in waiting.items():
+            if not sighting.tries or (sighting.retry_at and sighting.retry_at <= now):
+                sighting.tries, sighting.retry_at = sighting.tries + 1, None
+                keys.append(key_of(partition))
+        return [planning_request(self._dataset, keys)] if keys else []
+
+    def _judge_tries(self, ended: dict[str, _Sighting]) -> None:
+        dataset = self._dataset
+        failed = not_shown_as_built(self._instance, dataset, partitioned_assets(dataset), list(ended)) if ended else ()
+        plan = looking.plan_briefly(dataset, [partition for partition in ended if partition not in failed])
+        for partition, reports in plan.partitions.items():
+            ended[partition].is_built = not any(each.pending or each.changes for each in reports.values())
+        for sighting in (ended[partition] for partition in (*failed, *plan.partitions)):
+            if not sighting.is_built:
+                pause = min(_FIRST_PAUSE_SECONDS * 2 ** (sighting.tries - 1), _LONGEST_PAUSE_SECONDS)
+                sighting.retry_at = time.time() + pause

@@ -1,4 +1,4 @@
-"""How runs are executed: all steps in one process, which waits its turn in the `gpu` pool."""
+"""How runs are executed: our steps in one process, which waits its turn in the `gpu` pool."""
 
 import signal
 import time
@@ -13,6 +13,7 @@ from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.workers.devices import visible_devices
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.recovery import end_dead_runs, is_going_on, mark_alive
+from robo_assets.orchestration.session import RESOURCE
 
 GPU_POOL = "gpu"
 _LIMIT_WE_SET = "robo_assets/gpu_pool_limit"
@@ -46,8 +47,8 @@ def wait_for_slot(instance: dg.DagsterInstance, run_id: str, note: Callable[[str
 
 
 class _Supervised(dg.Executor):
-    def __init__(self, inner: dg.Executor) -> None:
-        self._inner = inner
+    def __init__(self, inner: dg.Executor, is_in_process: bool) -> None:
+        self._inner, self._is_in_process = inner, is_in_process
 
     @property
     def retries(self) -> Any:
@@ -57,13 +58,24 @@ class _Supervised(dg.Executor):
         instance, run_id = plan_context.instance, plan_context.run_id
         mark_alive(instance, run_id)  # Never released: the run's last event is written after this returns.
         size_gpu_pool(instance)
-        internals.when_blocked(instance, run_id, partial(wait_for_slot, instance, run_id, plan_context.log.info))
+        if self._is_in_process:
+            internals.when_blocked(instance, run_id, partial(wait_for_slot, instance, run_id, plan_context.log.info))
         return self._inner.execute(plan_context, execution_plan)
 
 
-@dg.executor(name="robo_assets", config_schema=dg.in_process_executor.config_schema.as_field())
-def supervised(context: dg.InitExecutorContext) -> dg.Executor:
-    """Runs the steps in the run's own process, so that they share workers and each item is judged once."""
-    create = dg.in_process_executor.executor_creation_fn
+@dg.executor(
+    config_schema=dg.multiprocess_executor.config_schema.as_field(),
+    requirements=dg.multiple_process_executor_requirements(),
+)
+def _supervised(context: dg.InitExecutorContext) -> dg.Executor:
+    """In one process our steps share workers, and judge each item once. A run with a team's own gets one per step."""
+    ops = context.job.get_definition().graph.iterate_op_defs()
+    is_ours = all(RESOURCE in op.required_resource_keys for op in ops)
+    create = (dg.in_process_executor if is_ours else dg.multiprocess_executor).executor_creation_fn
     assert create is not None
-    return _Supervised(create(context))
+    return _Supervised(create(context), is_ours)
+
+
+EXECUTOR = _supervised.configured(
+    {"start_method": {"forkserver": {"preload_modules": ["robo_assets.orchestration.definitions"]}}}, name="robo_assets"
+)

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sqlite3
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -58,10 +59,14 @@ def open_instance(home: Path) -> Iterator[dg.DagsterInstance]:
         with instance:
             yield instance
     except DBAPIError as error:
-        raise RunFailed(
-            f"Dagster's database in {home} cannot be used ({error.orig}). "
-            "If it is damaged, delete that folder: the next build restores it, and rebuilds no file"
-        ) from error
+        raise _unusable(home, error) from error
+
+
+def _unusable(home: Path, error: DBAPIError) -> RunFailed:
+    remedy = "If it is damaged, delete that folder: the next build restores it, and rebuilds no file"
+    if not isinstance(error.orig, sqlite3.Error):
+        remedy = "Is the server that its dagster.yaml names running?"
+    return RunFailed(f"Dagster's database in {home} cannot be used ({str(error.orig).strip()}). {remedy}")
 
 
 def _load(home: Path) -> dg.DagsterInstance:
@@ -73,6 +78,13 @@ def _load(home: Path) -> dg.DagsterInstance:
         return dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": _NO_CAPTURE})
     except (dg.DagsterInvalidConfigError, yaml.YAMLError, UnicodeDecodeError) as error:
         raise UsageError(f"{file} is not valid: {error}") from None
+    except Exception as error:  # Dagster wraps these in classes that it does not export.
+        if isinstance(error.__cause__, DBAPIError):
+            raise _unusable(home, error.__cause__) from error
+        if isinstance(error.__context__, ImportError):
+            remedy = "the `postgres` extra of robo-assets" if "postgres" in str(error) else "that package"
+            raise UsageError(f"{file} names what is not installed ({error.__context__}); install {remedy}") from None
+        raise
 
 
 def share_databases(instance: dg.DagsterInstance, run_id: str = "") -> None:

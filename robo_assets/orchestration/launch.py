@@ -67,7 +67,7 @@ def run_build(
     session.partitions = [partition for partition in chosen if partition in due]
     selection = assets if session.partitions else []
     wants_splits = steps is None or SPLITS_STEP in steps
-    if wants_splits and not (selection or options.force) and (kept := standing_splits(instance, session.build)):
+    if wants_splits and not (selection or options.force) and (kept := standing_splits(instance, dataset)):
         plan.splits = kept  # They need nothing, which is not worth the cost of a run.
         if session.draws:
             ensure_card(dataset, session.build.workers, kept)

@@ -7,22 +7,23 @@ import json
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
 
 from robo_assets import card
-from robo_assets.engine.errors import UsageError
+from robo_assets.engine.errors import UsageError, counted
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.last_splits import last_splits
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.plan import plan_dataset
-from robo_assets.engine.planning.planner import Planner
+from robo_assets.engine.planning.plan import all_partitions, plan_dataset
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.running.inspection import Inspection
 from robo_assets.orchestration import checks, internals
 from robo_assets.orchestration.metadata import (
     Metadata,
+    column_schema,
     listing_metadata,
     picture_metadata,
     splits_metadata,
@@ -57,6 +58,9 @@ def splits(context: dg.AssetExecutionContext, session: Session, options: Options
     else:
         raise UsageError(f"{dataset.name} has no manifest to check yet; materialize its splits")
     for check in sorted(context.selected_asset_check_keys):
+        if check.name == checks.UP_TO_DATE:
+            yield checks.splits_up_to_date(context.instance, dataset)[0]
+            continue
         yield (result := checks.of_splits(check.name, dataset, report))
         if "groups" in result.metadata:  # The report's own warnings cover the other checks.
             session.report.warnings.append(str(result.metadata["problem"].value))
@@ -66,7 +70,7 @@ def _partitions(context: dg.AssetExecutionContext, session: Session) -> Sequence
     """The run's partitions, without those that exist only in Dagster. Naming none, as checks do, means all."""
     if session.partitions is not None:
         return session.partitions
-    known = Planner(session.build.dataset).partitions()
+    known = all_partitions(session.build.dataset)
     if not (context.has_partition_key or context.has_partition_key_range):
         return known
     asked = [partition_of(key) for key in context.partition_keys]
@@ -104,6 +108,8 @@ class _StepRun:
         except Exception:
             yield from map(self._event, self._awaiting_picture)
             raise
+        finally:
+            self._note_withdrawals()
         for partition in self._awaiting_picture:
             yield self._event(partition, inspections[partition])
         yield from self._check(inspections, self._standing(self._partitions) if self._options.items else self._done)
@@ -128,6 +134,18 @@ class _StepRun:
                 if len(self._awaiting_picture) > _PICTURES_PER_RUN:
                     yield self._event(self._awaiting_picture.popleft())
 
+    def _note_withdrawals(self) -> None:
+        """For the watch, which shows them as missing unless their own step runs first."""
+        for later in (step.name for step in self._dataset.steps()):
+            news = {
+                key: checks.Finding(1, [f"{self._step.name} has withdrawn some of its files"], is_withdrawn=True)
+                for key, report in self._done.items()
+                if report.withdrawn[later]
+            }
+            if news:
+                asset = dg.AssetKey([self._dataset.name, later])
+                checks.Findings(self._context.instance, self._dataset, asset, checks.UP_TO_DATE).update(news)
+
     def _inspect(self) -> dict[str, Inspection]:
         """The first in line get the pictures."""
         wanted = {check.name for check in self._context.selected_asset_check_keys}
@@ -145,7 +163,8 @@ class _StepRun:
         metadata: Metadata = {"notice": self._step.notice} if self._step.notice else {}
         if inspection is not None:
             metadata |= picture_metadata(inspection.picture, inspection.picture_problem)
-        metadata |= step_metadata(report, self._dataset.item_noun)
+        # The UI shows these columns before the definition's, which follow the settings and not the files.
+        metadata |= step_metadata(report, self._dataset.item_noun) | column_schema(self._step.columns())
         if items:
             metadata["chosen items"] = printable(", ".join(sorted(items)))
             if self._standing([partition])[partition].pending:  # Only a whole partition counts as materialized.
@@ -154,7 +173,13 @@ class _StepRun:
 
     def _check(self, inspections: Mapping[str, Inspection], reports: Mapping[str, StepReport]) -> Iterator[Any]:
         for check in sorted(self._context.selected_asset_check_keys):
-            if check.name == checks.FEW_REJECTS:
+            if check.name == checks.UP_TO_DATE:
+                # After a build, its changes are those that it has made.
+                plans = {
+                    key: replace(at, changes=0) if at is self._done.get(key) else at for key, at in reports.items()
+                }
+                found = {key: checks.up_to_date(self._dataset, plan) for key, plan in plans.items()}
+            elif check.name == checks.FEW_REJECTS:
                 found = {key: checks.few_rejects(self._dataset, report) for key, report in reports.items()}
             else:
                 found = {key: checks.inspected(each.checks[check.name]) for key, each in inspections.items()}
@@ -163,7 +188,8 @@ class _StepRun:
                         f"{self._step.name}: the check {check.name} fails in {len(problems):,} of {len(found):,} "
                         f"partitions, as on {problems[0]}"
                     )
-            yield checks.sum_up(self._context.instance, self._dataset, check, found)
+            findings = checks.Findings(self._context.instance, self._dataset, check.asset_key, check.name)
+            yield findings.sum_up(findings.update(found))
 
     def _require_finished(self) -> None:
         name, dataset, is_launched_in_the_ui = self._step.name, self._dataset, self._session.partitions is None
@@ -176,7 +202,7 @@ class _StepRun:
             raise UsageError("\n".join([*lines, remedy] if is_launched_in_the_ui else lines))
         if left.partitions and is_launched_in_the_ui:  # `--steps` may leave items waiting on purpose.
             raise UsageError(
-                f"{left.steps[name].pending:,} {dataset.item_noun} wait for an earlier step, as in "
+                f"an earlier step has yet to build {counted(left.steps[name].pending, dataset.item_noun)}, as in "
                 f"{min(left.partitions)}; materialize the assets before {name} too"
             )
         if (items := self._options.items) and not any(

@@ -13,7 +13,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.plan import Listing
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
-from robo_assets.engine.step import Picture
+from robo_assets.engine.step import Column, Picture
 
 Metadata = dict[str, Any]
 
@@ -24,6 +24,11 @@ _MOST_PICTURE_BYTES = 200_000
 
 def path(place: Path) -> dg.PathMetadataValue:
     return dg.MetadataValue.path(printable(str(place)))
+
+
+def column_schema(columns: Sequence[Column]) -> Metadata:
+    schema = [dg.TableColumn(column.name, column.type, column.description) for column in columns]
+    return {"dagster/column_schema": dg.TableSchema(schema)} if schema else {}
 
 
 def listing_metadata(listing: Listing | None, item_noun: str) -> Metadata:
@@ -61,6 +66,7 @@ def splits_metadata(dataset: AnyDataset, report: SplitsReport, page: Path | None
         metadata |= picture_metadata(card.split_sizes_picture(report.sizes)) | {"dataset card": path(page)}
     metadata |= {"manifest": path(dataset.layout.manifest), "dagster/row_count": sum(report.sizes.values())}
     metadata |= {f"{split} samples": size for split, size in report.sizes.items()}
+    metadata |= column_schema(dataset.splitter().columns())
     if notes := [*report.warnings(), *report.notes]:
         metadata |= table("notes", ["note"], [(note,) for note in notes])
     return metadata

@@ -9,7 +9,7 @@ from sqlalchemy.exc import IntegrityError
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.planning.reports import SplitsReport
-from robo_assets.engine.running.build import Build
+from robo_assets.engine.running.splits import last_splits, splits_are_current
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.recovery import is_going_on
@@ -71,6 +71,16 @@ def not_shown_as_built(
     return _with_status(instance, dataset, assets, partitions, (None, dg.AssetPartitionStatus.FAILED))
 
 
+def shown_as_built(instance: dg.DagsterInstance, dataset: AnyDataset, asset: dg.AssetKey) -> set[str]:
+    known = list(registered(instance, dataset))
+    return _with_status(instance, dataset, [asset], known, (dg.AssetPartitionStatus.MATERIALIZED,))
+
+
+def is_busy(instance: dg.DagsterInstance, dataset: AnyDataset) -> bool:
+    known = list(registered(instance, dataset))
+    return bool(in_flight(instance, dataset, known)) or is_in_a_run(instance, splits_key(dataset))
+
+
 def in_flight(instance: dg.DagsterInstance, dataset: AnyDataset, partitions: Sequence[str]) -> set[str]:
     """Those that a run or a backfill has taken on. A build on the command line counts for all."""
     builds = instance.get_run_ids(dg.RunsFilter(statuses=UNFINISHED, tags={COMMAND_LINE_TAG: dataset.name}))
@@ -88,11 +98,11 @@ def is_in_a_run(instance: dg.DagsterInstance, asset: dg.AssetKey) -> bool:
     return planned is not None and is_going_on(instance, planned.run_id)
 
 
-def standing_splits(instance: dg.DagsterInstance, build: Build) -> SplitsReport | None:
+def standing_splits(instance: dg.DagsterInstance, dataset: AnyDataset) -> SplitsReport | None:
     """The last splits, if they are current and the UI shows these very ones."""
-    latest = instance.get_latest_materialization_event(splits_key(build.dataset))
+    latest = instance.get_latest_materialization_event(splits_key(dataset))
     shown = latest and latest.asset_materialization and latest.asset_materialization.tags
-    report = build.current_splits() if shown else None
+    report = last_splits(dataset) if shown and splits_are_current(dataset) else None
     return report if shown and report and shown.get(DATA_VERSION_TAG) == report.data_version else None
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -15,6 +16,8 @@ import yaml
 from robo_assets.engine.errors import UsageError, environment_errors
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.state.locks import Lock
+from robo_assets.orchestration.assets import CARDS_URL
+from robo_assets.orchestration.cards import serving_cards
 from robo_assets.orchestration.definitions import default_settings_file, project_definitions
 from robo_assets.orchestration.executor import size_gpu_pool
 from robo_assets.orchestration.instance import instance_home, open_instance, why_unwritable
@@ -47,7 +50,14 @@ def serve(project: Project | None, port: int = 3000) -> int:
     try:
         _require_free(port)
         _prepare_instance(project, home)
-        return _run_servers(project, home, port)
+        environment = _environment(project, home)
+        named = environment["ROBO_ASSETS_CONFIG"]
+        with (
+            _listener_near(port) as cards,
+            serving_cards(cards, lambda: Path(named) if named else default_settings_file()),
+        ):
+            environment[CARDS_URL] = f"http://{_HOST}:{cards.getsockname()[1]}"
+            return _run_servers(project, home, port, environment)
     finally:
         lock.release()
 
@@ -63,6 +73,14 @@ def _require_free(port: int) -> None:
         socket.create_server((_HOST, port)).close()
     except OSError as error:
         raise UsageError(f"cannot listen on port {port} ({os.strerror(error.errno or 0)}); try --port") from None
+
+
+def _listener_near(port: int) -> socket.socket:
+    """The next port, which a tunnel can be set up for in advance. If that is taken, any."""
+    try:
+        return socket.create_server((_HOST, port + 1))
+    except (OSError, OverflowError):
+        return socket.create_server((_HOST, 0))
 
 
 def _prepare_instance(project: Project, home: Path) -> None:
@@ -88,7 +106,7 @@ def _environment(project: Project, home: Path) -> dict[str, str]:
     return environment
 
 
-def _run_servers(project: Project, home: Path, port: int) -> int:
+def _run_servers(project: Project, home: Path, port: int, environment: dict[str, str]) -> int:
     location = {"module_name": "robo_assets.definitions", "location_name": _LOCATION}
     workspace, log = home / "ui_workspace.yaml", home / "ui.log"
     workspace.write_text(yaml.safe_dump({"load_from": [{"python_module": location}]}))
@@ -101,12 +119,12 @@ def _run_servers(project: Project, home: Path, port: int) -> int:
             [sys.executable, "-m", *command],
             # In `home`, no stray .env or dagster.yaml misleads Dagster. With no settings yet, a reload finds them here.
             cwd=home if project.datasets else project.folder,
-            env=_environment(project, home),
+            env=environment,
             stdout=messages,
             stderr=messages,
             # It gets one interrupt, from here or on our death. A second would cut its shutdown short.
             start_new_session=True,
-            preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGINT, 0, 0, 0),
+            preexec_fn=partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGINT), 0, 0, 0),
         )
     try:
         _announce(servers, port)

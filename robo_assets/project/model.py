@@ -18,6 +18,15 @@ class Project:
     is_as_filed: bool = False
     """Whether loading `file` gives exactly this project."""
 
+    def upstream(self, dataset: AnyDataset) -> list[AnyDataset]:
+        """The datasets in whose `out` this one's `raw` lies."""
+        raw = dataset.settings.raw.resolve()
+        return [
+            each
+            for each in self.datasets.values()
+            if raw.is_relative_to(each.settings.out.resolve()) and each is not dataset
+        ]
+
     def to_toml(self) -> str:
         """A settings file that loads back equal from any folder."""
         import tomlkit  # Only `ui` needs it.

@@ -42,12 +42,15 @@ class Lab(ExitStack):
         self.file, self.home = folder / "robo_assets.toml", folder / ".dagster"
         self.instance = self.enter_context(open_instance(self.home))
         self.settings = {"kind": NOTES, "raw": "raw", "out": "out", "log": str(folder / "log"), "settle_seconds": 0}
+        self.others = {}
         self.configure(val_share=0.0, val_groups=["a0"])
         write_notes(self.raw, a=3, b=2, c=1)
 
     def configure(self, **settings):
         self.settings |= settings
-        self.file.write_text(tomlkit.dumps({"compute": {"workers": 1}, "datasets": {"notes": self.settings}}))
+        self.file.write_text(
+            tomlkit.dumps({"compute": {"workers": 1}, "datasets": {**self.others, "notes": self.settings}})
+        )
 
     @property
     def dataset(self):
@@ -64,7 +67,7 @@ class Lab(ExitStack):
         (self.folder / "log").write_text("")
         return command_line_build(load_project(self.file), "notes", **arguments)
 
-    def materialize(self, selection, first=None, last=None, **config):
+    def materialize(self, selection, first=None, last=None, tags=None, **config):
         """As the UI does: a list of assets, over a range of partitions, with each asset's Launchpad config."""
         (self.folder / "log").write_text("")
         self.instance.add_dynamic_partitions("notes", self.dataset.partitions())
@@ -73,7 +76,7 @@ class Lab(ExitStack):
             self.definitions.assets,
             selection=[key(name) for name in selection] if isinstance(selection, list) else selection,
             instance=self.instance,
-            tags=ends if first else {},
+            tags=(ends if first else {}) | (tags or {}),
             run_config={"ops": {f"notes__{asset}": {"config": values} for asset, values in config.items()}},
             raise_on_error=False,
         )

@@ -117,7 +117,7 @@ def test_the_launchpad_forces_chosen_items_and_adopts(lab):
 
 
 def test_a_partition_is_never_shown_as_built_when_nothing_could_be(lab):
-    assert "2 notes wait for an earlier step" in failure(lab.materialize(["index"], "b"))
+    assert "an earlier step has yet to build 2 notes" in failure(lab.materialize(["index"], "b"))
     lab.instance.add_dynamic_partitions("notes", ["typo"])
     assert "has no partition 'typo'" in failure(lab.materialize(["styled"], "typo"))
     assert lab.shown("index") == lab.shown("styled") == {}
@@ -139,7 +139,7 @@ def test_checks_run_alone_and_fail_on_damage(lab):
 
     assert result.success and not result.get_asset_materialization_events() and lab.work_done() == []
     problems = {name: check.metadata["problem"].value for name, check in verdicts(result).items() if not check.passed}
-    assert problems.keys() == {"upper_case", "no_empty_split", "no_leaked_group"}
+    assert problems.keys() == {"upper_case", "no_empty_split", "no_leaked_group", "up_to_date"}
     assert "such as c: c0: 'note c0' has small letters" in problems["upper_case"]
     assert "split_seed" in problems["no_empty_split"] and "test_groups" in problems["no_empty_split"]
     assert "shared" in problems["no_leaked_group"]

@@ -1,27 +1,36 @@
 """Discovery, planning and the splits that follow, tick by tick. test_live.py has them under the real daemon."""
 
 import os
+import re
 import shutil
 import time
+from functools import partial
 
 import dagster as dg
+import pytest
+from dagster._core.events import StepMaterializationData
 from dagster._core.execution.backfill import BulkActionStatus
 from dagster._core.test_utils import create_run_for_test
 
-from robo_assets.engine.running.build import Build
-from robo_assets.orchestration import discovery, due
+from robo_assets.cli.build import run_builds
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import plan_dataset
+from robo_assets.orchestration import due, internals, looking
 from robo_assets.orchestration.partitions import COMMAND_LINE_TAG
+from robo_assets.project import load_project
+from robo_assets.project.selection import select
 from robo_assets_tests.engine.notes_kind import write_notes
 from robo_assets_tests.orchestration.conftest import key
-from robo_assets_tests.support import build, shared_workers
+from robo_assets_tests.support import build
 
+STEPS, SPLITS = ["raw_notes", "styled", "repeated", "index"], "splits_after_backfills"
 STARTED = dg.DagsterRunStatus.STARTED
 
 
-def tick(lab, sensor="notes_discovery"):
+def tick(lab, sensor="notes_discovery", cursor=None):
     """Evaluates a sensor, and registers partitions as the daemon would."""
     definitions = lab.definitions
-    with dg.build_sensor_context(instance=lab.instance, definitions=definitions) as context:
+    with dg.build_sensor_context(instance=lab.instance, definitions=definitions, cursor=cursor) as context:
         result = definitions.resolve_sensor_def(sensor).evaluate_tick(context)
     for request in result.dynamic_partitions_requests:
         lab.instance.add_dynamic_partitions(request.partitions_def_name, request.partition_keys)
@@ -32,10 +41,34 @@ def registered(lab):
     return sorted(lab.instance.get_dynamic_partitions("notes"))
 
 
-def age(*paths):
-    for path in paths:
-        for file in (path, *path.rglob("*")):
-            os.utime(file, (time.time() - 7200,) * 2)
+@pytest.fixture
+def wait(monkeypatch):
+    """Moves the clock on."""
+
+    def wait(seconds):
+        before = time.time
+        monkeypatch.setattr(time, "time", lambda: before() + seconds)
+
+    return wait
+
+
+def backdate(folder):
+    """As `rsync -a` and tar leave what they have only just copied."""
+    for file in (folder, *folder.rglob("*")):
+        os.utime(file, (time.time() - 7200,) * 2)
+
+
+def run_backfill(lab, backfill, partition, status="COMPLETED_SUCCESS"):
+    """Stands in for the daemon. Returns the run's id."""
+    result = lab.materialize(STEPS, partition, tags={"dagster/backfill": backfill.backfill_id})
+    assert tick(lab, SPLITS).run_requests == []
+    lab.instance.update_backfill(backfill.with_status(BulkActionStatus[status]))
+    return result.run_id
+
+
+def start(lab, request):
+    job = lab.definitions.resolve_job_def(request.job_name)
+    return lab.instance.create_run_for_job(job, tags={"dagster/run_key": request.run_key}, status=STARTED)
 
 
 def plan(lab, run_config=None):
@@ -46,8 +79,7 @@ def plan(lab, run_config=None):
 
 
 def find_due(lab):
-    with Build(lab.dataset, shared_workers()) as one:
-        return due.find_due(lab.instance, one)
+    return due.find_due(lab.instance, lab.dataset, [], partial(plan_dataset, lab.dataset, Options()))
 
 
 def targets(backfill, asset="index"):
@@ -55,23 +87,35 @@ def targets(backfill, asset="index"):
     return sorted(subsets[key(asset)].get_partition_keys())
 
 
-def test_discovery_waits_until_files_are_still(lab, monkeypatch):
+def test_discovery_and_the_schedule_wait_until_files_are_still_whatever_their_dates(lab, wait):
     lab.configure(settle_seconds=3600)
-    (lab.raw / "c/unreadable").touch()
-    age(lab.raw / "a", lab.raw / "c")
-    assert tick(lab).skip_message == "New partitions: 1. Still being written: 2."
-    assert registered(lab) == ["a"]
+    backdate(lab.raw)
+    assert tick(lab).skip_message == "New partitions: 0. Still being written: 3."
+    assert find_due(lab).skipped == {due.BEING_WRITTEN: ["a", "b", "c"]}
 
+    wait(3601)
     write_notes(lab.raw, b=3)
-    age(lab.raw / "b")  # As rsync leaves a file that it has only just copied.
-    tick(lab)
-    assert registered(lab) == ["a"]
-
-    later = time.time() + 3601
-    monkeypatch.setattr(time, "time", lambda: later)
     assert tick(lab).run_requests == []
-    assert registered(lab) == ["a", "b", "c"]
+    assert registered(lab) == ["a", "c"]
+    wait(3601)
+    tick(lab)
+    assert registered(lab) == find_due(lab).partitions == ["a", "b", "c"]
     assert not lab.out.exists()
+
+
+def test_data_whose_run_failed_is_offered_again_after_growing_pauses(lab, wait):
+    lab.configure(build_on_arrival=True)
+    assert tick(lab).run_requests
+    lab.materialize(STEPS, "a", "b")
+    for pause in (60, 120):
+        assert re.search(rf"last run: c\. Next try in ({pause}|{pause - 1}) seconds", tick(lab).skip_message)
+        wait(pause - 30)
+        assert tick(lab).run_requests == []
+        wait(30)
+        (request,) = tick(lab).run_requests
+        assert request.run_config["ops"]["notes_plan"]["config"]["partitions"] == ["c"]
+    lab.materialize(STEPS, "c")
+    assert tick(lab).skip_message == "New partitions: 0. Still being written: 0."
 
 
 def test_discovery_skips_with_the_reason_while_the_disk_is_away(lab):
@@ -81,7 +125,7 @@ def test_discovery_skips_with_the_reason_while_the_disk_is_away(lab):
 
 def test_a_tick_out_of_time_registers_all_and_the_next_looks_further(lab, monkeypatch):
     lab.configure(build_on_arrival=True)
-    monkeypatch.setattr(discovery, "LOOKING_SECONDS", -1)
+    monkeypatch.setattr(looking, "LOOKING_SECONDS", -1)
     for partition in "abc":
         (request,) = tick(lab).run_requests
         assert request.run_config["ops"]["notes_plan"]["config"]["partitions"] == [partition]
@@ -114,12 +158,31 @@ def test_a_backfill_has_just_the_stale_and_missing_and_splits_follow_even_a_fail
     (backfill,) = lab.instance.get_backfills()
     assert targets(backfill, "raw_notes") == targets(backfill) == ["a", "d"]
 
-    assert tick(lab, "splits_after_backfills").run_requests == []
-    lab.instance.update_backfill(backfill.with_status(BulkActionStatus.COMPLETED_FAILED))
-    (request,) = tick(lab, "splits_after_backfills").run_requests
+    lab.note("d0").write_text("full")
+    failed = run_backfill(lab, backfill, "d", "COMPLETED_FAILED")
+    assert plan(lab, {"ops": {"notes_plan": {"config": {"partitions": ["b"]}}}})[0].endswith("already on their way")
+    (request,) = tick(lab, SPLITS).run_requests
     assert request.job_name == "notes_splits"
-    create_run_for_test(lab.instance, tags=request.tags)
-    assert tick(lab, "splits_after_backfills").run_requests == []
+    lab.instance.report_run_canceled(start(lab, request))
+    assert tick(lab, SPLITS).run_requests == []
+
+    again = create_run_for_test(lab.instance, root_run_id=failed, parent_run_id=failed, status=STARTED)
+    lab.instance.report_dagster_event(materialized("index", "d"), again.run_id)
+    assert tick(lab, SPLITS).run_requests == []
+    lab.instance.report_run_failed(again)
+    assert [request.run_key for request in tick(lab, SPLITS).run_requests] == [again.run_id]
+
+
+def materialized(asset, partition):
+    data = StepMaterializationData(dg.AssetMaterialization(key(asset), partition=partition))
+    return dg.DagsterEvent("ASSET_MATERIALIZATION", "job", event_specific_data=data)
+
+
+def test_no_splits_follow_a_cancelled_backfill_or_a_run_by_hand(lab):
+    plan(lab)
+    run_backfill(lab, lab.instance.get_backfills()[0], "c", "CANCELED")
+    lab.materialize(STEPS, "b")
+    assert tick(lab, SPLITS).run_requests == []
 
 
 def test_a_changed_split_setting_runs_the_splits_alone(lab):
@@ -132,19 +195,12 @@ def test_a_changed_split_setting_runs_the_splits_alone(lab):
 
 def test_splits_that_are_on_their_way_are_not_asked_for_again_until_they_have_failed(lab):
     lab.build()
-    lab.note("a1").write_text("another text")
-    assert plan(lab)[0] == "backfill of 1 partition"
-    lab.build(steps=["raw_notes", *(step.name for step in lab.dataset.steps())])
-    (backfill,) = lab.instance.get_backfills()
-    lab.instance.update_backfill(backfill.with_status(BulkActionStatus.COMPLETED_SUCCESS))
+    lab.configure(val_groups=["b0"])
+    plan(lab)
     assert plan(lab)[0] == "skipped: the splits are already on their way"
-
-    (request,) = tick(lab, "splits_after_backfills").run_requests
-    job = lab.definitions.resolve_job_def("notes_splits")
-    run = lab.instance.create_run_for_job(job, tags=request.tags, status=STARTED)
-    assert tick(lab, "splits_after_backfills").run_requests == []
+    run = start(lab, tick(lab, SPLITS).run_requests[0])
+    assert tick(lab, SPLITS).run_requests == []
     assert plan(lab)[0] == "skipped: the splits are already on their way"
-
     lab.instance.report_run_failed(run)
     assert plan(lab)[0] == "only the splits are due"
 
@@ -157,34 +213,37 @@ def test_splits_that_someone_launched_by_hand_are_left_to_their_run(lab):
     assert plan(lab)[0] == "skipped: the splits are already on their way"
 
 
-def test_backfills_that_end_together_share_one_run_of_the_splits(lab):
-    lab.build()
-    for partition in "de":
-        write_notes(lab.raw, **{partition: 1})
-        plan(lab)
-    first, second = lab.instance.get_backfills()
-    for backfill in (first, second):
-        lab.instance.update_backfill(backfill.with_status(BulkActionStatus.COMPLETED_SUCCESS))
-    (request,) = tick(lab, "splits_after_backfills").run_requests
-    create_run_for_test(lab.instance, tags=request.tags)
-    assert tick(lab, "splits_after_backfills").run_requests == []
-
-
-def test_automation_skips_obstacles_and_unsettled_files_and_says_why(lab):
-    lab.configure(costly=True, settle_seconds=3600)
+def test_automation_skips_obstacles_and_says_why_until_the_launchpad_allows_them(lab):
+    lab.configure(costly=True)
     build(lab.dataset)
     lab.configure(repeat=2)
-    write_notes(lab.raw, d=1, e=1)
-    age(lab.raw / "d")
+    write_notes(lab.raw, d=1)
     outcome, log = plan(lab)
-    assert outcome == "backfill of 1 partition; skipped 4 partitions, see the log"
+    assert outcome == "backfill of 1 partition; skipped 3 partitions, see the log"
     assert "Skipped 3 partitions, such as a: repeated: repeat changed, so 6 costly or adopted notes" in log
-    assert f"such as e: {due.BEING_WRITTEN}" in log
-    (backfill,) = lab.instance.get_backfills()
-    assert targets(backfill) == ["d"]
+    plan(lab, {"ops": {"notes_plan": {"config": {"replace": True}}}})
+    allowed, first = lab.instance.get_backfills()
+    assert (targets(first), targets(allowed)) == (["d"], ["a", "b", "c"])
+    assert allowed.run_config["ops"]["notes__repeated"]["config"]["replace"]
 
-    lab.instance.update_backfill(backfill.with_status(BulkActionStatus.CANCELED))
-    assert tick(lab, "splits_after_backfills").run_requests == []
+
+def test_a_dataset_that_reads_anothers_out_is_linked_built_after_it_and_follows_it(lab):
+    lab.others["copies"] = {"kind": lab.settings["kind"], "raw": "out/styled", "out": "copies"}
+    lab.configure(styles=["upper"])
+    parents = lab.definitions.resolve_asset_graph().get(dg.AssetKey(["copies", "raw_notes"])).parent_keys
+    assert parents == {key("splits")}
+    project = load_project(lab.file)
+    assert [each.name for each in run_builds(project, select(project, ()), Options())] == ["notes", "copies"]
+
+    lab.note("c0").write_text("another text")
+    plan(lab)
+    waiting = lab.definitions.resolve_job_def("copies_backfill").execute_in_process(instance=lab.instance)
+    assert "being built by notes" in lab.instance.get_run_by_id(waiting.run_id).tags["outcome"]
+    run_backfill(lab, lab.instance.get_backfills()[0], "c")
+    lab.definitions.resolve_job_def("notes_splits").execute_in_process(instance=lab.instance)
+    assert [request.job_name for request in tick(lab, SPLITS).run_requests] == ["copies_backfill"]
+    lab.definitions.resolve_job_def("copies_backfill").execute_in_process(instance=lab.instance)
+    assert internals.keys_in_active_backfills(lab.instance, [dg.AssetKey(["copies", "index"])]) == {"c0"}
 
 
 def test_a_partition_in_a_queued_run_is_left_to_it(lab):
@@ -202,6 +261,14 @@ def test_a_command_line_build_holds_automation_off_until_it_has_long_been_silent
     tomorrow = time.time() + 24 * 3600
     monkeypatch.setattr(time, "time", lambda: tomorrow)
     assert find_due(lab).partitions == ["a", "b", "c"]
+
+
+def test_an_idle_tick_of_the_schedule_launches_nothing_and_says_so(lab):
+    lab.build()
+    schedule, context = lab.definitions.resolve_schedule_def("notes_schedule"), dg.build_schedule_context(lab.instance)
+    assert schedule.evaluate_tick(context).skip_message == "Nothing to do: everything is current."
+    shutil.rmtree(lab.raw)
+    assert schedule.evaluate_tick(context).run_requests, "the run shows the error"
 
 
 def test_the_schedule_waits_for_its_last_run(lab):

@@ -50,7 +50,11 @@ def test_assets_jobs_schedules_and_sensors_keep_their_names(settings_file):
         **{f"{kind}_schedule": ("0 2 * * *", "STOPPED") for kind in CHAINS},
         "droid_schedule": ("30 1 * * 6", "RUNNING"),
     }
-    sensors = ["splits_after_backfills", "robo_assets_recovery", *(f"{kind}_discovery" for kind in CHAINS)]
+    sensors = [
+        "splits_after_backfills",
+        "robo_assets_recovery",
+    ]
+    sensors += [f"{kind}_{sensor}" for kind in CHAINS for sensor in ("discovery", "watch")]
     assert {each.name: each.default_status.value for each in repository.sensor_defs} == dict.fromkeys(
         sensors, "RUNNING"
     )
@@ -66,7 +70,7 @@ def test_only_the_gpu_step_is_pooled_and_tagged_and_its_notice_shows(settings_fi
     assert latents.op.tags == {"robo_assets/gpu": "true", "queue": "a100", "dagster-k8s/config": KUBERNETES}
     assert spec.tags["queue"] == "a100"
     assert {"gpu", "not-for-training"} <= spec.kinds
-    assert "not for training" in spec.description
+    assert "not for training" in spec.description and "**" not in spec.description
     assert spec.metadata["dagster/column_schema"].columns
     assert not assets["droid/videos"].op.tags
     per_run = [assets[name].backfill_policy.max_partitions_per_run for name in ("droid/videos", "navsim/cache")]

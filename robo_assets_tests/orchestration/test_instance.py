@@ -1,4 +1,5 @@
 import socket
+import sys
 
 import dagster as dg
 import pytest
@@ -37,6 +38,13 @@ def test_dagster_home_is_honoured_and_its_settings_are_kept(lab, monkeypatch):
 def test_a_broken_instance_is_named(lab, file, content, error):
     (lab.home / file).write_text(content)
     with pytest.raises(error, match=r"\.dagster"):
+        lab.build()
+
+
+def test_postgres_without_its_extra_says_what_to_install(lab, monkeypatch):
+    monkeypatch.setitem(sys.modules, "dagster_postgres", None)
+    (lab.home / "dagster.yaml").write_text("storage: {postgres: {postgres_url: 'postgresql://127.0.0.1/none'}}")
+    with pytest.raises(UsageError, match="install the `postgres` extra"):
         lab.build()
 
 

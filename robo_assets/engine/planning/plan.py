@@ -1,5 +1,7 @@
 """What a build would do and why. It only stats, takes no lock, and writes nothing."""
 
+import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +9,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, Filtered, NotFetched, UsageError, environment_errors, first_few
 from robo_assets.engine.files import require_text_names
 from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.planning.inputs import InputStates
+from robo_assets.engine.planning.inputs import InputStates, locate
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.origin import is_same_dataset
 from robo_assets.engine.planning.planner import Planner
@@ -73,6 +75,8 @@ class Listing:
     """When its newest file was written, in seconds since the epoch."""
     data_version: str
     unreadable: str | None
+    last_changed: float = 0
+    """When a file last arrived or changed here. Unlike `last_modified`, no copy carries it over."""
 
 
 @environment_errors()
@@ -99,4 +103,12 @@ def list_partition(dataset: AnyDataset, partition: str) -> Listing:
         last_modified=max((state.mtime_ns for state in states), default=0) / 1e9,
         data_version=hash_value([[item.id for item in items], [(at.path, at.size, at.mtime_ns) for at in states]]),
         unreadable=None,
+        last_changed=max((_ctime(locate(inputs.raw, state.path)) for state in states), default=0),
     )
+
+
+def _ctime(path: str) -> float:
+    try:
+        return os.stat(path).st_ctime
+    except FileNotFoundError:
+        return time.time()

@@ -1,0 +1,122 @@
+"""The sensor that keeps the UI in step with `robo-assets plan`, with no run: through the check `up_to_date`."""
+
+import time
+from collections.abc import Collection
+
+import dagster as dg
+
+from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
+from robo_assets.engine.files import list_folder, printable
+from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.planning.plan import all_partitions
+from robo_assets.engine.state.ledger import recorded_partitions
+from robo_assets.orchestration import checks
+from robo_assets.orchestration.due import splits_owed
+from robo_assets.orchestration.looking import Pace, plan_briefly
+from robo_assets.orchestration.partitions import is_busy, key_of, partitioned_assets, shown_as_built, splits_key
+
+# Dagster takes a check for older than a materialization of the same second, and hides it.
+_SAME_SECOND = 1.1
+
+
+def watch_sensor(dataset: AnyDataset) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=f"{dataset.name}_watch",
+        description=f"Marks the assets of {dataset.name} that are stale, in their check up_to_date. It builds nothing.",
+        minimum_interval_seconds=20,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        pace = Pace.read(context.cursor)
+        try:
+            with environment_errors():
+                summary = _tick(context.instance, dataset.fresh(), pace)
+        except (UsageError, RunFailed) as error:
+            summary = printable(str(error))
+        return dg.SensorResult(skip_reason=summary, cursor=pace.cursor())
+
+    return sensor
+
+
+def _tick(instance: dg.DagsterInstance, dataset: AnyDataset, pace: Pace) -> str:
+    records = instance.get_asset_records([*partitioned_assets(dataset), splits_key(dataset)])
+    latest = [at.timestamp for each in records if (at := each.asset_entry.last_materialization_record)]
+    if not latest:
+        return "Nothing is built yet."
+    occasion = hash_value([dataset.settings.model_dump(mode="json"), max(latest)])
+    if occasion == pace.occasion and (left := pace.rest_left()):
+        return f"Resting for {left:,.0f} seconds more, to keep the cost of watching low."
+    if is_busy(instance, dataset):
+        return "A run is at work, and reports for itself."
+    time.sleep(min(_SAME_SECOND, max(0, max(latest) + _SAME_SECOND - time.time())))
+    with pace.looking():
+        stale = _look(instance, dataset, pace, is_new=occasion != pace.occasion)
+    pace.occasion = occasion
+    return f"Out of date: {', '.join(stale)}." if stale else "Everything that is built is up to date."
+
+
+def _look(instance: dg.DagsterInstance, dataset: AnyDataset, pace: Pace, is_new: bool) -> list[str]:
+    """Returns the stale assets. Partitions that were never built are left to Dagster, which shows them as missing."""
+    steps = dataset.steps()
+    started = shown_as_built(instance, dataset, partitioned_assets(dataset)[1])
+    started.update(recorded_partitions(dataset.layout, steps[0].name))
+    partitions = sorted(started.intersection(all_partitions(dataset)))
+    start = pace.position % max(1, len(partitions))
+    plan = plan_briefly(dataset, partitions[start:] + partitions[:start])
+    pace.position = start + len(plan.partitions)
+    if is_busy(instance, dataset):  # A run has begun meanwhile.
+        return []
+    stale = []
+    for step in steps:
+        asset = dg.AssetKey([dataset.name, step.name])
+        news = {key: checks.up_to_date(dataset, reports[step.name]) for key, reports in plan.partitions.items()}
+        news |= dict.fromkeys(started.difference(partitions), checks.Finding(0, []))
+        check = checks.Findings(instance, dataset, asset, checks.UP_TO_DATE)
+        before = check.read()
+        gone = {key for key in news if news[key].problems and (was := before.get(key_of(key))) and was.is_withdrawn}
+        if is_wiped := bool(gone & (shown := shown_as_built(instance, dataset, asset) if gone else set())):
+            _show_only(instance, asset, shown - gone)
+            for name in (spec.name for spec in checks.step_specs(dataset, step) if spec.name != checks.UP_TO_DATE):
+                other = checks.Findings(instance, dataset, asset, name)
+                _report(instance, asset, other.sum_up(other.update(dict.fromkeys(gone, checks.Finding(0, [])))))
+        result = check.sum_up(found := check.update(news))
+        if is_new or is_wiped or found != before:
+            _report(instance, asset, result)
+        stale += [] if result.passed else [step.name]
+    asset = splits_key(dataset)
+    is_gone = instance.get_latest_materialization_event(asset) and not list_folder(dataset.layout.manifest)
+    if is_gone and not splits_owed(instance, dataset):
+        _show_only(instance, asset, ())
+        instance.report_runless_asset_event(dg.AssetObservation(asset, metadata={"note": "The manifest is gone."}))
+        is_new = True
+    result, has_changed = checks.splits_up_to_date(instance, dataset)
+    if is_new or has_changed:
+        _report(instance, asset, result)
+    return stale + ([] if result.passed else [asset.path[-1]])
+
+
+def _show_only(instance: dg.DagsterInstance, asset: dg.AssetKey, partitions: Collection[str]) -> None:
+    """Dagster cannot forget one partition. So it forgets the asset, and is told again of those that stand."""
+    kept = [
+        record.asset_materialization
+        for key in sorted(map(key_of, partitions))
+        for record in instance.fetch_materializations(dg.AssetRecordsFilter(asset, [key]), limit=1).records
+    ]
+    instance.wipe_assets([asset])
+    for event in filter(None, kept):
+        instance.report_runless_asset_event(event)
+    time.sleep(_SAME_SECOND)
+
+
+def _report(instance: dg.DagsterInstance, asset: dg.AssetKey, result: dg.AssetCheckResult) -> None:
+    instance.report_runless_asset_event(
+        dg.AssetCheckEvaluation(
+            asset_key=asset,
+            check_name=str(result.check_name),
+            passed=result.passed,
+            metadata=result.metadata,
+            severity=result.severity,
+            description=result.description,
+        )
+    )

@@ -1,0 +1,101 @@
+"""What the UI is told with no run. test_live.py has the same in a browser."""
+
+import shutil
+import time
+
+import dagster as dg
+import pytest
+
+from robo_assets.orchestration import looking, watch
+from robo_assets_tests.orchestration.conftest import key, plain, verdicts
+from robo_assets_tests.orchestration.test_automation import tick
+
+ASSETS = ("styled", "repeated", "index", "splits")
+
+
+@pytest.fixture
+def built(lab, monkeypatch):
+    monkeypatch.setattr(watch, "_SAME_SECOND", 0)
+    lab.build()
+    return lab
+
+
+def latest(lab, asset, check="up_to_date"):
+    history = lab.instance.event_log_storage.get_asset_check_execution_history(dg.AssetCheckKey(key(asset), check), 1)
+    return history[0].evaluation
+
+
+def marked(lab):
+    """After a tick, the stale assets with their stale partitions."""
+    tick(lab, "notes_watch")
+    failing = {asset: plain(check.metadata) for asset in ASSETS if not (check := latest(lab, asset)).passed}
+    return {asset: sorted({row["partition"] for row in at.get("failures", ())}) for asset, at in failing.items()}
+
+
+def test_a_setting_a_raw_file_and_a_lost_output_mark_just_what_they_affect_and_a_revert_clears_it(built):
+    lab = built
+    assert marked(lab) == {}
+    lab.configure(repeat=2)
+    found = marked(lab)
+    assert "styled" not in found and (found["repeated"], found["splits"]) == (["a", "b", "c"], [])
+    assert "3 notes: repeat changed" in latest(lab, "repeated").metadata["problem"].value
+    lab.configure(repeat=1, val_groups=["b0"])
+    assert marked(lab) == {"splits": []}
+    lab.configure(val_groups=["a0"])
+    assert marked(lab) == {}
+
+    lab.note("b0").write_text("another text")
+    (lab.out / "index/c0.txt").unlink()
+    assert marked(lab) == {"styled": ["b"], "repeated": ["b"], "index": ["b", "c"], "splits": []}
+    assert len(lab.instance.get_runs()) == 1
+    lab.build()
+    assert all(latest(lab, asset).passed for asset in ASSETS)
+
+
+def test_a_deleted_out_is_noticed_and_not_made_again(built):
+    shutil.rmtree(built.out)
+    assert marked(built)["styled"] == ["a", "b", "c"]
+    assert built.instance.get_latest_materialization_event(key("splits")) is None
+    assert not built.out.exists()
+
+
+def test_what_a_run_withdraws_from_later_assets_shows_as_missing(built):
+    lab = built
+    lab.note("b0").write_text("another text")
+    lab.materialize(["styled"], "b")
+    assert not (lab.out / "index/b0.txt").exists()
+    before = lab.shown("index")["a"]
+    assert marked(lab)["index"] == ["b"]
+    assert lab.statuses("index") == {"a": "MATERIALIZED", "b": None, "c": "MATERIALIZED"}
+    assert lab.shown("index")["a"] == before and latest(lab, "index", "few_rejects").passed
+    assert lab.instance.get_latest_materialization_event(key("splits")) is None
+    lab.build()
+    assert marked(lab) == {} and lab.statuses("index")["b"] == "MATERIALIZED"
+
+
+def test_a_build_of_some_steps_writes_the_splits_that_it_withdrew_and_says_what_they_leave_out(built):
+    built.note("b0").write_text("another text")
+    report = built.build(steps=["styled"])
+    assert sum(report.splits.sizes.values()) == 5
+    check = latest(built, "splits", "nothing_left_out")
+    assert not check.passed and [row["notes"] for row in plain(check.metadata)["left out"]] == ["1"]
+
+
+def test_one_check_runs_alone(built):
+    built.note("b0").write_text("another text")
+    result = built.materialize(dg.AssetSelection.checks(dg.AssetCheckKey(key("styled"), "up_to_date")))
+    assert {name: check.passed for name, check in verdicts(result).items()} == {"up_to_date": False}
+    assert built.work_done() == []
+
+
+def test_a_dear_look_earns_a_rest_and_a_slow_one_goes_on_where_it_stopped(built, monkeypatch):
+    lab, seconds = built, iter(range(0, 1000, 2))
+    monkeypatch.setattr(time, "thread_time", lambda: next(seconds))
+    monkeypatch.setattr(looking, "LOOKING_SECONDS", -1)
+    lab.configure(repeat=2)
+    cursor = tick(lab, "notes_watch", tick(lab, "notes_watch").cursor).cursor
+    assert "2 of 3 partitions" in latest(lab, "repeated").metadata["problem"].value
+    assert 60 < looking.Pace.read(cursor).rest_left() <= 100
+    assert "Resting" in tick(lab, "notes_watch", cursor).skip_message
+    lab.configure(repeat=3)
+    assert tick(lab, "notes_watch", cursor).skip_message.startswith("Out of date: repeated")
