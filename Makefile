@@ -3,7 +3,7 @@ BIN := .venv/bin
 REFERENCE ?= ../shared/reference
 KILLS ?= 200
 
-.PHONY: install browser demo test test-cluster test-install test-weights soak lint bench
+.PHONY: install browser demo test test-system test-live test-team test-cluster test-install test-weights soak lint bench
 
 install: .venv/installed
 
@@ -21,6 +21,23 @@ demo: install
 
 test: browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-system: install
+	$(BIN)/pytest -m system --numprocesses 2
+
+# These mostly wait for Dagster's daemon, so each file gets a process.
+test-live: browser
+	$(BIN)/pytest -m live --numprocesses 3 --dist loadfile
+
+# Dagster's Postgres storage and dg each pin their own Dagster, so they go into a layer over .venv.
+.venv/team/installed: .venv/installed
+	$(BIN)/python -m venv .venv/team
+	echo $(CURDIR)/.venv/lib/python3*/site-packages > "$$(echo .venv/team/lib/python3*/site-packages)/base.pth"
+	.venv/team/bin/pip install --quiet --editable '.[postgres]' 'dagster-dg-cli>=1.13'
+	touch $@
+
+test-team: .venv/team/installed
+	.venv/team/bin/python -m pytest -m team --numprocesses 2
 
 # Ray runs in a network namespace that has only loopback.
 test-cluster: install

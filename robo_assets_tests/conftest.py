@@ -12,9 +12,11 @@ os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("DAGSTER_HOME", None)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # These mostly wait for Dagster's daemon, so at the end they would leave a core idle.
-    items.sort(key=lambda item: item.path.name != "test_live.py")
+    for item in items:
+        if item.path.parent.name == "system" and not any(map(item.get_closest_marker, ("cluster", "soak"))):
+            item.add_marker("system")
 
 
 def pytest_runtest_setup(item):

@@ -24,7 +24,7 @@ from robo_assets.orchestration.partitions import key_of, partitioned_assets, spl
 
 UP_TO_DATE, FEW_REJECTS = "up_to_date", "few_rejects"
 NO_EMPTY_SPLIT, NO_LEAKED_GROUP, NOTHING_LEFT_OUT = "no_empty_split", "no_leaked_group", "nothing_left_out"
-_NO_WORK = "robo-assets plan finds no work here."
+_NO_WORK = "Fails while robo-assets plan finds work here, and says where and why."
 
 
 class Finding(msgspec.Struct, array_like=True):

@@ -198,7 +198,9 @@ class _StepRun:
         if lines := [f"{dataset.name}/{obstacle}" for obstacle in left.obstacles]:
             flags = {"replace": left.steps[name].needs_replace, "adopt": left.steps[name].foreign}
             config = json.dumps({flag: True for flag, needed in flags.items() if needed}).replace('"', "")
-            remedy = f"To allow that, put in the Launchpad: ops: {{{dataset.name}__{name}: {{config: {config}}}}}"
+            remedy = (
+                f"To allow that, give the Launchpad this config: ops: {{{dataset.name}__{name}: {{config: {config}}}}}"
+            )
             raise UsageError("\n".join([*lines, remedy] if is_launched_in_the_ui else lines))
         if left.partitions and is_launched_in_the_ui:  # `--steps` may leave items waiting on purpose.
             raise UsageError(

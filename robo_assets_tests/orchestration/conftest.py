@@ -10,15 +10,27 @@ from robo_assets.cli.build import checked_plan
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
+from robo_assets.engine.step import Item
 from robo_assets.orchestration.instance import open_instance
 from robo_assets.orchestration.launch import recording, run_build
 from robo_assets.orchestration.session import Session
 from robo_assets.project import load_project
 from robo_assets.project.selection import Selection
-from robo_assets_tests.engine.notes_kind import write_notes
+from robo_assets_tests.engine.notes_kind import NotesDataset, write_notes
 from robo_assets_tests.support import shared_workers
 
 NOTES = "robo_assets_tests.engine.notes_kind:NotesDataset"
+FLAT_NOTES = f"{__name__}:FlatNotes"
+
+
+class FlatNotes(NotesDataset):
+    """Reads one folder of notes, such as another dataset's `repeated`."""
+
+    def partitions(self):
+        return ["all"]
+
+    def items(self, partition):
+        return [Item(file.stem, file.name) for file in sorted(self.settings.raw.glob("*.txt"))]
 
 
 def key(asset):

@@ -20,7 +20,7 @@ from robo_assets.orchestration.partitions import COMMAND_LINE_TAG
 from robo_assets.project import load_project
 from robo_assets.project.selection import select
 from robo_assets_tests.engine.notes_kind import write_notes
-from robo_assets_tests.orchestration.conftest import key
+from robo_assets_tests.orchestration.conftest import FLAT_NOTES, key
 from robo_assets_tests.support import build
 
 STEPS, SPLITS = ["raw_notes", "styled", "repeated", "index"], "splits_after_backfills"
@@ -228,8 +228,8 @@ def test_automation_skips_obstacles_and_says_why_until_the_launchpad_allows_them
 
 
 def test_a_dataset_that_reads_anothers_out_is_linked_built_after_it_and_follows_it(lab):
-    lab.others["copies"] = {"kind": lab.settings["kind"], "raw": "out/styled", "out": "copies"}
-    lab.configure(styles=["upper"])
+    lab.others["copies"] = {"kind": FLAT_NOTES, "raw": "out/repeated", "out": "copies"}
+    lab.configure()
     parents = lab.definitions.resolve_asset_graph().get(dg.AssetKey(["copies", "raw_notes"])).parent_keys
     assert parents == {key("splits")}
     project = load_project(lab.file)
@@ -243,7 +243,7 @@ def test_a_dataset_that_reads_anothers_out_is_linked_built_after_it_and_follows_
     lab.definitions.resolve_job_def("notes_splits").execute_in_process(instance=lab.instance)
     assert [request.job_name for request in tick(lab, SPLITS).run_requests] == ["copies_backfill"]
     lab.definitions.resolve_job_def("copies_backfill").execute_in_process(instance=lab.instance)
-    assert internals.keys_in_active_backfills(lab.instance, [dg.AssetKey(["copies", "index"])]) == {"c0"}
+    assert internals.keys_in_active_backfills(lab.instance, [dg.AssetKey(["copies", "index"])]) == {"all"}
 
 
 def test_a_partition_in_a_queued_run_is_left_to_it(lab):

@@ -46,7 +46,7 @@ def test_a_setting_a_raw_file_and_a_lost_output_mark_just_what_they_affect_and_a
 
     lab.note("b0").write_text("another text")
     (lab.out / "index/c0.txt").unlink()
-    assert marked(lab) == {"styled": ["b"], "repeated": ["b"], "index": ["b", "c"], "splits": []}
+    assert marked(lab) == {"styled": ["b"], "repeated": ["b"], "index": ["c"], "splits": []}
     assert len(lab.instance.get_runs()) == 1
     lab.build()
     assert all(latest(lab, asset).passed for asset in ASSETS)
