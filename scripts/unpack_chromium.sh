@@ -3,16 +3,7 @@
 # It needs no root and installs nothing outside that folder.
 set -euo pipefail
 venv=$(realpath "$1")
-downloads="$venv/chromium/apt"
-mkdir -p "$downloads/lists/partial" "$downloads/archives/partial"
-
-apt=(apt-get -qq -o "Dir::State::Lists=$downloads/lists" -o "Dir::Cache=$downloads" -o Debug::NoLocking=true)
-"${apt[@]}" update
-"${apt[@]}" install --download-only --no-install-recommends chromium
-for package in "$downloads"/archives/*.deb; do
-    dpkg-deb --extract "$package" "$venv/chromium"
-done
-rm -r "$downloads"
+"$(dirname "$0")/unpack_debian.sh" "$venv/chromium" chromium
 
 # Debian's own launcher has /usr/lib and /etc written into it.
 cat >"$venv/bin/chromium" <<'LAUNCHER'

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import dagster as dg
 from pydantic import Field
@@ -11,11 +12,10 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.due import SPLITS_DUE_TAG, find_due, splits_owed
-from robo_assets.orchestration.looking import plan_briefly
+from robo_assets.orchestration.looking import Look
 from robo_assets.orchestration.partitions import UNFINISHED, is_in_a_run, key_of, partition_of, register, splits_key
 from robo_assets.orchestration.session import RESOURCE, LoggedProgress
 from robo_assets.project import Project
@@ -49,7 +49,8 @@ def planning_job(
         # One planner at a time, or two could each find the same work unclaimed.
         with getattr(context.resources, RESOURCE).of(dataset) as session, Lock(dataset.layout.locks / "@planning"):
             build, progress = session.build, LoggedProgress(context, session)
-            due = find_due(instance, build.dataset, upstream, lambda at: build.plan(options, at, None, progress), only)
+            make_plan = partial(build.plan, options, steps=None, progress=progress)
+            due = find_due(instance, build.dataset, upstream, make_plan, build.current_splits, only)
             tags = {OUTCOME_TAG: due.outcome(), **({SPLITS_DUE_TAG: dataset.name} if due.only_splits else {})}
             if due.partitions:
                 register(instance, dataset, due.partitions)
@@ -94,16 +95,10 @@ def backfill_schedule(
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         if is_planning(context.instance, dataset):
             return dg.SkipReason("The last run is still planning.")
-        fresh = dataset.fresh()
-
-        def whole_plan(partitions: Sequence[str]) -> DatasetReport:
-            if len((plan := plan_briefly(fresh, partitions, 30)).partitions) < len(partitions):
-                raise TimeoutError
-            return plan
-
         # A run has the time for a long plan, and shows an error as a failure.
         with suppress(UsageError, RunFailed), environment_errors():
-            due = find_due(context.instance, fresh, upstream, whole_plan)
+            look = Look(fresh := dataset.fresh())
+            due = find_due(context.instance, fresh, upstream, look.whole_plan, look.current_splits)
             if not (due.partitions or due.only_splits):
                 return dg.SkipReason(printable("\n".join(due.skips()) or f"Nothing to do: {due.idle_because}."))
         return dg.RunRequest()

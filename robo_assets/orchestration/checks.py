@@ -15,7 +15,6 @@ from robo_assets.engine.errors import counted
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
 from robo_assets.engine.running.inspection import CheckResult
-from robo_assets.engine.running.splits import splits_are_current
 from robo_assets.engine.state.locks import Lock
 from robo_assets.engine.step import Step
 from robo_assets.orchestration import internals
@@ -117,12 +116,14 @@ def result(check: str, problem: str | None, metadata: Metadata) -> dg.AssetCheck
     return dg.AssetCheckResult(passed=not problem, check_name=check, metadata=shown, severity=severity)
 
 
-def splits_up_to_date(instance: dg.DagsterInstance, dataset: AnyDataset) -> tuple[dg.AssetCheckResult, bool]:
+def splits_up_to_date(
+    instance: dg.DagsterInstance, dataset: AnyDataset, is_current: bool
+) -> tuple[dg.AssetCheckResult, bool]:
     """The result, and whether it is news."""
     steps = {asset: Findings(instance, dataset, asset, UP_TO_DATE).read() for asset in partitioned_assets(dataset)[1:]}
     stale = [asset.path[-1] for asset, found in steps.items() if any(each.problems for each in found.values())]
     problem = f"there is work to do in {', '.join(stale)}" if stale else ""
-    if not (problem or splits_are_current(dataset)):
+    if not (problem or is_current):
         problem = "the manifest is missing, or older than the settings or what is built"
     name = f"robo_assets/findings/{dataset.name}/splits"
     if is_news := internals.recall(instance, name) != problem:

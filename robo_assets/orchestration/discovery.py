@@ -58,7 +58,7 @@ def discovery_sensor(dataset: AnyDataset, planning: dg.JobDefinition) -> dg.Sens
 class _Tick:
     def __init__(self, instance: dg.DagsterInstance, dataset: AnyDataset) -> None:
         self._instance, self._dataset = instance, dataset
-        self._deadline = time.monotonic() + looking.LOOKING_SECONDS
+        self._deadline = time.monotonic() + looking.LOOKING_SECONDS / 2
         # Not in the cursor, of which Dagster keeps a copy for every tick.
         self._memory = f"robo_assets/sightings/{dataset.name}"
         self._seen = msgspec.json.decode(internals.recall(instance, self._memory) or "{}", type=dict[str, _Sighting])
@@ -130,7 +130,7 @@ class _Tick:
     def _judge_tries(self, ended: dict[str, _Sighting]) -> None:
         dataset = self._dataset
         failed = not_shown_as_built(self._instance, dataset, partitioned_assets(dataset), list(ended)) if ended else ()
-        plan = looking.plan_briefly(dataset, [partition for partition in ended if partition not in failed])
+        plan = looking.Look(dataset).plan([partition for partition in ended if partition not in failed])
         for partition, reports in plan.partitions.items():
             ended[partition].is_built = not any(each.pending or each.changes for each in reports.values())
         for sighting in (ended[partition] for partition in (*failed, *plan.partitions)):

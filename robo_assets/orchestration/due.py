@@ -9,7 +9,7 @@ import dagster as dg
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, counted
 from robo_assets.engine.planning.plan import all_partitions, list_partition
-from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.engine.planning.reports import DatasetReport, SplitsReport
 from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.partitions import (
@@ -18,8 +18,8 @@ from robo_assets.orchestration.partitions import (
     is_in_a_run,
     not_shown_as_built,
     partitioned_assets,
+    shows_splits,
     splits_key,
-    standing_splits,
 )
 
 BUSY = "a run or a backfill already has them"
@@ -56,6 +56,7 @@ def find_due(
     dataset: AnyDataset,
     upstream: Sequence[AnyDataset],
     make_plan: Callable[[Sequence[str]], DatasetReport],
+    current_splits: Callable[[], SplitsReport | None],
     only: Sequence[str] = (),
 ) -> Due:
     """Among `only`, or among all partitions. Those that the UI shows as missing or failed are due too."""
@@ -89,7 +90,7 @@ def find_due(
         if splits_owed(instance, dataset) or is_in_a_run(instance, splits_key(dataset)):
             due.idle_because = "the splits are already on their way"
         else:
-            due.only_splits = standing_splits(instance, dataset) is None
+            due.only_splits = not shows_splits(instance, dataset, current_splits())
     return due
 
 

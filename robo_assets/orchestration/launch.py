@@ -25,8 +25,8 @@ from robo_assets.orchestration.partitions import (
     not_shown_as_built,
     partitioned_assets,
     register,
+    shows_splits,
     splits_key,
-    standing_splits,
 )
 from robo_assets.orchestration.recovery import end_dead_runs, mark_alive
 from robo_assets.orchestration.session import Session, compute_resource
@@ -67,7 +67,8 @@ def run_build(
     session.partitions = [partition for partition in chosen if partition in due]
     selection = assets if session.partitions else []
     wants_splits = steps is None or SPLITS_STEP in steps
-    if wants_splits and not (selection or options.force) and (kept := standing_splits(instance, dataset)):
+    kept = session.build.current_splits() if wants_splits and not (selection or options.force) else None
+    if kept and shows_splits(instance, dataset, kept):
         plan.splits = kept  # They need nothing, which is not worth the cost of a run.
         if session.draws:
             ensure_card(dataset, session.build.workers, kept)

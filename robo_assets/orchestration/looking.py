@@ -8,27 +8,43 @@ from typing import Self
 import msgspec
 
 from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.planning.last_splits import last_splits, splits_are_current
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import make_plan
 from robo_assets.engine.planning.planner import Planner
-from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.engine.planning.reports import DatasetReport, SplitsReport
 
-LOOKING_SECONDS = 10.0
+LOOKING_SECONDS = 20.0
 # A dataset has two sensors that look, and together they stay under 5% of a core.
 _SHARE_OF_A_CORE = 0.02
 
 
-def plan_briefly(dataset: AnyDataset, partitions: Sequence[str], seconds: float | None = None) -> DatasetReport:
-    """The plan of as many of these as there is time for, from the first. It writes nothing."""
-    deadline, planner = time.monotonic() + (seconds or LOOKING_SECONDS), Planner(dataset)
-    plan, step = DatasetReport(dataset.name, dataset.item_noun), 1 + len(partitions) // 100
-    for start in range(0, len(partitions), step):
-        part = make_plan(planner, Options(), partitions[start : start + step])
-        plan.partitions |= part.partitions
-        plan.problems = part.problems
-        if time.monotonic() > deadline:
-            break
-    return plan
+class Look:
+    """Like a `Build`, it judges each item once. It writes nothing."""
+
+    def __init__(self, dataset: AnyDataset) -> None:
+        self._planner, self._deadline = Planner(dataset), time.monotonic() + LOOKING_SECONDS
+
+    def plan(self, partitions: Sequence[str]) -> DatasetReport:
+        """Of as many as there is time for, from the first."""
+        dataset, step = self._planner.dataset, 1 + len(partitions) // 20
+        plan = DatasetReport(dataset.name, dataset.item_noun)
+        for start in range(0, len(partitions), step):
+            part = make_plan(self._planner, Options(), partitions[start : start + step])
+            plan.partitions |= part.partitions
+            plan.problems = part.problems
+            if time.monotonic() > self._deadline:
+                break
+        return plan
+
+    def whole_plan(self, partitions: Sequence[str]) -> DatasetReport:
+        if len((plan := self.plan(partitions)).partitions) < len(partitions):
+            raise TimeoutError
+        return plan
+
+    def current_splits(self) -> SplitsReport | None:
+        """Quick once every partition is planned."""
+        return last_splits(self._planner.dataset) if splits_are_current(self._planner) else None
 
 
 class Pace(msgspec.Struct):

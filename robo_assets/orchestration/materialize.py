@@ -59,7 +59,8 @@ def splits(context: dg.AssetExecutionContext, session: Session, options: Options
         raise UsageError(f"{dataset.name} has no manifest to check yet; materialize its splits")
     for check in sorted(context.selected_asset_check_keys):
         if check.name == checks.UP_TO_DATE:
-            yield checks.splits_up_to_date(context.instance, dataset)[0]
+            is_current = bool(context.selected_asset_keys or session.build.current_splits())
+            yield checks.splits_up_to_date(context.instance, dataset, is_current)[0]
             continue
         yield (result := checks.of_splits(check.name, dataset, report))
         if "groups" in result.metadata:  # The report's own warnings cover the other checks.

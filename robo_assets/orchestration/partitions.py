@@ -9,7 +9,6 @@ from sqlalchemy.exc import IntegrityError
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.planning.reports import SplitsReport
-from robo_assets.engine.running.splits import last_splits, splits_are_current
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.recovery import is_going_on
@@ -98,12 +97,11 @@ def is_in_a_run(instance: dg.DagsterInstance, asset: dg.AssetKey) -> bool:
     return planned is not None and is_going_on(instance, planned.run_id)
 
 
-def standing_splits(instance: dg.DagsterInstance, dataset: AnyDataset) -> SplitsReport | None:
-    """The last splits, if they are current and the UI shows these very ones."""
+def shows_splits(instance: dg.DagsterInstance, dataset: AnyDataset, report: SplitsReport | None) -> bool:
+    """Whether the UI shows these very splits."""
     latest = instance.get_latest_materialization_event(splits_key(dataset))
-    shown = latest and latest.asset_materialization and latest.asset_materialization.tags
-    report = last_splits(dataset) if shown and splits_are_current(dataset) else None
-    return report if shown and report and shown.get(DATA_VERSION_TAG) == report.data_version else None
+    tags = latest and latest.asset_materialization and latest.asset_materialization.tags
+    return bool(report and tags and tags.get(DATA_VERSION_TAG) == report.data_version)
 
 
 def _with_status(

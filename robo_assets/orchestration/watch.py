@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from typing import Any
 
 import dagster as dg
 
@@ -9,15 +10,19 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
 from robo_assets.engine.files import list_folder, printable
 from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.planning.last_splits import last_splits
 from robo_assets.engine.planning.plan import all_partitions
+from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import recorded_partitions
+from robo_assets.engine.step import Step
 from robo_assets.orchestration import checks
 from robo_assets.orchestration.due import splits_owed
-from robo_assets.orchestration.looking import Pace, plan_briefly
+from robo_assets.orchestration.looking import Look, Pace
 from robo_assets.orchestration.partitions import is_busy, key_of, partitioned_assets, shown_as_built, splits_key
 
 # Dagster takes a check for older than a materialization of the same second, and hides it.
 _SAME_SECOND = 1.1
+_NOTHING = checks.Finding(0, [])
 
 
 def watch_sensor(dataset: AnyDataset) -> dg.SensorDefinition:
@@ -29,11 +34,7 @@ def watch_sensor(dataset: AnyDataset) -> dg.SensorDefinition:
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         pace = Pace.read(context.cursor)
-        try:
-            with environment_errors():
-                summary = _tick(context.instance, dataset.fresh(), pace)
-        except (UsageError, RunFailed) as error:
-            summary = printable(str(error))
+        summary = _tick(context.instance, dataset.fresh(), pace)
         return dg.SensorResult(skip_reason=summary, cursor=pace.cursor())
 
     return sensor
@@ -50,50 +51,68 @@ def _tick(instance: dg.DagsterInstance, dataset: AnyDataset, pace: Pace) -> str:
     if is_busy(instance, dataset):
         return "A run is at work, and reports for itself."
     time.sleep(min(_SAME_SECOND, max(0, max(latest) + _SAME_SECOND - time.time())))
-    with pace.looking():
-        stale = _look(instance, dataset, pace, is_new=occasion != pace.occasion)
-    pace.occasion = occasion
+    is_new, pace.occasion = occasion != pace.occasion, occasion
+    first = partitioned_assets(dataset)[1]
+    started = shown_as_built(instance, dataset, first)
+    try:
+        with environment_errors(), pace.looking():
+            started.update(recorded_partitions(dataset.layout, first.path[-1]))
+            stale = _look(instance, dataset, started, pace, is_new)
+    except (UsageError, RunFailed) as error:
+        problem = printable(f"no plan can be made: {error}")
+        _mark_step(instance, dataset, dataset.steps()[0], dict.fromkeys(started, checks.Finding(1, [problem])), is_new)
+        return problem
     return f"Out of date: {', '.join(stale)}." if stale else "Everything that is built is up to date."
 
 
-def _look(instance: dg.DagsterInstance, dataset: AnyDataset, pace: Pace, is_new: bool) -> list[str]:
+def _look(instance: dg.DagsterInstance, dataset: AnyDataset, started: set[str], pace: Pace, is_new: bool) -> list[str]:
     """Returns the stale assets. Partitions that were never built are left to Dagster, which shows them as missing."""
-    steps = dataset.steps()
-    started = shown_as_built(instance, dataset, partitioned_assets(dataset)[1])
-    started.update(recorded_partitions(dataset.layout, steps[0].name))
-    partitions = sorted(started.intersection(all_partitions(dataset)))
+    look, partitions = Look(dataset), sorted(started.intersection(all_partitions(dataset)))
     start = pace.position % max(1, len(partitions))
-    plan = plan_briefly(dataset, partitions[start:] + partitions[:start])
+    plan = look.plan(partitions[start:] + partitions[:start])
     pace.position = start + len(plan.partitions)
+    splits = look.current_splits() if len(plan.partitions) == len(partitions) else last_splits(dataset)
     if is_busy(instance, dataset):  # A run has begun meanwhile.
         return []
     stale = []
-    for step in steps:
-        asset = dg.AssetKey([dataset.name, step.name])
+    for step in dataset.steps():
         news = {key: checks.up_to_date(dataset, reports[step.name]) for key, reports in plan.partitions.items()}
-        news |= dict.fromkeys(started.difference(partitions), checks.Finding(0, []))
-        check = checks.Findings(instance, dataset, asset, checks.UP_TO_DATE)
-        before = check.read()
-        gone = {key for key in news if news[key].problems and (was := before.get(key_of(key))) and was.is_withdrawn}
-        if is_wiped := bool(gone & (shown := shown_as_built(instance, dataset, asset) if gone else set())):
-            _show_only(instance, asset, shown - gone)
-            for name in (spec.name for spec in checks.step_specs(dataset, step) if spec.name != checks.UP_TO_DATE):
-                other = checks.Findings(instance, dataset, asset, name)
-                _report(instance, asset, other.sum_up(other.update(dict.fromkeys(gone, checks.Finding(0, [])))))
-        result = check.sum_up(found := check.update(news))
-        if is_new or is_wiped or found != before:
-            _report(instance, asset, result)
-        stale += [] if result.passed else [step.name]
+        news |= dict.fromkeys(started.difference(partitions), _NOTHING)
+        if not _mark_step(instance, dataset, step, news, is_new):
+            stale.append(step.name)
+    return stale if _mark_splits(instance, dataset, splits is not None, is_new) else [*stale, SPLITS_STEP]
+
+
+def _mark_step(
+    instance: dg.DagsterInstance, dataset: AnyDataset, step: Step[Any], news: dict[str, checks.Finding], is_new: bool
+) -> bool:
+    """True if it is up to date."""
+    asset = dg.AssetKey([dataset.name, step.name])
+    check = checks.Findings(instance, dataset, asset, checks.UP_TO_DATE)
+    before = check.read()
+    gone = {key for key in news if news[key].problems and before.get(key_of(key), _NOTHING).is_withdrawn}
+    if gone and gone & (shown := shown_as_built(instance, dataset, asset)):
+        _show_only(instance, asset, shown - gone)
+        for name in {spec.name for spec in checks.step_specs(dataset, step)} - {checks.UP_TO_DATE}:
+            other = checks.Findings(instance, dataset, asset, name)
+            _report(instance, asset, other.sum_up(other.update(dict.fromkeys(gone, _NOTHING))))
+    result = check.sum_up(found := check.update(news))
+    if is_new or found != before:
+        _report(instance, asset, result)
+    return result.passed
+
+
+def _mark_splits(instance: dg.DagsterInstance, dataset: AnyDataset, is_current: bool, is_new: bool) -> bool:
     asset = splits_key(dataset)
     is_gone = instance.get_latest_materialization_event(asset) and not list_folder(dataset.layout.manifest)
     if is_gone and not splits_owed(instance, dataset):
         _show_only(instance, asset, ())
         instance.report_runless_asset_event(dg.AssetObservation(asset, metadata={"note": "The manifest is gone."}))
         is_new = True
-    result, has_changed = checks.splits_up_to_date(instance, dataset)
+    result, has_changed = checks.splits_up_to_date(instance, dataset, is_current)
     if is_new or has_changed:
         _report(instance, asset, result)
-    return stale + ([] if result.passed else [asset.path[-1]])
+    return result.passed
 
 
 def _show_only(instance: dg.DagsterInstance, asset: dg.AssetKey, partitions: Collection[str]) -> None:

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import time
-from functools import partial
 
 import dagster as dg
 import pytest
@@ -14,7 +13,6 @@ from dagster._core.test_utils import create_run_for_test
 
 from robo_assets.cli.build import run_builds
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.plan import plan_dataset
 from robo_assets.orchestration import due, internals, looking
 from robo_assets.orchestration.partitions import COMMAND_LINE_TAG
 from robo_assets.project import load_project
@@ -79,7 +77,8 @@ def plan(lab, run_config=None):
 
 
 def find_due(lab):
-    return due.find_due(lab.instance, lab.dataset, [], partial(plan_dataset, lab.dataset, Options()))
+    look = looking.Look(lab.dataset)
+    return due.find_due(lab.instance, lab.dataset, [], look.whole_plan, look.current_splits)
 
 
 def targets(backfill, asset="index"):

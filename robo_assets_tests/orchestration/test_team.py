@@ -36,16 +36,19 @@ def free_port():
 @pytest.fixture
 def postgres():
     """The port of a new server."""
-    unpacked = CHECKOUT / ".venv/postgres"
     found = [shutil.which("initdb"), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
-    assert (initdb := next(filter(None, found), None)) or unpacked.exists(), "install PostgreSQL"
+    initdb = next(filter(None, found), None)
+    assert initdb, "no initdb on PATH; install PostgreSQL"
     with tempfile.TemporaryDirectory() as folder:
         programs, port = Path(initdb).resolve().parent, free_port()
         who = {"user": 65534, "group": 65534} if os.geteuid() == 0 else {}  # Postgres refuses to run as root.
         os.chown(folder, who.get("user", -1), -1)
 
         def run(program, *arguments):
-            subprocess.run([programs / program, "-D", f"{folder}/data", *arguments], cwd=folder, check=True, **who)
+            environment = {"LD_LIBRARY_PATH": os.environ.get("POSTGRES_LIBRARIES", ""), "PATH": os.defpath}
+            subprocess.run(
+                [programs / program, "-D", f"{folder}/data", *arguments], cwd=folder, env=environment, check=True, **who
+            )
 
         run("initdb", "--username=dagster", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
         run("pg_ctl", "start", "--log=log", f"--options=-h 127.0.0.1 -p {port} -k {folder} -c fsync=off")

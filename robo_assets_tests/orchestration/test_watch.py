@@ -52,6 +52,14 @@ def test_a_setting_a_raw_file_and_a_lost_output_mark_just_what_they_affect_and_a
     assert all(latest(lab, asset).passed for asset in ASSETS)
 
 
+def test_a_plan_that_cannot_be_made_is_not_shown_as_up_to_date(built):
+    built.raw.rename(away := built.folder / "away")
+    assert marked(built) == {"styled": ["a", "b", "c"]}
+    assert "is its disk mounted?" in latest(built, "styled").metadata["problem"].value
+    away.rename(built.raw)
+    assert marked(built) == {}
+
+
 def test_a_deleted_out_is_noticed_and_not_made_again(built):
     shutil.rmtree(built.out)
     assert marked(built)["styled"] == ["a", "b", "c"]
