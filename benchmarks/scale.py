@@ -70,7 +70,10 @@ def measure(kind: str, bench: Bench) -> None:
         rounds = zip(results["build with nothing to do"], results["start-up"], results["stat"], strict=True)
         ratios = [(build.seconds - start.seconds) / stat for build, start, stat in rounds]
         bench.report(
-            f"{label}, that less start-up, against a stat of {len(files):,} files", ratios, "times", at_most=10
+            f"{label}, that less start-up, against a stat of {len(files):,} files",
+            ratios,
+            "times",
+            at_most=4 if kind == "droid" else 10,
         )
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 from uuid import uuid4
 
@@ -26,7 +27,7 @@ def list_folder(folder: str | Path) -> list[os.DirEntry[str]]:
     """A folder's entries by name, without clutter. A folder that does not exist has none."""
     try:
         with os.scandir(folder) as entries:
-            return sorted((entry for entry in entries if not is_clutter(entry.name)), key=lambda entry: entry.name)
+            return sorted([entry for entry in entries if not is_clutter(entry.name)], key=attrgetter("name"))
     except (FileNotFoundError, NotADirectoryError):
         return []
 

@@ -15,7 +15,8 @@ WHOLE = ""
 """The name of the only part of a step that has no named parts."""
 
 
-@dataclass(frozen=True, slots=True)
+# Item, Part and Built are made for every item of every plan, and frozen ones take three times as long.
+@dataclass(unsafe_hash=True, slots=True)
 class Item(Generic[T]):
     """One unit of work in a partition: an episode, a camera, a token or a shard."""
 
@@ -28,7 +29,7 @@ class Item(Generic[T]):
     """Metadata lists it, but none of its files is there: filtered if never built, otherwise lost."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Part:
     """What one part of one item is made from, and what it makes. A change to any of this rebuilds it."""
 
@@ -42,7 +43,7 @@ class Part:
     """Files that earlier steps wrote for this item, as `Built.path` names them."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Built:
     """An item as one step left it."""
 

@@ -185,7 +185,7 @@ class LeRobotSource:
 
     def _names_in(self, folder: str) -> frozenset[str]:
         if folder not in self._folders:
-            self._folders[folder] = frozenset(entry.name for entry in list_folder(f"{self.raw}/{folder}"))
+            self._folders[folder] = frozenset([entry.name for entry in list_folder(f"{self.raw}/{folder}")])
         return self._folders[folder]
 
     def _unlisted_tables(self) -> set[str]:

@@ -92,17 +92,24 @@ class Judge:
         """The short way for nearly every item of a large dataset. False leaves the answer to the long way."""
         if entry.outcome != "built" or len(entry.receipts) != len(parts):
             return False
-        for receipt in entry.receipts:
-            part = parts.get(receipt.part)
-            if (
-                part is None
-                or receipt.values != part.values
-                or (self._recipes is not None and self._recipes[receipt.part].id != receipt.recipe)
-                or (receipt.uses and receipt.uses != used_outputs(part, upstream))
-                or not self._inputs.are_untouched(receipt.inputs, part.reads)
-                or self._why_lost(receipt, part)
-            ):
-                return False
+        recipes, are_untouched, out = self._recipes, self._inputs.are_untouched, self._out
+        try:
+            for receipt in entry.receipts:
+                part = parts[receipt.part]
+                if (
+                    receipt.damaged
+                    or receipt.values != part.values
+                    or (recipes is not None and recipes[receipt.part].id != receipt.recipe)
+                    or (receipt.uses and receipt.uses != used_outputs(part, upstream))
+                    or len(receipt.outputs) != len(part.writes)
+                    or not are_untouched(receipt.inputs, part.reads)
+                ):
+                    return False
+                for place, output in enumerate(receipt.outputs):
+                    if output.path != part.writes[place] or os.stat(out + output.path).st_size != output.size:
+                        return False
+        except (KeyError, OSError):
+            return False
         return True
 
     def _is_still_turned_down(self, entry: Entry, decision: Decision) -> bool:
@@ -190,7 +197,7 @@ class Judge:
     def _why_lost(self, receipt: Receipt, part: Part) -> str | None:
         if len(receipt.outputs) != len(part.writes):
             return "output path changed"
-        for output, path in zip(receipt.outputs, part.writes):  # noqa: B905 (slower, and checked above)
+        for output, path in zip(receipt.outputs, part.writes, strict=True):
             if output.path != path:
                 return "output path changed"
             if (size := size_of(self._out + path)) != output.size:

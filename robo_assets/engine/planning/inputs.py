@@ -63,14 +63,20 @@ class InputStates:
         self._hashed |= {state.path: state for receipt in receipts for state in receipt.inputs if state.hash}
 
     def are_untouched(self, recorded: Sequence[Input], paths: Sequence[str]) -> bool:
-        if len(recorded) != len(paths):
-            return False
-        for old, path in zip(recorded, paths):  # noqa: B905 (slower, and checked above)
-            if not same_stat(old, self._states.get(path) or stat_input(self.raw, path)):
+        """Runs for every part of every plan, so it makes no `Input`."""
+        states = self._states
+        for place, old in enumerate(recorded) if len(recorded) == len(paths) else ():
+            if (path := paths[place]) != old.path:
                 return False
-            if old.hash or path not in self._states:
-                self._states[path] = old
-        return True
+            if path in states or old.size == ABSENT:
+                if not (old == states.get(path) or same_stat(old, self[path])):
+                    return False
+                continue
+            status = os.stat(path if path[0] == "/" else f"{self.raw}/{path}")
+            if status.st_mtime_ns != old.mtime_ns or status.st_size != old.size:
+                return False
+            states[path] = old
+        return len(recorded) == len(paths)
 
     def match(self, recorded: Sequence[Input], paths: Sequence[str]) -> bool | None:
         """Whether `paths` hold what was recorded. None until `hash_touched` has run, if stat cannot tell."""

@@ -81,12 +81,14 @@ class Survey:
             elif upstream is None:
                 decision = self._note(judge, key, Decision(key, Action.WAIT, "built", "new", item))
             else:
-                decision = judge.decide(item, upstream, name in findings.forced and findings.options.covers(key), waits)
+                is_forced = name in findings.forced and findings.options.covers(key)
+                decision = judge.decide(item, upstream, is_forced, waits)
                 if waits:
                     entry = judge.ledger.entry(key)
                     decision = decision or Decision(key, Action.WAIT, entry.outcome, entry.reason, item)
                     decision.action = Action.WAIT
-                self._note(judge, key, decision)
+                if decision is not None or key in self.open[name]:
+                    self._note(judge, key, decision)
             looks_around = looks_around or decision is not None
             if looks_around and number >= start and listed is not None and not listed.absent:
                 decision = self._note(judge, key, judge.with_strays(key, listed, decision))

@@ -1,6 +1,6 @@
 """Counts a step's items, each once: by its open decision if it has one, else by its ledger entry."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from robo_assets.engine.planning.decisions import Action, Decision
@@ -14,9 +14,12 @@ from robo_assets.engine.step import Step
 
 def tally(survey: Survey, step: Step[Any], options: Options, estimates: bool = False) -> StepReport:
     ledger, decisions = survey.ledgers[step.name], survey.open[step.name]
-    report = tally_ledger(
-        ledger, (at for key, at in ledger.entries.items() if key not in decisions and options.covers(key))
-    )
+    settled = ledger.entries.values()
+    if decisions or options.items is not None:
+        settled = {
+            key: at for key, at in ledger.entries.items() if key not in decisions and options.covers(key)
+        }.values()
+    report = tally_ledger(ledger, settled)
     for decision in survey.chosen(step.name, options):
         if decision.action is Action.HOLD:
             report.held += bool(ledger.entry(decision.id).published)
@@ -39,12 +42,13 @@ def tally(survey: Survey, step: Step[Any], options: Options, estimates: bool = F
     return report
 
 
-def tally_ledger(ledger: Ledger, settled: Iterable[Entry] | None = None) -> StepReport:
+def tally_ledger(ledger: Ledger, settled: Collection[Entry] | None = None) -> StepReport:
     """All that is published, and the outcomes of the `settled` items: by default, of all."""
     report = StepReport(ledger.header.step, ledger.header.partition)
     size, counts = 0, dict[str, int]()
     for entry in ledger.entries.values():
-        report.changes += bool(entry.claims)
+        if entry.claims:
+            report.changes += 1
         for receipt in entry.retired:
             report.retired_bytes += sum(output.size for output in receipt.outputs)
         for receipt in entry.receipts:
@@ -54,7 +58,10 @@ def tally_ledger(ledger: Ledger, settled: Iterable[Entry] | None = None) -> Step
                 counts[name] = counts.get(name, 0) + number
     report.bytes = size
     report.counts.update(counts)
-    for entry in sorted(ledger.entries.values(), key=lambda entry: entry.item) if settled is None else settled:
+    settled = ledger.entries.values() if settled is None else settled
+    others = sorted([entry for entry in settled if entry.outcome != "built"], key=lambda entry: entry.item)
+    report.current = len(settled) - len(others)
+    for entry in others:
         _count_settled(report, entry.item, entry)
     return report
 

@@ -1,7 +1,7 @@
 """One step's ledger for one partition: JSON Lines, read whole and appended to by the holder of the lock."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -89,21 +89,22 @@ class Ledger:
             return
         self._whole_bytes = data.rfind(b"\n") + 1
         self.digest.update(memoryview(data)[: self._whole_bytes])
-        lines = data.split(b"\n")[:-1]
-        if not lines:
+        if not self._whole_bytes:
             return
-        self.header = _parse_header(self.path, lines[0], self.layout.kind)
-        records = []
-        for number, line in enumerate(lines[1:], 2):
-            try:
-                records.append(_decoder.decode(line))
-            except (ValueError, RecursionError) as error:
-                raise _damaged(self.path, number, error) from None
-        self._absorb(records)
+        start = data.index(b"\n") + 1
+        self.header = _parse_header(self.path, data[:start], self.layout.kind)
+        try:
+            self._absorb(_decoder.decode_lines(memoryview(data)[start : self._whole_bytes]))
+        except (ValueError, RecursionError):
+            for number, line in enumerate(data.split(b"\n")[1:], 2):
+                try:
+                    _decoder.decode(line)
+                except (ValueError, RecursionError) as error:
+                    raise _damaged(self.path, number, error) from None
 
-    def _absorb(self, records: Iterable[Entry | Recipe]) -> None:
+    def _absorb(self, records: Sequence[Entry | Recipe]) -> None:
+        self._lines += len(records)
         for record in records:
-            self._lines += 1
             if isinstance(record, Entry):
                 self.entries[record.item] = record
             else:
