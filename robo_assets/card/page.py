@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64encode
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -82,7 +83,7 @@ def _render(dataset: AnyDataset, workers: Workers) -> str:
         steps=steps,
         splits=splits,
         splitter=splitter,
-        warnings=[*sorted(notices), *splits.warnings()],
+        warnings=[*sorted(notices), *replace(splits, left_out={}).warnings()],
         notes=[facts.without_folders(note, dataset) for note in splits.notes],
         dropped=facts.dropped(dataset, steps, rejects),
         left_out={facts.without_folders(reason, dataset): count for reason, count in splits.left_out.items()},

@@ -50,6 +50,7 @@ class Built:
     id: str
     out: Path
     receipts: Mapping[str, Receipt]
+    essence: str | None = None
 
     def facts(self, part: str = WHOLE) -> Mapping[str, Any]:
         return self.receipts[part].facts
@@ -60,6 +61,11 @@ class Built:
     def path(self, part: str = WHOLE, index: int = 0) -> str:
         """Relative to `out`."""
         return self.receipts[part].outputs[index].path
+
+    def hashes(self) -> dict[str, str]:
+        """Of each file, by its `path`."""
+        receipts = self.receipts.values()
+        return {at.path: each.facts.get(self.essence or "", at.hash) for each in receipts for at in each.outputs}
 
     def output(self, part: str = WHOLE, index: int = 0) -> Path:
         return self.out / self.path(part, index)
@@ -142,6 +148,8 @@ class Step(ABC, Generic[T]):
     """Its files make an item visible, so they are out of sight while an earlier step replaces that item's."""
     may_mix: ClassVar[Set[str]] = frozenset()
     """Keys of its recipes that change only compression. Items made with an earlier value stay in the manifest."""
+    essence: ClassVar[str | None] = None
+    """A fact that stands for its files in later steps' `uses`, if those depend on less than every byte."""
     timeout_seconds: ClassVar[float | None] = 3600
     """An item that takes longer has hung."""
 

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -51,8 +51,12 @@ def dataset_assets(
         spec: dg.AssetSpec,
         body: Callable[[dg.AssetExecutionContext, Session, Options], Iterator[Any]],
         check_specs: Sequence[dg.AssetCheckSpec] = (),
+        tags: Mapping[str, str] = {},
         **options: Any,
     ) -> dg.AssetsDefinition:
+        # A selection with a gap has no edge across it, and its assets must still run in order.
+        priority = -[*chain, splits_key(dataset)].index(spec.key)
+
         @dg.multi_asset(
             name=spec.key.to_python_identifier(),
             specs=[spec.replace_attributes(group_name=dataset.name)],
@@ -60,6 +64,7 @@ def dataset_assets(
             can_subset=bool(check_specs),  # So that checks can run without building.
             resource_defs={RESOURCE: resource},
             backfill_policy=policy if spec.partitions_def else None,
+            op_tags={"dagster/priority": str(priority), **tags},
             **options,
         )
         def asset(context: dg.AssetExecutionContext, config: Flags) -> Iterator[Any]:
@@ -91,7 +96,7 @@ def dataset_assets(
         for step, before in zip(steps, chain, strict=False):
             tags = {"robo_assets/gpu": "true", **compute.gpu_tags} if step.gpu else {}
             spec, pool = _step_spec(dataset, step, before, tags), GPU_POOL if step.gpu else None
-            assets.append(define(spec, materialize.step, checks.step_specs(dataset, step), op_tags=tags, pool=pool))
+            assets.append(define(spec, materialize.step, checks.step_specs(dataset, step), tags, pool=pool))
         return [*assets, define(splits, materialize.splits, checks.splits_specs(dataset))]
 
 

@@ -12,6 +12,7 @@ import dagster as dg
 
 from robo_assets.card import ensure_card
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
+from robo_assets.engine.planning.last_splits import last_splits
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.splitter import SPLITS_STEP
@@ -74,7 +75,7 @@ def run_build(
             ensure_card(dataset, session.build.workers, kept)
     elif selection or wants_splits:
         _execute(instance, session, options, [*selection, *([splits_key(dataset)] if wants_splits else [])], checked)
-    if not (wants_splits or is_shard) and any(step.withdrawn[SPLITS_STEP] for step in plan.steps.values()):
+    if not is_shard and any(step.withdrawn[SPLITS_STEP] for step in plan.steps.values()) and not last_splits(dataset):
         _execute(instance, session, options, [splits_key(dataset)], checked)
     plan.warnings += plan.splits.warnings() if plan.splits else []
     return plan

@@ -190,11 +190,11 @@ class Sequences(RuleBasedStateMachine):
             return
         try:
             assert self.reader is None or self.reader[0]() == self.reader[1]
-        except ValueError as error:
+        except (ValueError, FileNotFoundError) as error:
             assert "open the dataset again" in str(error) or self.lacks_raw_data
         try:
             self.reader = (read := self.world.read(self.out)), read()
-        except (UsageError, ValueError) as error:
+        except (UsageError, ValueError, FileNotFoundError) as error:
             self.reader, splits = None, {row["split"] for row in manifest(self.out)}
             assert "train" not in splits or "no latents" in str(error) or self.lacks_raw_data
 

@@ -115,6 +115,13 @@ def test_a_step_that_changes_listed_items_takes_the_manifest_with_it(droid):
     assert droid.ids() == set()
 
 
+def test_steps_with_a_gap_between_them_run_in_order(droid):
+    (droid.out / "videos/train/0/0.mp4").unlink()
+    report = build(droid.dataset(successful_only=True), steps=["videos", "annotations", "splits"])
+    assert (report.steps["annotations"].pending, report.splits.left_out) == (0, {})
+    assert droid.ids() == FIRST_CHUNK - {"2"} | SECOND_CHUNK
+
+
 @pytest.mark.parametrize(
     ("settings", "named"),
     [

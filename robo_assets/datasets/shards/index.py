@@ -27,6 +27,7 @@ class IndexStep(Step[Shard]):
     description = "Every row of a shard: kept, filtered or rejected, with its reason, id, size and hashes."
     version = 1
     tools = ("parquet",)
+    essence = "kept_hash"
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
         return {WHOLE: asdict(self.rules)}

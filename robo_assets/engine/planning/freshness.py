@@ -224,9 +224,7 @@ def used_outputs(part: Part, upstream: Upstream) -> dict[str, str]:
     """The hash of each file in `part.uses`."""
     if not part.uses:
         return {}
-    hashes = {
-        at.path: at.hash for built in upstream.values() for each in built.receipts.values() for at in each.outputs
-    }
+    hashes = {path: digest for built in upstream.values() for path, digest in built.hashes().items()}
     try:
         return {path: hashes[path] for path in part.uses}
     except KeyError as path:

@@ -1,8 +1,8 @@
 """What a build would do and why. It only stats, takes no lock, and writes nothing."""
 
+import gc
 import os
 import time
-import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -97,7 +97,7 @@ class Survey:
             if (decision or judge.ledger.entry(key)).outcome != "built":
                 item = None
             waits = waits or bool(decision and (decision.action is not Action.RECORD or decision.restored))
-            built = judge.ledger.built(key)
+            built = judge.ledger.built(key, judge.step.essence)
             upstream = None if upstream is None or built is None else {**upstream, name: built}
 
     def compare(self, through: str, options: Options) -> None:

@@ -43,10 +43,10 @@ class Ledger:
     def entry(self, item: str) -> Entry:
         return self.entries.get(item, _NO_ENTRY)
 
-    def built(self, item: str) -> Built | None:
+    def built(self, item: str, essence: str | None = None) -> Built | None:
         if (entry := self.entry(item)).outcome != "built":
             return None
-        return Built(item, self.layout.out, {receipt.part: receipt for receipt in entry.receipts})
+        return Built(item, self.layout.out, {receipt.part: receipt for receipt in entry.receipts}, essence)
 
     def append(self, records: Sequence[Entry | Recipe], durable: bool = False) -> None:
         """For the holder of the partition's lock. `durable` waits for the disk, and writes at least the header."""

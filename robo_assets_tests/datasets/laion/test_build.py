@@ -208,7 +208,8 @@ def test_only_what_changed_is_rebuilt_and_equals_a_clean_build(tmp_path):
     assert (outcomes(report, "index"), outcomes(report, "packed")) == ((0, 2, 0, 0), (2, 0, 0, 0))
     write_download(tmp_path / "raw", 1, [download(5), download(6)])
     assert outcomes(build(laion(tmp_path, pack="encoded")), "index") == (1, 1, 0, 0)
-    assert outcomes(build(laion(tmp_path, pack="encoded", size=20)), "packed") == (2, 0, 0, 0)
+    # Another smallest size that filters nothing more needs no new copy of the images.
+    assert outcomes(build(laion(tmp_path, pack="encoded", size=20)), "packed") == (0, 2, 0, 0)
     build(laion(tmp_path, "clean", pack="encoded", size=20))
     assert published(tmp_path / "out") == published(tmp_path / "clean")
 
