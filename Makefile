@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 REFERENCE ?= ../shared/reference
 KILLS ?= 200
+SEQUENCES ?= 100
 
 .PHONY: install browser demo test test-system test-live test-team test-cluster test-install test-weights soak lint bench
 
@@ -50,7 +51,7 @@ test-weights: install
 	$(BIN)/pytest -m weights -rsP
 
 soak: install
-	SOAK_KILLS=$(KILLS) $(BIN)/pytest -m soak --numprocesses 2 --timeout 0
+	SOAK_KILLS=$(KILLS) SOAK_SEQUENCES=$(SEQUENCES) $(BIN)/pytest -m soak --numprocesses 2 --timeout 0
 
 lint: install
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors, first_few
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.inputs import require_raw
-from robo_assets.engine.planning.plan import list_partition
+from robo_assets.engine.planning.listing import list_partition
 from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration import internals, looking
 from robo_assets.orchestration.backfills import is_planning, planning_request

@@ -8,7 +8,8 @@ import dagster as dg
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, counted
-from robo_assets.engine.planning.plan import all_partitions, list_partition
+from robo_assets.engine.planning.listing import list_partition
+from robo_assets.engine.planning.plan import all_partitions
 from robo_assets.engine.planning.reports import DatasetReport, SplitsReport
 from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration import internals

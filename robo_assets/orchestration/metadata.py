@@ -11,7 +11,7 @@ import dagster as dg
 from robo_assets import card
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.files import printable
-from robo_assets.engine.planning.plan import Listing
+from robo_assets.engine.planning.listing import Listing
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
 from robo_assets.engine.step import Column, Picture
 

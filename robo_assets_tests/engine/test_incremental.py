@@ -3,9 +3,12 @@ import shutil
 
 import pyarrow.parquet as pq
 
+from robo_assets.engine.planning.listing import list_partition
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.plan import list_partition, plan_dataset
-from robo_assets_tests.support import outcomes, published
+from robo_assets.engine.planning.plan import plan_dataset
+from robo_assets.engine.running.build import Build
+from robo_assets.engine.running.progress import Progress
+from robo_assets_tests.support import outcomes, published, shared_workers
 
 
 def test_a_first_build_makes_everything_and_a_second_nothing(site):
@@ -98,3 +101,12 @@ def test_a_listing_changes_with_its_files(site):
     assert (before.items, before.files, before.bytes) == (2, 2, 14)
     site.note("b0").write_text("other")
     assert list_partition(site.dataset(), "b").data_version != before.data_version
+
+
+def test_a_run_lists_a_partition_as_a_sensor_does(built):
+    built.note("a1").write_text("bad note")
+    built.settings["leave_out"] = ["a2"]
+    built.build()
+    built.note("a3").write_text("changed since")
+    with Build(built.dataset(), shared_workers()) as one:
+        assert dict(one.list_raw(["a"], Progress())) == {"a": list_partition(built.dataset(), "a")}

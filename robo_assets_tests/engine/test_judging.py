@@ -29,8 +29,6 @@ def judged(monkeypatch):
             return real(self, item, upstream)
 
         monkeypatch.setattr(step, "describe", describe)
-    # The listing of the raw data is an asset of its own, and asks which files there are.
-    monkeypatch.setattr(Build, "list_raw", lambda _, partitions, __: ((each, None) for each in partitions))
     return calls
 
 

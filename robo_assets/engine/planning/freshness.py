@@ -6,14 +6,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from robo_assets.engine.errors import BadInput, Filtered, RunFailed
+from robo_assets.engine.errors import BadInput, Filtered
 from robo_assets.engine.files import confined, printable, size_of
 from robo_assets.engine.planning.decisions import Action, Decision
 from robo_assets.engine.planning.inputs import InputStates
 from robo_assets.engine.planning.recipes import changed_keys, describe_change, differing_keys
+from robo_assets.engine.planning.uses import used_outputs, values_then
 from robo_assets.engine.state.layout import STATE_FOLDER
 from robo_assets.engine.state.ledger import Ledger
-from robo_assets.engine.state.receipts import Entry, Outcome, Receipt, Recipe, as_stored
+from robo_assets.engine.state.receipts import Entry, Outcome, Receipt, Recipe
 from robo_assets.engine.step import Item, Part, Step, Upstream
 
 TOUCHED = "input touched, its content will decide"
@@ -186,7 +187,7 @@ class Judge:
 
     def _content_change(self, receipt: Receipt, decision: Decision) -> str | None:
         part = decision.parts[receipt.part]
-        if receipt.values != part.values and receipt.values != (values := _values_then(receipt, part, decision)):
+        if receipt.values != part.values and receipt.values != (values := values_then(receipt, part, decision)):
             return changed_keys(receipt.values, values)
         if (match := self._inputs.match(receipt.inputs, part.reads)) is False:
             return "input changed"
@@ -218,40 +219,6 @@ class Judge:
     def _foreign(self, wanted: Iterable[str], entry: Entry) -> tuple[str, ...]:
         ours = {output.path for receipt in entry.receipts for output in receipt.outputs}.union(entry.claims)
         return tuple(path for path in wanted if path not in ours and os.path.lexists(self._out + path))
-
-
-def used_outputs(part: Part, upstream: Upstream) -> dict[str, str]:
-    """The hash of each file in `part.uses`."""
-    if not part.uses:
-        return {}
-    hashes = {path: digest for built in upstream.values() for path, digest in built.hashes().items()}
-    try:
-        return {path: hashes[path] for path in part.uses}
-    except KeyError as path:
-        raise RunFailed(f"`uses` names {path}; wanted one of the item's earlier outputs, {list(hashes)}") from None
-
-
-def tracking_uses(entry: Entry, decision: Decision) -> Entry:
-    """Receipts from before `uses` count as current, so they learn what they used before that is replaced."""
-    receipts = [
-        replace(each, uses=used_outputs(part, decision.upstream), values=as_stored(part.values))
-        if not each.uses
-        and (part := decision.parts.get(each.part))
-        and part.uses
-        and each.values == _values_then(each, part, decision)
-        else each
-        for each in entry.receipts
-    ]
-    return replace(entry, receipts=receipts)
-
-
-def _values_then(receipt: Receipt, part: Part, decision: Decision) -> dict[str, Any]:
-    """What the receipt should hold. Before `uses`, a step could only copy a fact of the earlier one into `values`."""
-    earlier = (each for built in decision.upstream.values() for each in built.receipts.values())
-    facts = (
-        {key: value for each in earlier for key, value in each.facts.items()} if part.uses and not receipt.uses else {}
-    )
-    return {key: facts[key] for key in receipt.values if key in facts} | as_stored(part.values)
 
 
 def _by_part(receipts: Iterable[Receipt]) -> dict[str, Receipt]:

@@ -1,25 +1,18 @@
 """What a build would do and why. It only stats, takes no lock, and writes nothing."""
 
 import gc
-import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import BadInput, Filtered, NotFetched, UsageError, environment_errors, first_few
-from robo_assets.engine.files import require_text_names
-from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.planning.inputs import InputStates, locate
+from robo_assets.engine.errors import NotFetched, UsageError, environment_errors, first_few
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.origin import is_same_dataset
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.planning.tally import tally
 from robo_assets.engine.state.ledger import recorded_steps
-from robo_assets.engine.state.receipts import ABSENT
 from robo_assets.engine.step import Step
 
 
@@ -86,54 +79,3 @@ def _no_collections() -> Iterator[None]:
 @environment_errors()
 def all_partitions(dataset: AnyDataset) -> list[str]:
     return Planner(dataset).partitions()
-
-
-@dataclass(frozen=True)
-class Listing:
-    """A partition's raw data in a few numbers."""
-
-    items: int
-    absent: int
-    files: int
-    bytes: int
-    last_modified: float
-    """When its newest file was written, in seconds since the epoch."""
-    data_version: str
-    unreadable: str | None
-    last_changed: float = 0
-    """When a file last arrived or changed here. Unlike `last_modified`, no copy carries it over."""
-
-
-@environment_errors()
-def list_partition(dataset: AnyDataset, partition: str) -> Listing:
-    """For a partition in `dataset.partitions()`. Covers the files that the first step reads."""
-    try:
-        items = dataset.items(partition)
-    except BadInput as error:
-        return Listing(0, 0, 0, 0, 0, hash_value(str(error)), str(error))
-    require_text_names((item.id for item in items), dataset.settings.raw)
-    step, inputs = dataset.steps()[0], InputStates(dataset.settings.raw)
-    paths: set[str] = set()
-    for item in items:
-        try:
-            paths.update(path for part in step.describe(item, {}).values() for path in part.reads if not item.absent)
-        except (BadInput, Filtered):
-            continue
-    states = [state for path in sorted(paths) if (state := inputs[path]).size != ABSENT]
-    return Listing(
-        items=len(items),
-        absent=sum(item.absent for item in items),
-        files=len(states),
-        bytes=sum(state.size for state in states),
-        last_modified=max((state.mtime_ns for state in states), default=0) / 1e9,
-        data_version=hash_value([[item.id for item in items], [(at.path, at.size, at.mtime_ns) for at in states]]),
-        unreadable=None,
-        last_changed=max((_ctime(locate(inputs.raw, state.path)) for state in states), default=0),
-    )
-
-
-def _ctime(path: str) -> float:
-    try:
-        return os.stat(path).st_ctime
-    except FileNotFoundError:
-        return time.time()

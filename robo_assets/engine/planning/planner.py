@@ -122,12 +122,16 @@ class Planner:
         return {partition: held for partition in partitions if (held := self.findings(partition).held)}
 
     def items(self, partition: str) -> tuple[Sequence[Item[Any]], BadInput | None]:
-        """Its listing, or why it has none."""
-        try:
-            items = self.dataset.items(partition) if partition in self.listed else ()
-        except BadInput as error:
-            return (), error
-        require_text_names(ids := {item.id for item in items}, self.dataset.settings.raw)
-        if len(ids) != len(items):
-            raise RunFailed(f"partition {partition} of {self.dataset.name} lists two items under one id")
-        return items, None
+        return items_of(self.dataset, partition) if partition in self.listed else ((), None)
+
+
+def items_of(dataset: AnyDataset, partition: str) -> tuple[Sequence[Item[Any]], BadInput | None]:
+    """A partition's listing, or why it has none."""
+    try:
+        items = dataset.items(partition)
+    except BadInput as error:
+        return (), error
+    require_text_names(ids := {item.id for item in items}, dataset.settings.raw)
+    if len(ids) != len(items):
+        raise RunFailed(f"partition {partition} of {dataset.name} lists two items under one id")
+    return items, None

@@ -7,9 +7,10 @@ from typing import Any, Self
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, environment_errors
 from robo_assets.engine.planning.last_splits import last_splits, splits_are_current
+from robo_assets.engine.planning.listing import Listing, list_surveyed
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.origin import is_same_dataset, record_origin
-from robo_assets.engine.planning.plan import Listing, list_partition, make_plan
+from robo_assets.engine.planning.plan import make_plan
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.recipes import shaping_settings
 from robo_assets.engine.planning.reports import DatasetReport, SplitsReport, StepReport
@@ -64,7 +65,7 @@ class Build:
         with environment_errors():
             self._read_metadata(partitions, progress)
             for each in partitions:
-                yield each, list_partition(self.dataset, each) if each in self._planner.listed else None
+                yield each, list_surveyed(self._planner, each) if each in self._planner.listed else None
 
     def step(self, name: str, partitions: Sequence[str], options: Options, progress: Progress) -> Iterator[StepReport]:
         """Yields each partition's report as it is finished, in no fixed order.

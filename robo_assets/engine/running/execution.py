@@ -15,8 +15,8 @@ from robo_assets.engine.errors import BadInput, Filtered, RunFailed
 from robo_assets.engine.files import lfs_complaint, printable, sync
 from robo_assets.engine.hashing import hash_file
 from robo_assets.engine.planning.decisions import Decision
-from robo_assets.engine.planning.freshness import used_outputs
 from robo_assets.engine.planning.inputs import locate, require_raw_still_there, same_stat, stat_input, with_hash
+from robo_assets.engine.planning.uses import used_outputs
 from robo_assets.engine.state.publisher import Change, measure
 from robo_assets.engine.state.receipts import ABSENT, Input, Outcome, Output, Receipt, as_stored
 from robo_assets.engine.step import Job, Step

@@ -10,12 +10,12 @@ from typing import Any
 
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.planning.decisions import Action, Decision
-from robo_assets.engine.planning.freshness import tracking_uses
 from robo_assets.engine.planning.inputs import require_raw_still_there
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import StepReport
 from robo_assets.engine.planning.tally import tally
+from robo_assets.engine.planning.uses import tracking_uses
 from robo_assets.engine.running.execution import Order
 from robo_assets.engine.running.split_files import splits_withdrawn
 from robo_assets.engine.splitter import SPLITS_STEP
