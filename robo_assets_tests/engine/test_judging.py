@@ -61,6 +61,11 @@ def test_a_plan_is_dropped_when_another_build_gets_there_first(site):
     assert (report.built, report.current) == (0, 12)
 
 
+def test_a_step_that_is_neither_run_nor_built_is_not_asked_for_its_model(site, monkeypatch):
+    monkeypatch.setattr(notes_kind.Repeated, "recipes", lambda _: pytest.fail("that may be a download"))
+    assert site.build(steps=["styled", "splits"]).steps["styled"].built == 14
+
+
 class Counted(NotesStep):
     name = "counted"
 

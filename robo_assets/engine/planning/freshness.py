@@ -1,7 +1,8 @@
 """Compares what an item's parts need now with its receipts. It only stats."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,14 +23,21 @@ RETIRED = "retired earlier, and will be moved back"
 NOT_DOWNLOADED = "not downloaded"
 PARTLY_BUILT = "only partly built"
 
+Recipes = Mapping[str, Recipe]
+
 
 class Judge:
-    """Judges the items of one step in one partition. With `recipes=None` any recipe passes as current."""
+    """Judges the items of one step in one partition."""
 
-    def __init__(self, step: Step[Any], ledger: Ledger, recipes: Mapping[str, Recipe] | None, inputs: InputStates):
+    def __init__(self, step: Step[Any], ledger: Ledger, recipes: Callable[[], Recipes | None], inputs: InputStates):
         self.step, self.ledger = step, ledger
-        self._recipes, self._inputs = recipes, inputs
+        self._find_recipes, self._inputs = recipes, inputs
         self._out = f"{ledger.layout.out}/"
+
+    @cached_property
+    def _recipes(self) -> Recipes | None:
+        """Only once there is a receipt, since they may take a download. With None, any recipe passes as current."""
+        return self._find_recipes()
 
     def decide(self, item: Item[Any], upstream: Upstream, force: bool, waits: bool) -> Decision | None:
         """None if the ledger already says what is true, unless the item `waits` for an earlier step."""

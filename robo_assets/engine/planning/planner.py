@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from robo_assets.engine.dataset import AnyDataset
@@ -78,7 +78,9 @@ class Planner:
     def survey(self, ledgers: Sequence[Ledger], options: Options, running: Sequence[str] = ()) -> Survey:
         """`force` applies to the steps in `running`. Hand the survey to `remember` afterwards."""
         partition, inputs = ledgers[0].header.partition, InputStates(self.dataset.settings.raw)
-        judges = [Judge(step, at, self.recipes(step), inputs) for step, at in zip(self.steps, ledgers, strict=True)]
+        judges = [
+            Judge(step, at, partial(self.recipes, step), inputs) for step, at in zip(self.steps, ledgers, strict=True)
+        ]
         forced, found = running if options.force else (), self._found.pop(partition, None)
         if (
             found is not None
