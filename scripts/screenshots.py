@@ -47,6 +47,17 @@ def take_preview(page: Page) -> None:
     save(page, "preview.png")
 
 
+def take_stale(page: Page, settings: Path) -> None:
+    settings.write_text(settings.read_text().replace("[datasets.droid]", "[datasets.droid]\nsize = [96, 160]"))
+    page.goto("/locations/robo_assets/asset-groups/droid")
+    page.get_by_role("button", name="Reload definitions").click()
+    page.get_by_text("2 / 3 Passed").first.wait_for()
+    page.set_viewport_size({"width": 1400, "height": 720})
+    page.goto("/assets/droid/videos?view=checks&checkDetail=up_to_date")
+    page.get_by_text("rebuild just these").wait_for()
+    save(page, "stale.png")
+
+
 def main() -> None:
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
@@ -57,6 +68,7 @@ def main() -> None:
             server.wait_until_up()
             take_graph(page)
             take_preview(page)
+            take_stale(page, folder / "robo_assets.toml")
 
 
 if __name__ == "__main__":

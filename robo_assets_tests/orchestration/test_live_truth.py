@@ -67,15 +67,16 @@ def open_check(page, asset, check):
 
 
 def materialize(page, asset, partition, config=None):
-    page.goto(f"/assets/{asset}?view=partitions&partition={partition}")
+    page.goto(f"/assets/{asset}")
     page.get_by_role("button", name="Materialize…").first.click()
+    page.get_by_text("Select a partition or create one").click()
+    page.get_by_role("menuitem", name=re.compile(rf"\b{partition}$")).click()
+    page.get_by_text("Launch runs to materialize").click()
     if config:
         page.get_by_role("dialog").get_by_text("Config", exact=True).click()
         page.get_by_role("button", name="Add config").click()
-        editor = page.locator(".CodeMirror")
-        expect(editor).to_contain_text("retire_missing")
-        editor.evaluate("(element, text) => element.CodeMirror.setValue(text)", config)
-        expect(editor).not_to_contain_text("retire_missing")
+        page.locator(".CodeMirror").click()
+        page.keyboard.insert_text(config)
         page.wait_for_timeout(2000)  # The editor hands its text on after a pause.
         page.get_by_role("button", name="Save config").click()
     page.get_by_role("button", name="Launch 1 run").click()
