@@ -38,7 +38,7 @@ test-live: browser
 	touch $@
 
 test-team: .venv/team/installed
-	.venv/team/bin/python -m pytest -m team --numprocesses 2
+	.venv/team/bin/python -m pytest -m team --numprocesses 2 robo_assets_tests/orchestration/test_team.py
 
 # Ray runs in a network namespace that has only loopback.
 test-cluster: install

@@ -66,19 +66,18 @@ def open_check(page, asset, check):
     page.goto(f"/assets/{asset}?view=checks&checkDetail={check}")
 
 
-def materialize(page, asset, partition, config=None):
+def materialize(page, asset, partition, config):
     page.goto(f"/assets/{asset}")
     page.get_by_role("button", name="Materialize…").first.click()
     page.get_by_text("Select a partition or create one").click()
     page.get_by_role("menuitem", name=re.compile(rf"\b{partition}$")).click()
     page.get_by_text("Launch runs to materialize").click()
-    if config:
-        page.get_by_role("dialog").get_by_text("Config", exact=True).click()
-        page.get_by_role("button", name="Add config").click()
-        page.locator(".CodeMirror").click()
-        page.keyboard.insert_text(config)
-        page.wait_for_timeout(2000)  # The editor hands its text on after a pause.
-        page.get_by_role("button", name="Save config").click()
+    page.get_by_role("dialog").get_by_text("Config", exact=True).click()
+    page.get_by_role("button", name="Add config").click()
+    page.locator(".CodeMirror").click()
+    page.keyboard.insert_text(config)
+    page.wait_for_timeout(2000)  # The editor hands its text on after a pause.
+    page.get_by_role("button", name="Save config").click()
     page.get_by_role("button", name="Launch 1 run").click()
 
 
@@ -112,11 +111,7 @@ def test_a_changed_raw_file_and_a_lost_output_are_named_and_one_action_rebuilds_
 
 
 def test_only_a_whole_partition_counts_and_checks_hide_nothing(site, page):
-    materialize(page, "by_hand/styled", "c")
-    (record,) = site.wait_for(
-        "the run", lambda: site.instance.fetch_materializations(dg.AssetKey(["by_hand", "styled"]), 1).records
-    )
-    assert site.ended(run_ids=[record.run_id]).is_success
+    assert site.ended(run_ids=[site.launch("by_hand", ["styled"], "c")]).is_success
     open_check(page, "by_hand/styled", "upper_case")
     expect(page.get_by_text("nothing is built, so nothing was checked")).to_be_visible()
 

@@ -81,7 +81,7 @@ def test_a_dg_project_adds_the_datasets_from_a_defs_yaml(tmp_path):
     )
     dg_table = {"directory_type": "project", "project": {"root_module": "lab"}}
     (tmp_path / "pyproject.toml").write_text(tomlkit.dumps({"project": {"name": "lab"}, "tool": {"dg": dg_table}}))
-    tables = {name: {"kind": NOTES, "raw": "raw", "out": f"out/{name}"} for name in ("notes", "left_out")}
+    tables = {name: {"kind": NOTES, "raw": "raw", "out": f"out/{name}"} for name in ("notes", "unchosen")}
     (tmp_path / "data.toml").write_text(tomlkit.dumps({"compute": {"workers": 1}, "datasets": tables}))
     write_notes(tmp_path / "raw", a=2)
     with open_instance(tmp_path / "home") as instance:
@@ -106,7 +106,7 @@ def test_a_dg_project_adds_the_datasets_from_a_defs_yaml(tmp_path):
     )
     dg("check", "defs")
     listed = json.loads(dg("list", "defs", "--json"))
-    assert {"model", "notes/styled", "notes/splits"} <= {asset["key"] for asset in listed["assets"]}
-    assert "left_out" not in json.dumps(listed)
+    assert {"model", "notes/styled", "notes/splits"} <= {asset["asset_key"] for asset in listed["assets"]}
+    assert "unchosen" not in json.dumps(listed)
     dg("launch", "--assets", "*", "--partition", "a")
     assert (tmp_path / "out/notes/repeated/a1.txt").read_text() == "note a1"
