@@ -33,7 +33,8 @@ test-live: browser
 # Dagster's Postgres storage and dg each pin their own Dagster, so they go into a layer over .venv.
 .venv/team/installed: .venv/installed
 	$(BIN)/python -m venv .venv/team
-	echo $(CURDIR)/.venv/lib/python3*/site-packages > "$$(echo .venv/team/lib/python3*/site-packages)/base.pth"
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo .venv/team/lib/python3*/site-packages)/base.pth"
 	.venv/team/bin/pip install --quiet --editable '.[postgres]' 'dagster-dg-cli>=1.13'
 	touch $@
 

@@ -3,6 +3,7 @@
 A check has one result for the whole asset, made of each partition's latest finding, so a pass hides no failure.
 """
 
+import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -89,7 +90,7 @@ class Findings:
         """Stores those of some partitions, and returns all."""
         locks = self._dataset.layout.locks
         # The runs of a backfill end at the same time. No folder is made, since its disk may be away.
-        with Lock(locks / "@findings") if locks.is_dir() else nullcontext():
+        with Lock(locks / "@findings") if os.access(locks, os.W_OK) else nullcontext():
             found = self.read() | {key_of(partition): finding for partition, finding in news.items()}
             internals.remember(self._instance, self._name, msgspec.json.encode(found).decode())
         return found

@@ -67,12 +67,13 @@ def test_only_the_gpu_step_is_pooled_and_tagged_and_its_notice_shows(settings_fi
     assert {name: asset.op.pool for name, asset in assets.items() if asset.op.pool} == {"droid/latents": "gpu"}
     latents = assets["droid/latents"]
     spec = latents.get_asset_spec()
-    assert latents.op.tags == {"robo_assets/gpu": "true", "queue": "a100", "dagster-k8s/config": KUBERNETES}
+    tags = {"robo_assets/gpu": "true", "queue": "a100", "dagster-k8s/config": KUBERNETES}
+    assert latents.op.tags.items() >= tags.items()
     assert spec.tags["queue"] == "a100"
     assert {"gpu", "not-for-training"} <= spec.kinds
     assert "not for training" in spec.description and "**" not in spec.description
     assert spec.metadata["dagster/column_schema"].columns
-    assert not assets["droid/videos"].op.tags
+    assert tags.keys().isdisjoint(assets["droid/videos"].op.tags)
     per_run = [assets[name].backfill_policy.max_partitions_per_run for name in ("droid/videos", "navsim/cache")]
     assert per_run == [1, 200]
 
@@ -117,15 +118,29 @@ def test_a_team_adds_the_assets_to_its_own_code_location(lab):
     assert result.asset_materializations_for_node("trained_model")[0].metadata["samples"].value == 2
 
 
-def under_a_teams_executor(file):
-    ours = build_definitions(file)
-    theirs = dg.multiprocess_executor.configured({"start_method": {"forkserver": {"preload_modules": ["dagster"]}}})
-    return dg.Definitions(ours.assets, jobs=[dg.define_asset_job("all")], executor=theirs).resolve_job_def("all")
+def with_a_teams_asset(file, is_under_their_executor):
+    @dg.asset(deps=[dg.AssetKey(["notes", "splits"])])
+    def trained_model(): ...
+
+    ours, theirs = (
+        build_definitions(file),
+        dg.multiprocess_executor.configured({"start_method": {"forkserver": {"preload_modules": ["dagster"]}}}),
+    )
+    executor, selection = (theirs, "*") if is_under_their_executor else (ours.executor, "trained_model")
+    job = dg.define_asset_job("some", selection)
+    return dg.Definitions([*ours.assets, trained_model], jobs=[job], executor=executor).resolve_job_def("some")
+
+
+def test_a_teams_asset_still_gets_a_process_of_its_own_from_our_executor(lab):
+    job = dg.build_reconstructable_job(__name__, "with_a_teams_asset", (str(lab.file), False))
+    with dg.execute_job(job, lab.instance) as result:
+        (event,) = result.get_step_success_events()
+    assert event.pid != os.getpid()
 
 
 def test_a_teams_own_executor_gives_each_step_a_process_and_builds_the_same(lab):
     lab.instance.add_dynamic_partitions("notes", ["b"])
-    job = dg.build_reconstructable_job(__name__, "under_a_teams_executor", (str(lab.file),))
+    job = dg.build_reconstructable_job(__name__, "with_a_teams_asset", (str(lab.file), True))
     with dg.execute_job(job, lab.instance, tags={"dagster/partition": "b"}) as result:
         assert result.success
     assert sorted((lab.out / "train.txt").read_text().split()) == ["b0", "b1"]

@@ -9,6 +9,7 @@ import dagster as dg
 import pytest
 from dagster._core.test_utils import create_run_for_test
 
+from robo_assets import build_definitions
 from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.running.progress import Progress
 from robo_assets.orchestration.instance import open_instance
@@ -147,3 +148,18 @@ def test_ctrl_c_ends_the_wait_for_the_gpu_pool(lab, holder):
         lab.build(progress=Waiting(threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start))
     steps = lab.instance.event_log_storage.get_concurrency_info("gpu").pending_steps
     assert [step.run_id for step in steps] == [holder[0].run_id]
+
+
+def job_as_the_ui_runs_it(file):
+    job = dg.Definitions(jobs=[dg.define_asset_job("all")])
+    return dg.Definitions.merge(build_definitions(file), job).resolve_job_def("all")
+
+
+def test_a_run_of_the_ui_keeps_its_steps_in_one_process_and_waits_for_the_gpu_pool_too(lab, holder, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    holder[1].release()
+    lab.instance.add_dynamic_partitions("notes", ["b"])
+    job = dg.build_reconstructable_job(__name__, "job_as_the_ui_runs_it", (str(lab.file),))
+    with dg.execute_job(job, lab.instance, tags={"dagster/partition": "b"}) as result:
+        assert result.success and {event.pid for event in result.all_events} == {os.getpid()}
+    assert any(f"behind the run {holder[0].run_id}" in at.user_message for at in lab.instance.all_logs(result.run_id))
