@@ -210,6 +210,9 @@ class NotesDataset(Dataset):
             raise BadInput(f"{partition} cannot be listed")
         return [Item(name.removesuffix(".txt"), f"{partition}/{name}") for name in files]
 
+    def unwanted(self, partition, item):
+        return "left out" if item in self.settings.leave_out else None
+
     def steps(self):
         repeated = RepeatedOnGpu if self.settings.on_gpu else Repeated
         return [self.first_step(self.settings), repeated(self.settings), Index(self.settings)]

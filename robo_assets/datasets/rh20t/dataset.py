@@ -43,7 +43,8 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
         folder, _, serial = item.rpartition("/cam_")
         if (scene := parse_scene(folder)) is None:
             return None
-        return unwanted(Camera(scene, serial, "", "", None, None), self.settings)
+        instruction = self._instructions.get(scene.task) if self.settings.instructions_file.exists() else None
+        return unwanted(Camera(scene, serial, "", "", instruction, None), self.settings)
 
     def steps(self) -> Sequence[Step[Camera]]:
         return (TfrecordsStep(self.settings),)
