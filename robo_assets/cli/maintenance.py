@@ -41,7 +41,8 @@ def verify(
             terminal.say(f"  {dataset.settings.raw / path}: other content, with the same size and date", "red")
         if result.damage or result.swapped:
             status, unnoted = Exit.REJECTS, "`out` is read-only, so no build will know of this."
-            terminal.say("The next build replaces the damaged files." if result.is_noted else unnoted)
+            noted = "The next build replaces the damaged files, or without their raw data leaves their items out."
+            terminal.say(noted if result.is_noted else unnoted)
     return status
 
 

@@ -1,16 +1,17 @@
 """What a kind of dataset is to the engine: a listing, a chain of steps and a splitter."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger
-from robo_assets.engine.step import Item, Step
+from robo_assets.engine.step import Built, Item, Step
 
 S = TypeVar("S", bound=DatasetSettings)
 T = TypeVar("T")
@@ -79,8 +80,13 @@ class Dataset(ABC, Generic[S, T]):
         return False
 
     def unwanted(self, partition: str, item: str) -> str | None:
-        """For an item whose raw data is gone, so that it is not listed: why today's settings would filter it."""
+        """For a held item, which may not be listed: why today's settings would leave it out."""
         return None
+
+    def contents(self, built: Built) -> Set[str]:
+        """What an item of the first step holds. A held item whose contents all stand built in others has moved."""
+        hashes = sorted(built.input_hashes())
+        return {hash_value([hashes, [receipt.values for receipt in built.receipts.values()]])} if hashes else set()
 
     def listing_chores(self, partitions: Sequence[str]) -> Sequence[Callable[[], object]]:
         """Picklable calls that fill `cache` for listing these partitions, if that is slow enough to need workers."""

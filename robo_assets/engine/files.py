@@ -97,9 +97,10 @@ def naming_lfs_pointers(paths: Iterable[str | Path]) -> Iterator[None]:
     """Where one of `paths` is a Git LFS pointer, says that in place of a `BadInput` about its content."""
     try:
         yield
-    except BadInput as error:
-        complaints = (lfs_complaint(path) for path in paths if os.path.isfile(path))
-        raise BadInput(next(filter(None, complaints), str(error))) from None
+    except BadInput:
+        if complaint := next(filter(None, map(lfs_complaint, filter(os.path.isfile, paths))), None):
+            raise BadInput(complaint) from None
+        raise
 
 
 def within_size(path: str | Path, max_mib: int) -> Path:

@@ -62,6 +62,9 @@ class Built:
         """Relative to `out`."""
         return self.receipts[part].outputs[index].path
 
+    def input_hashes(self) -> set[str]:
+        return {state.hash for receipt in self.receipts.values() for state in receipt.inputs if state.hash}
+
     def hashes(self) -> dict[str, str]:
         """Of each file, by its `path`."""
         receipts = self.receipts.values()

@@ -200,12 +200,9 @@ class Sequences(RuleBasedStateMachine):
 
     @property
     def lacks_raw_data(self):
-        """Which a reader needs where nothing is packed."""
-        return (
-            (self.harmed or len(self.namings) > 1)
-            and not (self.out / "packed").exists()
-            and (self.out / "index").exists()
-        )
+        """Where nothing is packed a reader needs it, and only the next splits notice that it is gone."""
+        settings = self.judge.dataset(self.raw, self.out, self.vouched_for).settings
+        return (self.harmed or len(self.namings) > 1) and getattr(settings, "pack", None) == "none"
 
     @rule()
     def give_up_what_is_gone_and_compare(self):

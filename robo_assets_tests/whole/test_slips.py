@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -73,7 +74,7 @@ def only_reason(report):
 def test_a_setting_built_in_one_partition_leaves_the_others_out_and_says_so_everywhere(droid):
     report = build(droid.dataset(frame_step=2), ["chunk-000"])
     assert droid.ids() == FIRST_CHUNK
-    assert only_reason(report) == ("videos: frame_step changed. A full `build` brings them in", 2)
+    assert only_reason(report) == ("videos: frame_step changed. Run a full `build`", 2)
     listed = {
         str(each["episode_id"]) for file in droid.out.glob("*_sample.json") for each in json.loads(file.read_text())
     }
@@ -245,7 +246,7 @@ def test_an_id_that_the_metadata_no_longer_lists_is_removed_and_renumbering_is_n
     [
         ("tactile", "*.parquet", "train", "all"),
         ("laion", "part-0", "0", "7"),
-        ("rh20t", "*3/*scene_0002*", "user_0001", "user_0002"),
+        ("rh20t", "*3/*scene_0002*", "task_0001_user_0001", "task_0002_user_0009"),
     ],
 )
 def test_content_under_another_name_has_moved(copy, kind, pattern, old, new, tmp_path):
@@ -257,6 +258,58 @@ def test_content_under_another_name_has_moved(copy, kind, pattern, old, new, tmp
     build(site.dataset(out=tmp_path / "scratch"))
     assert published(site.out) == published(tmp_path / "scratch")
     assert not prune(site.dataset()).kept
+
+
+def test_frames_that_were_cut_into_other_shards_have_moved(copy):
+    site = copy("tactile")
+    frames = pa.concat_tables(map(pq.read_table, sorted(site.raw.glob("*.parquet"))))
+    site.delete("*.parquet")
+    for number in range(3):
+        pq.write_table(frames.slice(48 * number, 48), site.raw / f"train-{number}-of-3.parquet")
+    assert sum(build(site.dataset()).splits.sizes.values()) == len(frames) == 144
+
+
+def test_a_held_shard_is_usable_only_while_it_is_packed(copy):
+    site = copy("tactile")
+    before = published(site.out)
+    build(site.dataset(pack="none"))
+    site.delete("train-00001*")
+    assert "readers need the raw shard" in only_reason(build(site.dataset(pack="none")))[0]
+    prune(site.dataset(pack="none"))
+    assert not build(site.dataset()).splits.left_out and published(site.out) == before
+
+
+@pytest.mark.parametrize(("kind", "gone"), [("navsim", "sensor_blobs"), ("rh20t", "RH20T*"), ("tactile", "*")])
+def test_the_splits_need_no_raw_data(copy, kind, gone):
+    site = copy(kind)
+    ids = site.ids()
+    site.delete(gone)
+    site.run("build", status=2)
+    assert build(site.dataset(split_seed=9), steps=["splits"]).splits.rebuilt and site.ids() == ids
+
+
+def test_raw_data_that_was_thinned_out_and_then_moved_is_the_same_dataset(droid, tmp_path):
+    build(droid.dataset())
+    droid.delete("videos")
+    assert build(droid.dataset(raw=droid.raw.rename(tmp_path / "moved"))).steps["videos"].held == 6
+
+
+def test_an_out_with_no_record_of_its_raw_folder_tells_by_the_files(copy, tmp_path):
+    site, other = copy("tactile"), tmp_path / "other"
+    site.dataset().layout.origin.unlink()
+    other.mkdir()
+    pq.write_table(pq.read_table(min(site.raw.glob("*.parquet"))).slice(0, 30), other / "more.parquet")
+    with pytest.raises(UsageError, match="another dataset"):
+        build(site.dataset(raw=other))
+    for path in list(site.raw.glob("*.parquet")):
+        path.rename(path.with_name(f"re{path.name}"))
+    assert sum(build(site.dataset()).splits.sizes.values()) == 144
+    assert build(site.dataset(raw=other), adopt=True).steps["index"].held == 2
+
+
+def test_a_mistyped_log_name_retires_nothing(copy):
+    with pytest.raises(UsageError, match="log_names has none"):
+        build(copy("navsim").dataset(log_names=["typo"]))
 
 
 def test_another_raw_folder_is_refused_with_both_remedies_and_a_moved_one_is_not(copy, tmp_path):
@@ -280,8 +333,11 @@ def test_another_raw_folder_is_refused_with_both_remedies_and_a_moved_one_is_not
     assert build(site.dataset(raw=other)).steps["index"].current == 2
 
 
-def test_another_navsim_download_is_another_dataset(copy):
+@pytest.mark.parametrize("has_record", [True, False])
+def test_another_navsim_download_is_another_dataset(copy, has_record):
     site = copy("navsim")
+    if not has_record:
+        site.dataset().layout.origin.unlink()
     log = min(site.raw.glob("navsim_logs/trainval/*.pkl"))
     (site.raw / "navsim_logs/test").mkdir()
     shutil.copy(log, site.raw / "navsim_logs/test/2021.09.09.pkl")

@@ -52,7 +52,8 @@ class LogSource:
 
     def logs(self) -> list[str]:
         logs = [log for log in self.on_disk if log in self._quotas or self._once_built(log)]
-        if not logs:
+        named = self._filter.listed_logs
+        if not logs or (named and not self._quotas and not any(map(self._once_built, named))):
             found, folder = counted(len(self.on_disk), "logs"), self._settings.logs_folder
             raise UsageError(f"the scene filter's log_names has none of the {found} in {folder}")
         return logs

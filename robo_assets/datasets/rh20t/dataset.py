@@ -1,7 +1,7 @@
 """The `rh20t` kind: partitions are a configuration's task, and items are a scene's camera."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ from robo_assets.datasets.rh20t.splits import Rh20tSplitter
 from robo_assets.datasets.rh20t.tfrecords import TfrecordsStep
 from robo_assets.engine.dataset import Dataset
 from robo_assets.engine.errors import UsageError, first_few, unknown
+from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.splitter import Splitter
-from robo_assets.engine.step import Item, Step
+from robo_assets.engine.step import Built, Item, Step
 
 _SCENE_PATTERN = "RH20T_cfg<1-7>/task_NNNN_user_NNNN_scene_NNNN_cfg_NNNN"
 
@@ -45,6 +46,10 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
             return None
         instruction = self._instructions.get(scene.task) if self.settings.instructions_file.exists() else None
         return unwanted(Camera(scene, serial, "", "", instruction, None), self.settings)
+
+    def contents(self, built: Built) -> Set[str]:
+        """Whatever task its folder is named for."""
+        return {hash_value(sorted(built.input_hashes()))}
 
     def steps(self) -> Sequence[Step[Camera]]:
         return (TfrecordsStep(self.settings),)

@@ -44,6 +44,9 @@ class ShardDataset(Dataset[S, Shard]):
         self.splitter().reads()  # So that a file which it would refuse is refused before any work.
         return ()
 
+    def unwanted(self, partition: str, item: str) -> str | None:
+        return 'with pack = "none", readers need the raw shard' if self.settings.pack == "none" else None
+
     def steps(self) -> Sequence[Step[Shard]]:
         settings = self.settings
         index = IndexStep(settings.raw, self.rules(), settings.max_reject_share)

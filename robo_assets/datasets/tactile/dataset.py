@@ -1,6 +1,7 @@
 """The `tactile` kind: `raw_shards` -> `index` -> `packed` -> `splits`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from robo_assets.datasets.tactile.settings import TactileSettings
 from robo_assets.datasets.tactile.source import find_shards
 from robo_assets.datasets.tactile.splits import TactileSplitter
 from robo_assets.engine.errors import BadInput, UsageError
-from robo_assets.engine.step import Item
+from robo_assets.engine.step import Built, Item
 
 
 class TactileDataset(ShardDataset[TactileSettings]):
@@ -36,6 +37,14 @@ class TactileDataset(ShardDataset[TactileSettings]):
 
     def pixel_packing(self) -> Packing:
         return Packing(self.settings.image_size, square=True)
+
+    def contents(self, built: Built) -> Set[str]:
+        """Its frames, since a new upload often cuts the same ones into other shards."""
+        from robo_assets.datasets.shards.index_file import kept_rows
+
+        with suppress(BadInput, FileNotFoundError):
+            return set(kept_rows(built.output(), ["content_hash"])["content_hash"].to_pylist())
+        return set()
 
     def splitter(self) -> TactileSplitter:
         return TactileSplitter(self.settings)

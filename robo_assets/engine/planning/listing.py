@@ -14,7 +14,7 @@ from robo_assets.engine.planning.inputs import InputStates, locate
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner, items_of
 from robo_assets.engine.state.receipts import ABSENT
-from robo_assets.engine.step import Item
+from robo_assets.engine.step import Item, Step
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,15 @@ class Listing:
 def list_partition(dataset: AnyDataset, partition: str) -> Listing:
     """For a partition in `dataset.partitions()`. Covers the files that the first step reads, and opens no ledger."""
     items, unreadable = items_of(dataset, partition)
-    step = dataset.steps()[0]
+    return _listing(items, unreadable, files_read(dataset.steps()[0], items), InputStates(dataset.settings.raw))
+
+
+def files_read(step: Step[Any], items: Sequence[Item[Any]]) -> set[str]:
     paths: set[str] = set()
     for item in items:
         with suppress(BadInput, Filtered):
-            parts = {} if item.absent else step.describe(item, {})
-            paths.update(path for part in parts.values() for path in part.reads)
-    return _listing(items, unreadable, paths, InputStates(dataset.settings.raw))
+            paths.update(path for part in step.describe(item, {}).values() for path in part.reads if not item.absent)
+    return paths
 
 
 def list_surveyed(planner: Planner, partition: str) -> Listing:

@@ -12,6 +12,7 @@ from robo_assets.engine.planning.origin import is_same_dataset
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.planning.tally import tally
+from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import recorded_steps
 from robo_assets.engine.step import Step
 
@@ -30,8 +31,11 @@ def make_plan(
     dataset = planner.dataset
     recorded_steps(dataset.layout)
     dataset.layout.require_reachable()
+    if list(steps or ()) == [SPLITS_STEP]:
+        planner.do_without_lost_raw()
     known = planner.partitions()
-    is_same_dataset(planner, may_replace=options.retire_missing and partitions is None)
+    if planner.has_raw:
+        is_same_dataset(planner, options, may_replace=partitions is None)
     if unknown := set(partitions or ()).difference(known):
         raise UsageError(f"{dataset.name} has no partition {min(unknown)!r}; it has {first_few(known)}")
     report = DatasetReport(
@@ -43,7 +47,7 @@ def make_plan(
     for partition in report.partitions if running else ():
         with _no_collections():
             report.partitions[partition] = _forecast(planner, partition, running, options)
-    report.warnings = list(dataset.warnings())
+    report.warnings = list(dataset.warnings() if planner.has_raw else ())
     report.renumbering_advice = dataset.splitter().renumbering_advice()
     report.warnings += [f"{step.name}: {step.notice}" for step in planner.steps if step.notice]
     report.warnings += [str(problem) for problem in unknown_recipes if isinstance(problem, NotFetched)]

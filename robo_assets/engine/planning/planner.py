@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import BadInput, RunFailed, UsageError
+from robo_assets.engine.errors import BadInput, RunFailed, Unreachable, UsageError
 from robo_assets.engine.files import require_text_names
 from robo_assets.engine.planning.freshness import Judge
 from robo_assets.engine.planning.inputs import InputStates, locate, require_raw
@@ -31,7 +31,7 @@ class Planner:
         self._recipes: dict[str, Mapping[str, Recipe] | None] = {}
         self._found: dict[str, Findings] = {}
         self._sizes: dict[str, int] = {}
-        self.has_raw = True
+        self.has_raw, self._does_without_raw = True, False
 
     @cached_property
     def listed(self) -> dict[str, None]:
@@ -42,6 +42,7 @@ class Planner:
 
     def do_without_lost_raw(self) -> None:
         """Splits need no raw data, which may all have been deleted by now. Then every item is held."""
+        self._does_without_raw = True
         try:
             self.listed  # noqa: B018 (it raises)
         except UsageError:
@@ -124,7 +125,12 @@ class Planner:
         return {partition: held for partition in partitions if (held := self.findings(partition).held)}
 
     def items(self, partition: str) -> tuple[Sequence[Item[Any]], BadInput | None]:
-        return items_of(self.dataset, partition) if partition in self.listed else ((), None)
+        try:
+            return items_of(self.dataset, partition) if partition in self.listed else ((), None)
+        except UsageError as error:
+            if not self._does_without_raw:
+                raise
+            return (), Unreachable(str(error))
 
 
 def items_of(dataset: AnyDataset, partition: str) -> tuple[Sequence[Item[Any]], BadInput | None]:

@@ -105,11 +105,7 @@ class SplitsReport:
     """After a build, by partition, the held items that it retired because they stand built under another name."""
 
     def warnings(self) -> list[str]:
-        messages = [
-            f"the {split} split is empty; {'try another `split_seed`, or ' * (split in self.seed_can_fill)}"
-            f"list its groups in `{split}_groups`"
-            for split in self.empty
-        ]
+        messages = [f"the {split} split is empty; {self._advice(split)}" for split in self.empty]
         if self.unbuilt_partitions:
             count, example = counted(len(self.unbuilt_partitions), "partitions"), self.unbuilt_partitions[0]
             messages.append(f"the manifest leaves out {count} not built yet, such as {example}")
@@ -117,6 +113,11 @@ class SplitsReport:
             f"the manifest leaves out {counted(count, self.item_noun)}. {why}" for why, count in self.left_out.items()
         ]
         return [*messages, *self.displaced]
+
+    def _advice(self, split: str) -> str:
+        if self.left_out or self.unbuilt_partitions:
+            return "its samples may be among those that the manifest leaves out"
+        return f"{'try another `split_seed`, or ' * (split in self.seed_can_fill)}list its groups in `{split}_groups`"
 
 
 @dataclass
@@ -147,6 +148,9 @@ class DatasetReport:
                 moved = min(report.held, self.splits.moved.get(report.partition or "", 0)) if self.splits else 0
                 totals[name].held -= moved
                 totals[name].retired += moved
+                size = report.bytes * moved // max(1, report.held + report.current + report.built)  # About that.
+                totals[name].bytes -= size
+                totals[name].retired_bytes += size
         return totals
 
     @property

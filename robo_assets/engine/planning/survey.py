@@ -14,7 +14,7 @@ from robo_assets.engine.planning.vanished import held_items, missed_files
 from robo_assets.engine.state.ledger import Stamp
 from robo_assets.engine.step import Built, Item
 
-_HELD_REMEDY = "Undo the change or bring the data back; `build --retire-missing` gives them up"
+_HELD_REMEDY = "Undo the change or bring the data back, or give up with `build --retire-missing`"
 
 
 @dataclass
@@ -61,8 +61,7 @@ class Survey:
                 entries, decisions, self.inputs, has_raw and dataset.lists_all(self.partition)
             )
         for key in self.findings.held:
-            item_or_none = decisions[key].item
-            self._hold(key, item_or_none, None if item_or_none else dataset.unwanted(self.partition, key))
+            self._hold(key, decisions[key].item, dataset.unwanted(self.partition, key))
         if unreadable is not None and not self.findings.held:
             self._note(first, self.partition, first.settle(self.partition, "rejected", str(unreadable)))
 
@@ -135,13 +134,12 @@ class Survey:
                 if decision.reason:
                     return f"{name}: {decision.reason}, and the raw data is gone. {_HELD_REMEDY}"
             elif decision.outcome != "built":
-                return (
-                    f"{name}: now {decision.outcome.replace('unbuilt', 'removed')}. A full `build` retires their files"
-                )
+                fate = decision.outcome.replace("unbuilt", "removed")
+                return f"{name}: now {fate}. Run a full `build` to retire the files"
             elif decision.is_unfit or entry.outcome != "built":
                 flag = " --replace" if decision.replaces_costly else " --adopt" if decision.foreign else ""
                 why = "not built yet" if decision.reason in ("", "new") else decision.reason
-                return f"{name}: {why}. A full `build{flag}` brings them in"
+                return f"{name}: {why}. Run a full `build{flag}`"
         return None
 
     def _hold(self, key: str, item: Item[Any] | None, unwanted: str | None) -> None:

@@ -1,13 +1,12 @@
 """Tells raw data that was taken out on purpose from raw data that is out of reach, or was deleted to free disk."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from robo_assets.engine.files import broken_link
-from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.inputs import InputStates, locate
-from robo_assets.engine.state.receipts import ABSENT, Entry, Receipt
+from robo_assets.engine.state.receipts import ABSENT, Entry
 
 _LOSS_SHARE = 0.1
 _MANY_ITEMS = 10
@@ -49,9 +48,3 @@ def missed_files(entry: Entry, decision: Decision, inputs: InputStates) -> list[
     gone = [path for path in had if inputs[path].size == ABSENT]
     wanted = (path for part in decision.parts.values() for path in part.reads)
     return [] if gone and decision.parts and all(inputs[path].size != ABSENT for path in wanted) else gone
-
-
-def content_of(receipts: Sequence[Receipt]) -> str | None:
-    """Equal for items that were made from the same bytes, under whatever names."""
-    hashes = sorted({state.hash for receipt in receipts for state in receipt.inputs if state.hash})
-    return hash_value([hashes, [receipt.values for receipt in receipts]]) if hashes else None

@@ -19,6 +19,7 @@ from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.running.splits import write_splits
 from robo_assets.engine.running.step_run import StepRun
 from robo_assets.engine.running.tidying import tidy
+from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import recorded_steps
 from robo_assets.engine.state.locks import Lock
 from robo_assets.engine.state.partition_lock import sweep_staging
@@ -54,9 +55,10 @@ class Build:
     ) -> DatasetReport:
         """What there is to do. Its `problems` and `obstacles` would stop a build."""
         recorded_steps(self.dataset.layout)
-        self._read_metadata(partitions, progress)
+        if list(steps or ()) != [SPLITS_STEP]:
+            self._read_metadata(partitions, progress)
         plan = make_plan(self._planner, options, partitions, steps)
-        if self.dataset.layout.ledgers.is_dir() and is_same_dataset(self._planner, may_replace=True):
+        if self.dataset.layout.ledgers.is_dir() and self._is_same_dataset(options):
             record_origin(self.dataset)
         return plan
 
@@ -109,12 +111,15 @@ class Build:
         if self._agreement is None:
             recorded_steps(self.dataset.layout)
             self.dataset.layout.require_reachable()
-            is_same = self._planner.has_raw and is_same_dataset(self._planner, may_replace=options.retire_missing)
+            is_same = self._is_same_dataset(options)
             self._agreement = agree_on(
                 {"kind": self.dataset.kind, **shaping_settings(self.dataset)}, self.dataset.layout
             )
             if is_same:
                 record_origin(self.dataset)
+
+    def _is_same_dataset(self, options: Options) -> bool:
+        return self._planner.has_raw and is_same_dataset(self._planner, options, may_replace=True)
 
     def _read_metadata(self, partitions: Sequence[str] | None, progress: Progress) -> None:
         """Has workers read slow metadata, so that the listing that follows finds it in the cache."""

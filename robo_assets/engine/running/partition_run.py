@@ -107,7 +107,7 @@ class PartitionRun:
             built=sum(bool(change.staged) for change in changes),
             restored=sum(bool(change.restored) for change in changes),
             retired=sum(self._ledger.entry(key).outcome == "built" for key in gone),
-            new_content=sum(decision.has_new_content for decision, _ in results),
+            new_content=sum(decision.has_new_content and change.outcome == "built" for decision, change in results),
         )
         moving = [change.item for change in changes if change.outcome == "built" and self._moves(change)]
         changed = {*gone, *moving, *(decision.id for decision, _ in results if decision.action is Action.BUILD)}

@@ -39,7 +39,7 @@ def publish_split_files(ledger: Ledger, splitter: Splitter, made: Mapping[Path, 
     if made is not None:
         delete_retired(ledger, lambda _, receipt: not receipt.is_foreign)
     return [
-        f"{ledger.layout.out / found.path} was not as a build had left it, "
+        f"{ledger.layout.out / found.path} was not written by a build that this ledger knows, "
         f"and is kept as {ledger.layout.retired_copy(found)}"
         + (
             f". To use a file of your own, name it in `{setting}`"

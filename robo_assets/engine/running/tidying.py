@@ -1,9 +1,10 @@
-"""Retires what only the whole dataset shows to be spare: items that have moved, and steps that are switched off."""
+"""What no step's run sees to: items that have moved, steps that are switched off, and held items' retired files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
+from robo_assets.engine.files import size_of
 from robo_assets.engine.planning.planner import Planner
-from robo_assets.engine.planning.vanished import content_of
 from robo_assets.engine.running.split_files import splits_withdrawn
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.state.partition_lock import PartitionLock
@@ -14,40 +15,70 @@ def tidy(planner: Planner, warnings: list[str]) -> dict[str, int]:
     """Returns how many items had moved, by partition."""
     layout, moved, steps_off = planner.dataset.layout, _moved_items(planner), planner.steps_switched_off()
 
-    def spare(partition: str) -> Iterator[tuple[Ledger, list[Change]]]:
-        gone, findings = moved.get(partition, set()), planner.findings(partition)
-        for step in (*steps_off, *(step.name for step in reversed(planner.steps) if gone)):
-            entries = (ledger := Ledger(layout, step, partition)).entries
-            # Until an item is current, its other files may point to those of a step that is off.
-            keys = entries.keys() - (findings.left_out.keys() | findings.held) if step in steps_off else set()
-            keys = {key for key in keys if entries[key].published or entries[key].claims} | (gone & entries.keys())
-            if keys:
-                yield ledger, [Change(key, "unbuilt", expendable=key in gone) for key in sorted(keys)]
-
-    for partition in recorded_partitions(layout, planner.steps[0].name) if moved or steps_off else ():
-        if any(spare(partition)):
+    for partition in recorded_partitions(layout, planner.steps[0].name) if moved or steps_off or planner.held() else ():
+        chores = partial(_chores, planner, partition, moved.get(partition, set()), steps_off)
+        if any(chores()):
             with PartitionLock(layout, partition), splits_withdrawn(planner.dataset) as displaced:
                 warnings += displaced or []
-                for ledger, changes in spare(partition):
+                for ledger, changes in chores():
                     recover(ledger)
                     publish(ledger, changes)
     return {partition: len(keys) for partition, keys in moved.items()}
 
 
-def _moved_items(planner: Planner) -> dict[str, set[str]]:
-    """Held items whose content stands built and current under another name, by partition."""
-    layout, first, held = planner.dataset.layout, planner.steps[0].name, planner.held()
-    if not held:
-        return {}
-    present = {
-        content_of(list(item[first].receipts.values()))
-        for partition in recorded_partitions(layout, first)
-        for item in planner.usable(partition)
-        if item[first].id not in held.get(partition, ())
-    } - {None}
-    ledgers = ((partition, Ledger(layout, first, partition)) for partition in held)
-    moved = {
-        key: {item for item in held[key] if content_of(ledger.entry(item).receipts) in present}
-        for key, ledger in ledgers
+def _chores(
+    planner: Planner, partition: str, moved: set[str], steps_off: Sequence[str]
+) -> Iterator[tuple[Ledger, list[Change]]]:
+    layout, findings = planner.dataset.layout, planner.findings(partition)
+    for step in (*steps_off, *(step.name for step in reversed(planner.steps) if moved)):
+        entries = (ledger := Ledger(layout, step, partition)).entries
+        # Until an item is current, its other files may point to those of a step that is off.
+        keys = entries.keys() - (findings.left_out.keys() | findings.held) if step in steps_off else set()
+        keys = {key for key in keys if entries[key].published or entries[key].claims} | (moved & entries.keys())
+        if keys:
+            yield ledger, [Change(key, "unbuilt", expendable=key in moved) for key in sorted(keys)]
+    if unfit := sorted(findings.held.intersection(findings.left_out) - moved):
+        ledgers = planner.ledgers(partition)
+        for number in range(1, len(ledgers)):
+            if changes := [change for key in unfit if (change := _restoring(planner, ledgers[: number + 1], key))]:
+                yield ledgers[number], changes
+
+
+def _restoring(planner: Planner, ledgers: Sequence[Ledger], key: str) -> Change | None:
+    """For the last ledger's step: retired files of today's recipes, made from what the earlier steps still hold."""
+    *earlier, ledger = ledgers
+    built = [each for step, at in zip(planner.steps, earlier, strict=False) if (each := at.built(key, step.essence))]
+    entry, recipes = ledger.entry(key), planner.recipes(planner.steps[len(earlier)])
+    if len(built) < len(earlier) or entry.outcome != "unbuilt" or entry.receipts or entry.claims or not recipes:
+        return None
+    inputs = {digest for each in built for digest in each.input_hashes()}
+    outputs = {pair for each in built for pair in each.hashes().items()}
+    found = {
+        each.part: each
+        for each in entry.retired
+        if each.part in recipes
+        and each.recipe == recipes[each.part].id
+        and inputs.issuperset(state.hash for state in each.inputs if state.hash)
+        and outputs.issuperset(each.uses.items())
+        and all(size_of(ledger.layout.retired_copy(output)) == output.size for output in each.outputs)
     }
-    return {partition: items for partition, items in moved.items() if items}
+    return Change(key, "built", restored=list(found.values())) if found.keys() == recipes.keys() else None
+
+
+def _moved_items(planner: Planner) -> dict[str, set[str]]:
+    """Held items whose contents stand built and current under other names, by partition."""
+    dataset, first, held = planner.dataset, planner.steps[0].name, planner.held()
+    ledgers = ((partition, Ledger(dataset.layout, first, partition)) for partition in held)
+    contents = {
+        (key, item): dataset.contents(built) for key, at in ledgers for item in held[key] if (built := at.built(item))
+    }
+    unseen = set[str]().union(*contents.values())
+    for partition in recorded_partitions(dataset.layout, first) if unseen else ():
+        for item in planner.usable(partition):
+            if item[first].id not in held.get(partition, ()):
+                unseen.difference_update(dataset.contents(item[first]))
+    moved: dict[str, set[str]] = {}
+    for (partition, key), own in contents.items():
+        if own and unseen.isdisjoint(own):
+            moved.setdefault(partition, set()).add(key)
+    return moved
