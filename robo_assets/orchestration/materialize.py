@@ -29,7 +29,7 @@ from robo_assets.orchestration.metadata import (
     splits_metadata,
     step_metadata,
 )
-from robo_assets.orchestration.partitions import DATA_VERSION_TAG, key_of, partition_of
+from robo_assets.orchestration.partitions import DATA_VERSION_TAG, key_of, partition_of, settings_tag
 from robo_assets.orchestration.session import LoggedProgress, Session
 
 _PICTURES_PER_RUN = 5
@@ -52,7 +52,8 @@ def splits(context: dg.AssetExecutionContext, session: Session, options: Options
         report = session.report.splits = session.build.splits(options, LoggedProgress(context, session))
         page = card.ensure_card(dataset, session.build.workers, report) if session.draws else None
         metadata = splits_metadata(dataset, report, page)
-        yield dg.MaterializeResult(data_version=dg.DataVersion(report.data_version), metadata=metadata)
+        version = dg.DataVersion(report.data_version)
+        yield dg.MaterializeResult(data_version=version, metadata=metadata, tags=settings_tag(dataset))
     elif (last := last_splits(dataset)) is not None:
         report = last
     else:

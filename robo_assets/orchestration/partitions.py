@@ -8,6 +8,8 @@ import dagster as dg
 from sqlalchemy.exc import IntegrityError
 
 from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.planning.recipes import shaping_settings
 from robo_assets.engine.planning.reports import SplitsReport
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.orchestration import internals
@@ -102,6 +104,11 @@ def shows_splits(instance: dg.DagsterInstance, dataset: AnyDataset, report: Spli
     latest = instance.get_latest_materialization_event(splits_key(dataset))
     tags = latest and latest.asset_materialization and latest.asset_materialization.tags
     return bool(report and tags and tags.get(DATA_VERSION_TAG) == report.data_version)
+
+
+def settings_tag(dataset: AnyDataset) -> dict[str, str]:
+    """On the splits' materialization."""
+    return {"robo_assets/settings": hash_value(shaping_settings(dataset))}
 
 
 def _with_status(

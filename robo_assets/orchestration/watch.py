@@ -18,7 +18,14 @@ from robo_assets.engine.step import Step
 from robo_assets.orchestration import checks
 from robo_assets.orchestration.due import splits_owed
 from robo_assets.orchestration.looking import Look, Pace
-from robo_assets.orchestration.partitions import is_busy, key_of, partitioned_assets, shown_as_built, splits_key
+from robo_assets.orchestration.partitions import (
+    is_busy,
+    key_of,
+    partitioned_assets,
+    settings_tag,
+    shown_as_built,
+    splits_key,
+)
 
 # Dagster takes a check for older than a materialization of the same second, and hides it.
 _SAME_SECOND = 1.1
@@ -57,30 +64,42 @@ def _tick(instance: dg.DagsterInstance, dataset: AnyDataset, pace: Pace) -> str:
     try:
         with environment_errors(), pace.looking():
             started.update(recorded_partitions(dataset.layout, first.path[-1]))
-            stale = _look(instance, dataset, started, pace, is_new)
+            return _look(instance, dataset, started, pace, is_new)
     except (UsageError, RunFailed) as error:
         problem = printable(f"no plan can be made: {error}")
         _mark_step(instance, dataset, dataset.steps()[0], dict.fromkeys(started, checks.Finding(1, [problem])), is_new)
         return problem
-    return f"Out of date: {', '.join(stale)}." if stale else "Everything that is built is up to date."
 
 
-def _look(instance: dg.DagsterInstance, dataset: AnyDataset, started: set[str], pace: Pace, is_new: bool) -> list[str]:
-    """Returns the stale assets. Partitions that were never built are left to Dagster, which shows them as missing."""
+def _look(instance: dg.DagsterInstance, dataset: AnyDataset, started: set[str], pace: Pace, is_new: bool) -> str:
+    """Returns a summary. Partitions that were never built are left to Dagster, which shows them as missing."""
     look, partitions = Look(dataset), sorted(started.intersection(all_partitions(dataset)))
     start = pace.position % max(1, len(partitions))
     plan = look.plan(partitions[start:] + partitions[:start])
     pace.position = start + len(plan.partitions)
-    splits = look.current_splits() if len(plan.partitions) == len(partitions) else last_splits(dataset)
-    if is_busy(instance, dataset):  # A run has begun meanwhile.
-        return []
+    is_whole = len(plan.partitions) == len(partitions)
+    are_current = look.current_splits() is not None if is_whole else _splits_seem_current(instance, dataset)
+    if is_busy(instance, dataset):
+        return "A run has begun meanwhile."
     stale = []
     for step in dataset.steps():
         news = {key: checks.up_to_date(dataset, reports[step.name]) for key, reports in plan.partitions.items()}
         news |= dict.fromkeys(started.difference(partitions), _NOTHING)
         if not _mark_step(instance, dataset, step, news, is_new):
             stale.append(step.name)
-    return stale if _mark_splits(instance, dataset, splits is not None, is_new) else [*stale, SPLITS_STEP]
+    if not _mark_splits(instance, dataset, are_current, is_new):
+        stale.append(SPLITS_STEP)
+    seen = f"{len(plan.partitions):,} of {len(partitions):,}"
+    return f"Out of date: {', '.join(stale) or 'nothing'}. Partitions seen: {seen}."
+
+
+def _splits_seem_current(instance: dg.DagsterInstance, dataset: AnyDataset) -> bool:
+    """As far as can be told without a plan of every partition."""
+    latest = instance.get_latest_materialization_event(splits_key(dataset))
+    tags = (latest and latest.asset_materialization and latest.asset_materialization.tags) or {}
+    return last_splits(dataset) is not None and all(
+        tags.get(name, now) == now for name, now in settings_tag(dataset).items()
+    )
 
 
 def _mark_step(

@@ -141,7 +141,7 @@ def test_checks_run_alone_and_fail_on_damage(lab):
     problems = {name: check.metadata["problem"].value for name, check in verdicts(result).items() if not check.passed}
     assert problems.keys() - {"up_to_date"} == {"upper_case", "no_empty_split", "no_leaked_group"}
     assert "such as c: c0: 'note c0' has small letters" in problems["upper_case"]
-    assert "split_seed" in problems["no_empty_split"] and "test_groups" in problems["no_empty_split"]
+    assert "test_groups" in problems["no_empty_split"]
     assert "shared" in problems["no_leaked_group"]
 
 

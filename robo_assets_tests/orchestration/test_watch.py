@@ -107,3 +107,10 @@ def test_a_dear_look_earns_a_rest_and_a_slow_one_goes_on_where_it_stopped(built,
     assert "Resting" in tick(lab, "notes_watch", cursor).skip_message
     lab.configure(repeat=3)
     assert tick(lab, "notes_watch", cursor).skip_message.startswith("Out of date: repeated")
+
+
+def test_a_look_too_short_for_the_whole_dataset_still_sees_a_changed_split_setting(built, monkeypatch):
+    monkeypatch.setattr(looking, "LOOKING_SECONDS", -1)
+    assert tick(built, "notes_watch").skip_message == "Out of date: nothing. Partitions seen: 1 of 3."
+    built.configure(val_groups=["b0"])
+    assert marked(built) == {"splits": []}
