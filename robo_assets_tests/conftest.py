@@ -15,7 +15,9 @@ os.environ.pop("DAGSTER_HOME", None)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "system" and not any(map(item.get_closest_marker, ("cluster", "soak"))):
+        if item.path.parent.name in ("system", "releases") and not any(
+            map(item.get_closest_marker, ("cluster", "soak"))
+        ):
             item.add_marker("system")
 
 

@@ -99,6 +99,7 @@ def assert_index_points_to_whole_files(site):
         assert all((site.out / path).is_file() for path in index.read_text().splitlines())
 
 
+@pytest.mark.system
 def test_an_interruption_at_every_single_operation_loses_nothing_costly(tmp_path):
     start = small_site(tmp_path / "start")
     start.settings |= {"costly": True, "leave_out": ["b1"]}

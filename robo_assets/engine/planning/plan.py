@@ -1,8 +1,6 @@
 """What a build would do and why. It only stats, takes no lock, and writes nothing."""
 
-import gc
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from robo_assets.engine.dataset import AnyDataset
@@ -13,7 +11,7 @@ from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.planning.tally import tally
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.state.ledger import recorded_steps
+from robo_assets.engine.state.ledger import no_collections, recorded_steps
 from robo_assets.engine.step import Step
 
 
@@ -45,8 +43,7 @@ def make_plan(
     unknown_recipes = [planner.problems[name] for name, step in running.items() if planner.recipes(step) is None]
     report.problems = [str(problem) for problem in unknown_recipes if not isinstance(problem, NotFetched)]
     for partition in report.partitions if running else ():
-        with _no_collections():
-            report.partitions[partition] = _forecast(planner, partition, running, options)
+        report.partitions[partition] = _forecast(planner, partition, running, options)
     report.warnings = list(dataset.warnings() if planner.has_raw else ())
     report.renumbering_advice = dataset.splitter().renumbering_advice()
     report.warnings += [f"{step.name}: {step.notice}" for step in planner.steps if step.notice]
@@ -54,6 +51,7 @@ def make_plan(
     return report
 
 
+@no_collections()
 def _forecast(
     planner: Planner, partition: str, running: Mapping[str, Step[Any]], options: Options
 ) -> dict[str, StepReport]:
@@ -66,18 +64,6 @@ def _forecast(
     if (first := reports.get(planner.steps[0].name)) and not survey.findings.stamps[0]:
         first.changes = first.changes or int(not first.pending)  # Even one with no items gets its ledger.
     return reports
-
-
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    """A survey makes no cycles, and looking for them would take a sixth of its time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @environment_errors()

@@ -14,7 +14,7 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.recipes import recipes_of
 from robo_assets.engine.planning.survey import Findings, Survey
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.state.ledger import Ledger, recorded_partitions, recorded_steps, stamp_of
+from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_partitions, recorded_steps, stamp_of
 from robo_assets.engine.state.receipts import Recipe
 from robo_assets.engine.step import Item, Step, Upstream
 
@@ -103,6 +103,7 @@ class Planner:
             self._found[survey.partition] = survey.findings
             self._sizes |= {survey.partition: size} if size else {}
 
+    @no_collections()
     def findings(self, partition: str, ledgers: Sequence[Ledger] = ()) -> Findings:
         """As of now, or as of these ledgers. It opens none if it has seen them as they are."""
         stamps = [at.stamp for at in ledgers] or [
@@ -113,6 +114,7 @@ class Planner:
             return survey.findings
         return found
 
+    @no_collections()
     def usable(self, partition: str) -> list[Upstream]:
         """The items that are current and whole in every step, sorted by id."""
         ledgers = self.ledgers(partition)

@@ -1,7 +1,9 @@
 """One step's ledger for one partition: JSON Lines, read whole and appended to by the holder of the lock."""
 
+import gc
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -22,6 +24,18 @@ _NO_ENTRY = Entry("", "unbuilt")
 
 Stamp = tuple[int, int] | None
 """A ledger only grows or is swapped whole, so its inode and size say whether it has changed."""
+
+
+@contextmanager
+def no_collections() -> Iterator[None]:
+    """Entries hold no cycles, and beside Dagster's heap, looking for them takes several times as long as reading."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class _Format(msgspec.Struct):
@@ -82,6 +96,7 @@ class Ledger:
         self.digest = xxhash.xxh3_128(data)
         self._whole_bytes, self._lines, self.stamp = len(data), len(self.entries), stamp_of(self.path)
 
+    @no_collections()
     def _read(self) -> None:
         try:
             data = self.path.read_bytes()
