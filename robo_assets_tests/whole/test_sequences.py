@@ -78,6 +78,10 @@ class Sequences(RuleBasedStateMachine):
     def dataset(self):
         return self.judge.dataset(self.raw, self.out, self.changes)
 
+    @property
+    def vouched_settings(self):
+        return self.judge.dataset(self.raw, self.out, self.vouched_for).settings
+
     def files_by_item(self):
         layout, outputs, inputs = self.dataset.layout, defaultdict(list), defaultdict(set)
         steps = [step.name for step in self.judge.dataset(self.raw, self.out, self.vouched_for).steps()]
@@ -193,7 +197,7 @@ class Sequences(RuleBasedStateMachine):
         except (ValueError, FileNotFoundError) as error:
             assert "open the dataset again" in str(error) or self.lacks_raw_data
         try:
-            self.reader = (read := self.world.read(self.out)), read()
+            self.reader = (read := self.world.read(self.vouched_settings)), read()
         except (UsageError, ValueError, FileNotFoundError) as error:
             self.reader, splits = None, {row["split"] for row in manifest(self.out)}
             assert "train" not in splits or "no latents" in str(error) or self.lacks_raw_data
@@ -201,8 +205,7 @@ class Sequences(RuleBasedStateMachine):
     @property
     def lacks_raw_data(self):
         """Where nothing is packed a reader needs it, and only the next splits notice that it is gone."""
-        settings = self.judge.dataset(self.raw, self.out, self.vouched_for).settings
-        return (self.harmed or len(self.namings) > 1) and getattr(settings, "pack", None) == "none"
+        return (self.harmed or len(self.namings) > 1) and getattr(self.vouched_settings, "pack", None) == "none"
 
     @rule()
     def give_up_what_is_gone_and_compare(self):

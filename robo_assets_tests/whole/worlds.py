@@ -20,7 +20,7 @@ class World:
     renames: dict[str, str] = field(default_factory=dict)
     """A path under `raw` that may take another name, which is also how it shows in ids."""
     read: Callable | None = None
-    """Opens a reader on `out`, and returns a function that reads some of its samples."""
+    """Opens a reader that suits the settings, and returns a function that reads some of its samples."""
     settings: dict = field(default_factory=dict)
     dataset_class: type | None = None
 
@@ -30,31 +30,33 @@ def sampler(reader, key):
     return lambda: [np.asarray(key(reader[place])).tobytes() for place in places]
 
 
-def read_droid(out):
+def read_droid(settings):
     from robo_assets.readers.droid import DroidWindows
 
-    return sampler(DroidWindows(out), lambda window: window["action"])
+    return sampler(DroidWindows(settings.out), lambda window: window["action"])
 
 
-def read_navsim(out):
+def read_navsim(settings):
     from robo_assets.readers.navsim import CacheOnlyDataset
 
     reader = CacheOnlyDataset(
-        out / "cache", [SimpleNamespace(get_unique_name=lambda: "transfuser_feature")], [], split="train"
+        settings.out / "cache", [SimpleNamespace(get_unique_name=lambda: "transfuser_feature")], [], split="train"
     )
     return sampler(reader, lambda pair: pair[0]["lidar_feature"])
 
 
-def read_laion(out):
+def read_laion(settings):
     from robo_assets.readers.laion import LAIONBase
 
-    return sampler(LAIONBase(out, size=32, split="train", seed=0), lambda sample: sample["jpg"])
+    return sampler(LAIONBase(settings.out, size=settings.size, split="train", seed=0), lambda sample: sample["jpg"])
 
 
-def read_tactile(out):
+def read_tactile(settings):
     from robo_assets.readers.tactile import TactileParquetDataset
 
-    return sampler(TactileParquetDataset(out, image_size=16, split="train"), lambda image: image)
+    return sampler(
+        TactileParquetDataset(settings.out, image_size=settings.image_size, split="train"), lambda image: image
+    )
 
 
 WORLDS = {
