@@ -23,13 +23,15 @@ class _Origin(NamedTuple):
     out: str
     raw: str
     folder: str
+    from_out: str = ""
+    """With links unresolved, as a project that is moved whole keeps it."""
 
 
 def is_same_dataset(planner: Planner, options: Options, may_replace: bool) -> bool:
     """Whether `out` was built from today's raw data. Another dataset is refused, unless this build may replace that."""
     dataset, now = planner.dataset, _origin(planner.dataset)
     then = (recorded := _recorded(dataset)) or _inferred(dataset)
-    is_in_place = then.folder == now.folder or relpath(then.folder, then.out) == relpath(now.folder, now.out)
+    is_in_place = then.folder == now.folder or (then.out != now.out and then.from_out == now.from_out)
     if options.adopt or (is_in_place and (recorded or "here" in _whereabouts(planner, then.raw))):
         return True
     found = Counter(_whereabouts(planner, then.raw))
@@ -53,7 +55,8 @@ def record_origin(dataset: AnyDataset) -> None:
 
 
 def _origin(dataset: AnyDataset) -> _Origin:
-    return _Origin(*(str(path.resolve()) for path in (dataset.settings.out, dataset.settings.raw, dataset.origin())))
+    out, raw, folder = dataset.settings.out, dataset.settings.raw, dataset.origin()
+    return _Origin(str(out.resolve()), str(raw.resolve()), str(folder.resolve()), relpath(folder, out))
 
 
 def _recorded(dataset: AnyDataset) -> _Origin | None:
