@@ -111,8 +111,9 @@ def _run_servers(project: Project, home: Path, port: int, environment: dict[str,
     workspace, log = home / "ui_workspace.yaml", home / "ui.log"
     workspace.write_text(yaml.safe_dump({"load_from": [{"python_module": location}]}))
     command = ["dagster", "dev", "-w", str(workspace), "--host", _HOST, "--port", str(port), "--log-level", "warning"]
-    # Also undoes the shell's habit of making a background job deaf to SIGINT, which Dagster would inherit.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Also undoes the shell's habit of making a background job deaf to these, which Dagster would inherit.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     print(f"Starting Dagster. Its messages go to {log}.", flush=True)
     with open(log, "wb") as messages:
         servers = subprocess.Popen(

@@ -116,7 +116,7 @@ def _mark_step(
             other = checks.Findings(instance, dataset, asset, name)
             _report(instance, asset, other.sum_up(other.update(dict.fromkeys(gone, _NOTHING))))
     result = check.sum_up(found := check.update(news))
-    if is_new or found != before:
+    if is_new or found != before or not _is_shown(instance, asset, result):
         _report(instance, asset, result)
     return result.passed
 
@@ -129,9 +129,15 @@ def _mark_splits(instance: dg.DagsterInstance, dataset: AnyDataset, is_current: 
         instance.report_runless_asset_event(dg.AssetObservation(asset, metadata={"note": "The manifest is gone."}))
         is_new = True
     result, has_changed = checks.splits_up_to_date(instance, dataset, is_current)
-    if is_new or has_changed:
+    if is_new or has_changed or not _is_shown(instance, asset, result):
         _report(instance, asset, result)
     return result.passed
+
+
+def _is_shown(instance: dg.DagsterInstance, asset: dg.AssetKey, result: dg.AssetCheckResult) -> bool:
+    """A slow tick's result can land after a newer one from a run."""
+    latest = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(asset, checks.UP_TO_DATE))
+    return latest is not None and latest.status.value == ("SUCCEEDED" if result.passed else "FAILED")
 
 
 def _show_only(instance: dg.DagsterInstance, asset: dg.AssetKey, partitions: Collection[str]) -> None:

@@ -1,4 +1,4 @@
-"""What the UI is told with no run. test_live.py has the same in a browser."""
+"""What the UI is told with no run. test_live_truth.py has the same in a browser."""
 
 import shutil
 import time
@@ -50,6 +50,13 @@ def test_a_setting_a_raw_file_and_a_lost_output_mark_just_what_they_affect_and_a
     assert len(lab.instance.get_runs()) == 1
     lab.build()
     assert all(latest(lab, asset).passed for asset in ASSETS)
+
+
+def test_a_result_that_landed_late_is_put_right(built):
+    built.note("b0").write_text("another text")
+    assert "styled" in marked(built)
+    built.instance.report_runless_asset_event(dg.AssetCheckEvaluation(key("styled"), "up_to_date", passed=True))
+    assert "styled" in marked(built)
 
 
 def test_a_plan_that_cannot_be_made_is_not_shown_as_up_to_date(built):
