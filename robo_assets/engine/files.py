@@ -1,7 +1,9 @@
 """Rules for users' files that every kind shares: what to pass over, how text is read, where a name may lead."""
 
+import errno
 import os
 import posixpath
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +40,7 @@ def has_data(raw: str | Path) -> bool:
         with os.scandir(raw) as entries:
             return any(not is_clutter(entry.name) for entry in entries)
     except (FileNotFoundError, NotADirectoryError):
-        return False
+        return os.path.isfile(raw)
 
 
 def size_of(path: str | os.PathLike[str]) -> int | None:
@@ -133,6 +135,16 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """For published files, which are replaced and never written to."""
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP):
+            raise
+        shutil.copyfile(source, target)
 
 
 def sync(path: str | Path) -> None:

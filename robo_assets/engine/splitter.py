@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
@@ -37,11 +38,27 @@ class SplitRun(Protocol):
     def add(self, rows: pa.Table) -> None:
         """Appends to the manifest. Every table has one schema, which begins with `MANIFEST_COLUMNS`."""
 
-    def output(self, relative: str) -> Path:
-        """Where to write a file that will stand at `<out>/<relative>`."""
+    def output(self, relative: str, key: str = "") -> Path:
+        """Where to write a file that will stand at `<out>/<relative>`. Equal `key`s promise equal content."""
+
+    def reuse(self, relative: str, key: str) -> bool:
+        """Whether an earlier run's file with this key, under any name, will do, so that it need not be written.
+
+        Files with keys stay in sight while items change, so only a splitter that has a marker may use them.
+        """
 
     def note(self, text: str) -> None:
         """Tells the user something about the result, such as how many groups an imported split leaks."""
+
+
+@dataclass(frozen=True, slots=True)
+class SplitCheck:
+    """A test of the whole published dataset."""
+
+    name: str
+    description: str
+    run: Callable[[], None]
+    """Raises `CheckFailed`."""
 
 
 class Splitter(ABC):
@@ -59,6 +76,13 @@ class Splitter(ABC):
     @abstractmethod
     def write(self, run: SplitRun) -> None:
         """Adds a manifest row per usable sample and writes the trainer's files. It needs no raw data."""
+
+    def is_marker(self, relative: str) -> bool:
+        """Whether the trainer opens nothing without this file. It is withdrawn first, and published last."""
+        return False
+
+    def checks(self) -> Sequence[SplitCheck]:
+        return ()
 
     def follows_seed(self) -> bool:
         """False if the splits do not follow `split_seed`, so that it is no advice for an empty one."""

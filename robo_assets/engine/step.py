@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 WHOLE = ""
 """The name of the only part of a step that has no named parts."""
+ANY_PART = "*"
+"""In `Step.recipes`, for parts that the data names, such as cameras."""
 
 
 # Item, Part and Built are made for every item of every plan, and frozen ones take three times as long.

@@ -12,7 +12,7 @@ import dagster as dg
 import msgspec
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import counted
+from robo_assets.engine.errors import CheckFailed, counted
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
 from robo_assets.engine.running.inspection import CheckResult
@@ -53,6 +53,7 @@ def splits_specs(dataset: AnyDataset) -> list[dg.AssetCheckSpec]:
         NO_LEAKED_GROUP: "No group stands in two splits of the manifest.",
         NOTHING_LEFT_OUT: "The manifest lists every item that is neither filtered nor rejected.",
     }
+    descriptions |= {check.name: check.description for check in dataset.splitter().checks()}
     return [dg.AssetCheckSpec(name, asset=splits_key(dataset), description=text) for name, text in descriptions.items()]
 
 
@@ -140,6 +141,12 @@ def of_splits(check: str, dataset: AnyDataset, report: SplitsReport) -> dg.Asset
         count, rows = sum(report.left_out.values()), list(report.left_out.items())
         reasons = table("left out", ["reason and remedy", dataset.item_noun], rows) if rows else {}
         return result(check, f"{dataset.item_noun} that the manifest leaves out: {count:,}" if rows else None, reasons)
+    if own := next((each for each in dataset.splitter().checks() if each.name == check), None):
+        try:
+            own.run()
+        except (CheckFailed, FileNotFoundError) as error:
+            return result(check, str(error), {})
+        return result(check, None if any(report.sizes.values()) else "the manifest is empty", {})
     from robo_assets.engine.state.manifest import leaked_groups  # Imports pyarrow.
 
     if not (groups := leaked_groups(dataset.layout)):

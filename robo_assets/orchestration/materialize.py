@@ -64,7 +64,9 @@ def splits(context: dg.AssetExecutionContext, session: Session, options: Options
             yield checks.splits_up_to_date(context.instance, dataset, is_current)[0]
             continue
         yield (result := checks.of_splits(check.name, dataset, report))
-        if "groups" in result.metadata:  # The report's own warnings cover the other checks.
+        is_the_kinds_own = any(check.name == each.name for each in dataset.splitter().checks())
+        # The report's own warnings cover the other checks.
+        if "groups" in result.metadata or (is_the_kinds_own and not result.passed and any(report.sizes.values())):
             session.report.warnings.append(str(result.metadata["problem"].value))
 
 

@@ -11,6 +11,7 @@ KINDS = {
     "navsim": "robo_assets.datasets.navsim.dataset:NavsimDataset",
     "laion": "robo_assets.datasets.laion.dataset:LaionDataset",
     "tactile": "robo_assets.datasets.tactile.dataset:TactileDataset",
+    "episodes": "robo_assets.datasets.episodes.dataset:EpisodesDataset",
 }
 
 

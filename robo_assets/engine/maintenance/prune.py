@@ -58,9 +58,9 @@ def _can_be_built_again(planner: Planner, partition: str, ledgers: Sequence[Ledg
     for key in retired & listed:
         entries = [ledger.entry(key) for ledger in ledgers]
         present = [receipt for entry in entries for receipt in entry.published if receipt.inputs]
+        past = [receipt for entry in entries for receipt in entry.retired if receipt.inputs]
         if all(entry.outcome != "rejected" for entry in entries) and (
-            (present and _still_there(present, inputs))
-            or _still_there((receipt for entry in entries for receipt in entry.retired), inputs)
+            not (present or past) or any(receipts and _still_there(receipts, inputs) for receipts in (present, past))
         ):
             spare.add(key)
     return spare

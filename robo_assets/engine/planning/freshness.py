@@ -11,19 +11,17 @@ from robo_assets.engine.errors import BadInput, Filtered
 from robo_assets.engine.files import confined, printable, size_of
 from robo_assets.engine.planning.decisions import Action, Decision
 from robo_assets.engine.planning.inputs import InputStates
-from robo_assets.engine.planning.recipes import changed_keys, describe_change, differing_keys
+from robo_assets.engine.planning.recipes import Recipes, changed_keys, describe_change, differing_keys
 from robo_assets.engine.planning.uses import used_outputs, values_then
 from robo_assets.engine.state.layout import STATE_FOLDER
 from robo_assets.engine.state.ledger import Ledger
-from robo_assets.engine.state.receipts import Entry, Outcome, Receipt, Recipe
+from robo_assets.engine.state.receipts import Entry, Outcome, Receipt
 from robo_assets.engine.step import Item, Part, Step, Upstream
 
 TOUCHED = "input touched, its content will decide"
 RETIRED = "retired earlier, and will be moved back"
 NOT_DOWNLOADED = "not downloaded"
 PARTLY_BUILT = "only partly built"
-
-Recipes = Mapping[str, Recipe]
 
 
 class Judge:
@@ -81,7 +79,7 @@ class Judge:
         if (built := self.ledger.built(key)) is None:
             return PARTLY_BUILT
         for receipt in built.receipts.values():
-            if receipt.part not in (self._recipes or built.receipts):
+            if self._recipes and not self._recipes.covers(receipt.part):
                 continue
             if not self._may_mix(receipt) and (why := self._recipe_change(receipt)):
                 return why
@@ -91,7 +89,7 @@ class Judge:
             parts = None if item is None else self.step.describe(item, upstream)
         except (Filtered, BadInput) as reason:
             return printable(str(reason))
-        if missing := sorted((parts or self._recipes or {}).keys() - built.receipts.keys()):
+        if missing := sorted(set(parts or (self._recipes or Recipes()).named()).difference(built.receipts)):
             return f"{missing[0]} was never built"
         if any(self._why_lost(built.receipts[name], part) for name, part in (parts or {}).items()):
             return "the settings put its files elsewhere, as when they change its split"
@@ -185,7 +183,7 @@ class Judge:
         return describe_change(self.ledger.recipes.get(receipt.recipe), wanted)
 
     def _may_mix(self, receipt: Receipt) -> bool:
-        old, new = self.ledger.recipes.get(receipt.recipe), (self._recipes or {}).get(receipt.part)
+        old, new = self.ledger.recipes.get(receipt.recipe), self._recipes[receipt.part] if self._recipes else None
         if old is None or new is None or old.id == new.id or old.version != new.version:
             return False
         return set(differing_keys(old.settings, new.settings)).issubset(self.step.may_mix)

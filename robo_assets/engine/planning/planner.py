@@ -1,7 +1,7 @@
 """Surveys a dataset's partitions, and remembers what it found until someone else writes to their ledgers."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,11 +11,10 @@ from robo_assets.engine.files import require_text_names
 from robo_assets.engine.planning.freshness import Judge
 from robo_assets.engine.planning.inputs import InputStates, locate, require_raw
 from robo_assets.engine.planning.options import Options
-from robo_assets.engine.planning.recipes import recipes_of
+from robo_assets.engine.planning.recipes import Recipes, recipes_of
 from robo_assets.engine.planning.survey import Findings, Survey
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_partitions, recorded_steps, stamp_of
-from robo_assets.engine.state.receipts import Recipe
 from robo_assets.engine.step import Item, Step, Upstream
 
 # About 200 MB. Partitions beyond that are judged again when their turn comes, by when the plan is hours old.
@@ -28,7 +27,7 @@ class Planner:
         self.steps = list(dataset.steps())
         self.problems: dict[str, RunFailed] = {}
         """Steps whose recipe cannot be known here, as when their model is missing."""
-        self._recipes: dict[str, Mapping[str, Recipe] | None] = {}
+        self._recipes: dict[str, Recipes | None] = {}
         self._found: dict[str, Findings] = {}
         self._sizes: dict[str, int] = {}
         self.has_raw, self._does_without_raw = True, False
@@ -65,7 +64,7 @@ class Planner:
         """Those in `raw`, then those that only the ledger still knows."""
         return list(dict.fromkeys([*self.listed, *recorded_partitions(self.dataset.layout, self.steps[0].name)]))
 
-    def recipes(self, step: Step[Any]) -> Mapping[str, Recipe] | None:
+    def recipes(self, step: Step[Any]) -> Recipes | None:
         if step.name not in self._recipes:
             try:
                 self._recipes[step.name] = recipes_of(step)

@@ -9,7 +9,23 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.state.receipts import Recipe
-from robo_assets.engine.step import Step
+from robo_assets.engine.step import ANY_PART, Step
+
+
+class Recipes(dict[str, Recipe]):
+    """A step's, by part."""
+
+    def __missing__(self, part: str) -> Recipe:
+        if ANY_PART not in self:
+            raise KeyError(part)
+        return self[ANY_PART]
+
+    def covers(self, part: str) -> bool:
+        return part in self or ANY_PART in self
+
+    def named(self) -> set[str]:
+        """The parts that every item has."""
+        return self.keys() - {ANY_PART}
 
 
 def make_recipe(version: int, settings: Mapping[str, Any], notice: str | None = None) -> Recipe:
@@ -17,8 +33,8 @@ def make_recipe(version: int, settings: Mapping[str, Any], notice: str | None = 
     return Recipe(hash_value([version, stored])[:16], version, stored, __version__, notice)
 
 
-def recipes_of(step: Step[Any]) -> dict[str, Recipe]:
-    return {part: make_recipe(step.version, settings, step.notice) for part, settings in step.recipes().items()}
+def recipes_of(step: Step[Any]) -> Recipes:
+    return Recipes({part: make_recipe(step.version, shaping, step.notice) for part, shaping in step.recipes().items()})
 
 
 def splits_recipe(dataset: AnyDataset) -> Recipe:

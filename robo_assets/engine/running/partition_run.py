@@ -13,6 +13,7 @@ from robo_assets.engine.planning.decisions import Action, Decision
 from robo_assets.engine.planning.inputs import require_raw_still_there
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
+from robo_assets.engine.planning.recipes import Recipes
 from robo_assets.engine.planning.reports import StepReport
 from robo_assets.engine.planning.tally import tally
 from robo_assets.engine.planning.uses import tracking_uses
@@ -36,7 +37,7 @@ class PartitionRun:
         self._done: Counter[str] = Counter()
         self._withdrawn: Counter[str] = Counter()
         self._warnings: list[str] = []
-        self._recipes = planner.recipes(step) or {}
+        self._recipes = planner.recipes(step) or Recipes()
         self._next = planner.steps.index(step) + 1
         self._later = planner.steps[self._next :]
         ledgers = planner.ledgers(partition)
@@ -63,7 +64,7 @@ class PartitionRun:
         inputs = self._survey.inputs
         return Order(
             decision,
-            {name: recipe.id for name, recipe in self._recipes.items()},
+            {name: self._recipes[name].id for name in decision.parts},
             {path: inputs[path] for part in decision.parts.values() for path in part.reads},
             inputs.raw,
             str(self._ledger.layout.out),

@@ -8,12 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.files import size_of
 from robo_assets.engine.planning.last_splits import SUMMARY, splits_ledger
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import Change, delete_retired, measure, publish, recover
 from robo_assets.engine.state.receipts import Entry, Receipt
+
+KEY = "key"
+Made = tuple[Path | None, Receipt]
 
 
 @contextmanager
@@ -24,18 +28,29 @@ def splits_withdrawn(dataset: AnyDataset) -> Iterator[list[str] | None]:
         yield publish_split_files(ledger, dataset.splitter(), None) if ledger.entries else None
 
 
-def publish_split_files(ledger: Ledger, splitter: Splitter, made: Mapping[Path, Receipt] | None) -> list[str]:
+def is_reusable(receipt: Receipt) -> bool:
+    return KEY in receipt.values and not receipt.damaged
+
+
+def publish_split_files(ledger: Ledger, splitter: Splitter, made: Mapping[str, Made] | None) -> list[str]:
     """Puts the files in `made` in place of the present ones, or withdraws those. An equal one is not touched."""
-    wanted = {receipt.outputs[0].path: (file, receipt) for file, receipt in (made or {}).items()}
-    leaving = [path for path in ledger.entries if path != SUMMARY and path not in wanted and ledger.built(path)]
-    changes = [
-        _change(ledger, path, None)
-        for path in sorted(leaving, key=_is_manifest, reverse=True)
-        if ledger.layout.out / path not in splitter.reads()
+    wanted, reads = made or {}, splitter.reads()
+    leaving = [
+        path
+        for path, entry in ledger.entries.items()
+        if entry.outcome == "built" and path != SUMMARY and path not in wanted
+        if made is not None or KEY not in entry.receipts[0].values
+        if ledger.layout.out / path not in reads
     ]
-    changes += [_change(ledger, path, wanted[path]) for path in sorted(wanted, key=_is_manifest)]
+    markers = [path for path in (*leaving, *wanted) if splitter.is_marker(path)]
+    changes = [_change(ledger, path, None) for path in sorted({*leaving} - {*markers}, key=_first_out)]
+    changes += [_change(ledger, path, wanted[path]) for path in sorted(wanted.keys() - markers, key=_is_manifest)]
+    changes = [change for change in changes if not change.kept or change.kept != ledger.entry(change.item).receipts]
     ledger.append([Entry(SUMMARY, "unbuilt")] if ledger.built(SUMMARY) else [])
+    in_the_way = markers if any(not change.kept for change in changes) else [at for at in markers if at not in wanted]
+    publish(ledger, first := [_change(ledger, path, None) for path in in_the_way if ledger.built(path)])
     publish(ledger, changes)
+    publish(ledger, last := [_change(ledger, path, wanted[path]) for path in markers if path in wanted])
     if made is not None:
         delete_retired(ledger, lambda _, receipt: not receipt.is_foreign)
     return [
@@ -46,14 +61,17 @@ def publish_split_files(ledger: Ledger, splitter: Splitter, made: Mapping[Path, 
             if (setting := splitter.imports.get(found.path))
             else ""
         )
-        for change in changes
+        for change in (*first, *changes, *last)
         for found in change.foreign
     ]
 
 
-def _change(ledger: Ledger, path: str, wanted: tuple[Path, Receipt] | None) -> Change:
-    entry, target = ledger.entry(path), ledger.layout.out / path
-    found = [measure(path, target)] if target.exists() else []
+def _change(ledger: Ledger, path: str, wanted: Made | None) -> Change:
+    entry, target = ledger.entry(path), f"{ledger.layout.out}/{path}"
+    size = size_of(target)
+    # Keyed files are the bulk of a dataset, and nothing that people edit. Like items' files, they go by their size.
+    known = [each.outputs for each in entry.published if is_reusable(each) and each.outputs[0].size == size]
+    found = known[0] if known else [] if size is None else [measure(path, Path(target))]
     change = Change(path, "unbuilt" if wanted is None else "built")
     if wanted is not None:
         file, receipt = wanted
@@ -70,6 +88,10 @@ def _change(ledger: Ledger, path: str, wanted: tuple[Path, Receipt] | None) -> C
             change.made, change.staged = [receipt], {path: str(file)}
     change.foreign = [] if any(found == receipt.outputs for receipt in entry.published) else found
     return change
+
+
+def _first_out(path: str) -> tuple[bool, str]:
+    return not _is_manifest(path), path
 
 
 def _is_manifest(path: str) -> bool:

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.files import confined
+from robo_assets.engine.files import confined, link_or_copy, size_of
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.planning.last_splits import SUMMARY, overview, splits_ledger
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.recipes import splits_recipe
 from robo_assets.engine.planning.reports import SplitsReport
-from robo_assets.engine.running.split_files import publish_split_files
+from robo_assets.engine.running.split_files import KEY, is_reusable, publish_split_files
 from robo_assets.engine.split_rule import SplitSettings
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.state.ledger import recorded_partitions
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import foreign_files_message, measure, recover
-from robo_assets.engine.state.receipts import Entry, Receipt
+from robo_assets.engine.state.receipts import Entry, Output, Receipt
 from robo_assets.engine.step import WHOLE, Upstream
 
 if TYPE_CHECKING:
@@ -31,15 +31,17 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
     dataset, splitter = planner.dataset, planner.dataset.splitter()
     with PartitionLock(dataset.layout, None) as lock:
         recover(ledger := splits_ledger(dataset.layout))
-        now, recipe, run = overview(planner), splits_recipe(dataset), _Run(planner, lock.staging)
+        now, recipe, run = (
+            overview(planner),
+            splits_recipe(dataset),
+            _Run(planner, lock.staging, None if options.force else ledger),
+        )
         splitter.write(run)
         run.manifest.close()
-        targets = (dataset.layout.out / path for path in run.staged if path not in ledger.entries)
+        targets = (dataset.layout.out / path for path in (*run.staged, *run.reused) if path not in ledger.entries)
         if (foreign := sorted(filter(Path.exists, targets))) and not options.adopt:
             raise UsageError(f"{dataset.name}/{SPLITS_STEP}: {foreign_files_message(len(foreign), foreign[0])}")
-        made = {
-            file: Receipt(WHOLE, recipe.id, outputs=[measure(path, file)]) for path, file in sorted(run.staged.items())
-        }
+        made = run.made(recipe.id)
         settings = dataset.settings
         is_seeded = isinstance(settings, SplitSettings) and splitter.follows_seed()
         wanted, found = splitter.wanted(), run.manifest.sizes
@@ -48,7 +50,7 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
             empty=[split for split in wanted if not found[split]],
             notes=run.notes,
             unbuilt_partitions=now.unbuilt_partitions,
-            data_version=hash_value([receipt.outputs[0].hash for receipt in made.values()]),
+            data_version=hash_value([receipt.outputs[0].hash for _, receipt in made.values()]),
             left_out=now.left_out,
             item_noun=dataset.item_noun,
             seed_can_fill=list(filter(settings.seed_can_fill, wanted)) if is_seeded else [],
@@ -63,13 +65,19 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
 
 
 class _Run:
-    def __init__(self, planner: Planner, staging: Path) -> None:
+    def __init__(self, planner: Planner, staging: Path, earlier: Ledger | None) -> None:
         from robo_assets.engine.state.manifest import ManifestWriter  # Slow to import, and not needed when current.
 
         self._planner, self._staging = planner, staging
         self.manifest = ManifestWriter(self.output)
         self.notes: list[str] = []
         self.staged: dict[str, Path] = {}
+        self.reused: dict[str, Output] = {}
+        self._keys: dict[str, str] = {}
+        self._earlier: dict[str, list[Output]] = {}
+        for entry in earlier.entries.values() if earlier else ():
+            for receipt in filter(is_reusable, entry.published):
+                self._earlier.setdefault(receipt.values[KEY], []).extend(receipt.outputs)
         self.partitions: Sequence[str] = recorded_partitions(planner.dataset.layout, planner.steps[0].name)
         self.scratch = staging / "scratch"
         self.scratch.mkdir()
@@ -80,9 +88,28 @@ class _Run:
     def add(self, rows: "pa.Table") -> None:
         self.manifest.add(rows)
 
-    def output(self, relative: str) -> Path:
+    def output(self, relative: str, key: str = "") -> Path:
         path = confined(relative, SPLITS_STEP)
+        self._keys[path] = key
         return self.staged.setdefault(path, self._staging / f"{len(self.staged)}{Path(path).suffix}")
+
+    def reuse(self, relative: str, key: str) -> bool:
+        out = self._planner.dataset.layout.out
+        for earlier in sorted(self._earlier.get(key, ()), key=lambda output: output.path != relative):
+            if size_of(f"{out}/{earlier.path}") == earlier.size:
+                if earlier.path != relative:
+                    link_or_copy(out / earlier.path, self.output(relative))
+                self._keys[relative], self.reused[relative] = key, Output(relative, earlier.size, earlier.hash)
+                return True
+        return False
+
+    def made(self, recipe: str) -> dict[str, tuple[Path | None, Receipt]]:
+        """By path: the staged file, unless it is in place, and its receipt."""
+        made = {}
+        for path, key in sorted(self._keys.items()):
+            output = self.reused.get(path) or measure(path, self.staged[path])
+            made[path] = self.staged.get(path), Receipt(WHOLE, recipe, [], {KEY: key} if key else {}, [output])
+        return made
 
     def note(self, text: str) -> None:
         self.notes.append(text)

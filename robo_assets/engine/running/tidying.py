@@ -56,13 +56,13 @@ def _restoring(planner: Planner, ledgers: Sequence[Ledger], key: str) -> Change 
     found = {
         each.part: each
         for each in entry.retired
-        if each.part in recipes
+        if recipes.covers(each.part)
         and each.recipe == recipes[each.part].id
         and inputs.issuperset(state.hash for state in each.inputs if state.hash)
         and outputs.issuperset(each.uses.items())
         and all(size_of(ledger.layout.retired_copy(output)) == output.size for output in each.outputs)
     }
-    return Change(key, "built", restored=list(found.values())) if found.keys() == recipes.keys() else None
+    return Change(key, "built", restored=list(found.values())) if found and found.keys() >= recipes.named() else None
 
 
 def _moved_items(planner: Planner) -> dict[str, set[str]]:

@@ -28,6 +28,10 @@ def upright(frames: Iterable[av.VideoFrame], path: Path) -> Iterator[av.VideoFra
         yield av.VideoFrame.from_ndarray(np.ascontiguousarray(turned, np.uint8), format="rgb24")
 
 
+def is_turned(frame: av.VideoFrame, path: Path) -> bool:
+    return _turn_of(frame, path) != _NO_TURN
+
+
 def _turn_of(frame: av.VideoFrame, path: Path) -> _Turn:
     # Not `frame.side_data`, which ties the frame into a cycle that keeps its pixels until a collection.
     if (matrix := SideDataContainer(frame).get(Type.DISPLAYMATRIX)) is None:  # type: ignore[call-arg]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import cast
 
@@ -49,9 +50,34 @@ class VideoShape:
 
 def read_frames(clip: Clip, step: int = 1, decode_all: bool = False) -> Generator[Pixels, None, None]:
     """`decode_frames` as RGB."""
+    return as_rgb(decode_frames(clip, step, decode_all))
+
+
+def as_rgb(frames: Iterable[av.VideoFrame]) -> Generator[Pixels, None, None]:
     converter = VideoReformatter()
-    for frame in decode_frames(clip, step, decode_all):
+    for frame in frames:
         yield cast(Pixels, converter.reformat(frame, format="rgb24", threads=1).to_ndarray())
+
+
+def decode_rows(clip: Clip, rows: Sequence[int]) -> Iterator[av.VideoFrame]:
+    """The frames with these numbers, which never fall and may repeat."""
+    step, times = math.gcd(*rows) or clip.frames, Counter(rows)
+    for number, frame in enumerate(decode_frames(clip, step, False)):
+        yield from repeat(frame, times[number * step])
+
+
+def clip_packets(clip: Clip, stream: av.VideoStream) -> Iterator[tuple[Packet, bool]]:
+    """The packets that a clip's frames depend on, each with whether it is one of them. `BadInput` unless all are there."""
+    selection = _Selection(clip, 1, stream)
+    for packet in selection.packets():
+        if packet.pts is None:
+            raise BadInput(f"{clip.path} is corrupt: it has a frame without a timestamp")
+        is_own = not packet.is_discard and selection.first_tick <= packet.pts < selection.end_tick
+        if (packet.dts or 0) >= selection.end_tick or (not is_own and selection.seen == clip.frames):
+            break
+        selection.seen += is_own
+        yield packet, is_own
+    selection.require_whole(clip.frames)
 
 
 def decode_frames(clip: Clip, step: int, decode_all: bool) -> Iterator[av.VideoFrame]:

@@ -4,15 +4,22 @@ import os
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
-from av.video.reformatter import VideoReformatter
+from av.video.frame import PictureType
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from robo_assets.media.images.pictures import Pixels
 
+# What players take a video to be when it does not say.
+_UNTAGGED: dict[str, Any] = {"dst_colorspace": Colorspace.ITU601, "dst_color_range": ColorRange.MPEG}
 
-def write_video(path: Path, frames: Iterable[Pixels], rate: Fraction, codec: str, options: Mapping[str, str]) -> None:
-    """Writes untagged yuv420p, from RGB [height, width, 3] or from its three planes as [1.5 x height, width].
+
+def write_video(
+    path: Path, frames: Iterable[Pixels | av.VideoFrame], rate: Fraction, codec: str, options: Mapping[str, str]
+) -> None:
+    """Writes untagged yuv420p, from RGB [height, width, 3], its three planes as [1.5 x height, width], or a decoder.
 
     Each frame is used before the next is asked for, so `frames` may reuse its buffer.
     """
@@ -23,7 +30,11 @@ def write_video(path: Path, frames: Iterable[Pixels], rate: Fraction, codec: str
         encoder = stream.codec_context
         encoder.pix_fmt, encoder.thread_count = "yuv420p", 1
         for number, pixels in enumerate(frames):
-            frame = av.VideoFrame.from_numpy_buffer(pixels, format="rgb24" if pixels.ndim == 3 else "yuv420p")
+            if isinstance(pixels, av.VideoFrame):
+                frame = converter.reformat(pixels, format="yuv420p", threads=1, **_UNTAGGED)
+                frame.pict_type, frame.time_base = PictureType.NONE, 1 / rate
+            else:
+                frame = av.VideoFrame.from_numpy_buffer(pixels, format="rgb24" if pixels.ndim == 3 else "yuv420p")
             if number == 0:
                 encoder.height, encoder.width = frame.height, frame.width
                 _open_at_same_priority(encoder)

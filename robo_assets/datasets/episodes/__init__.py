@@ -1,0 +1,1 @@
+"""Episodes from any source, for any trainer."""

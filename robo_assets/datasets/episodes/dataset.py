@@ -1,0 +1,83 @@
+"""The `episodes` kind: it chooses a source and an output, and has no logic of its own."""
+
+from collections.abc import Sequence, Set
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from robo_assets.engine.dataset import Dataset
+from robo_assets.engine.errors import UsageError
+from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.splitter import Splitter
+from robo_assets.engine.step import Built, Item, Step
+from robo_assets.episodes.outputs.openpi import require_fit
+from robo_assets.episodes.outputs.output import Output
+from robo_assets.episodes.rows import EXCLUDED, Rows
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.sources.collection import Collection
+from robo_assets.episodes.sources.table import find_datasets
+from robo_assets.episodes.take import Take
+
+OUTPUTS = {
+    "lerobot": "robo_assets.episodes.outputs.lerobot.output:LeRobot",
+    "lerobot_v21": "robo_assets.episodes.outputs.lerobot.output:LeRobot",
+}
+
+
+class EpisodesDataset(Dataset[EpisodeSettings, Take]):
+    kind = "episodes"
+    settings_model = EpisodeSettings
+    source_name = "raw_episodes"
+    source_description = "The episodes of every dataset in the raw folder, in chunks."
+    item_noun = "episodes"
+
+    @cached_property
+    def collection(self) -> Collection:
+        return Collection(self.settings, self.cache)
+
+    @cached_property
+    def _output(self) -> Output:
+        output: Output = resolve_name(OUTPUTS[self.settings.output])(self.name, self.settings, self.cache)
+        return output
+
+    def partitions(self) -> Sequence[str]:
+        if needs := self.collection.needs():
+            asks = "; ".join(f"{reason}, so set `{setting}`" for setting, reason in needs.items())
+            raise UsageError(f"{self.settings.raw}: {asks}")
+        self._output.review(self.collection.schema)
+        if self.settings.openpi:
+            require_fit(self.settings.openpi, self.collection.schema)
+        return list(self.collection.partitions)
+
+    def items(self, partition: str) -> Sequence[Item[Take]]:
+        return self.collection.items(partition)
+
+    def lists_all(self, partition: str) -> bool:
+        key, _ = self.collection.partitions.get(partition, ("", ""))
+        return key in self.collection.sources and self.collection.sources[key].lists_all
+
+    def unwanted(self, partition: str, item: str) -> str | None:
+        return EXCLUDED if item in self.settings.exclude else None
+
+    def contents(self, built: Built) -> Set[str]:
+        return {hash_value([built.facts()["fingerprint"], built.facts()["cameras"]])}
+
+    def steps(self) -> Sequence[Step[Take]]:
+        return [Rows(self.settings), *self._output.steps()]
+
+    def splitter(self) -> Splitter:
+        return self._output.splitter()
+
+    def warnings(self) -> Sequence[str]:
+        return [*self.collection.warnings(), *self._output.review(self.collection.schema)]
+
+    @classmethod
+    def recognise(cls, folder: Path) -> dict[str, Any] | None:
+        return {"output": "lerobot"} if find_datasets(folder) else None
+
+    @classmethod
+    def write_sample(cls, folder: Path) -> dict[str, Any]:
+        from robo_assets.datasets.episodes.sample import write_sample
+
+        return write_sample(folder)

@@ -1,0 +1,1 @@
+"""Episodes from any source, through one record, to any trainer's format."""

@@ -1,0 +1,1 @@
+"""A package per trainer format. None knows a source."""

@@ -1,0 +1,97 @@
+"""What a source's columns and cameras are called in a LeRobot dataset, and how `info.json` declares them."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from robo_assets.engine.errors import UsageError
+from robo_assets.episodes.edits import renamed
+from robo_assets.episodes.record import Episode, Feature, Schema
+from robo_assets.episodes.settings import EpisodeSettings
+
+INFO = "meta/info.json"
+NUMBERING = {"timestamp": Feature("float32")} | dict.fromkeys(
+    ("frame_index", "episode_index", "index", "task_index"), Feature("int64")
+)
+_RESERVED = (*NUMBERING, "task")
+
+
+class Features:
+    def __init__(self, schema: Schema, settings: EpisodeSettings) -> None:
+        self.schema, self.rate = schema, settings.rate(schema)
+        self.fps = int(self.rate) if self.rate.denominator == 1 else float(self.rate)
+        is_own = schema.has_lerobot_names
+        wholes = (
+            ("observation.state", schema.state, settings.state_columns),
+            ("action", schema.action, settings.action_columns),
+        )
+        joins = {name: parts for name, parts, asked in wholes if parts and (not is_own or asked not in (None, (name,)))}
+        joined = {part for parts in joins.values() for part in parts}
+        carried = [(self._carried_name(name, joins), name) for name in schema.columns if is_own or name not in joined]
+        prefix = "" if is_own else "observation.images."
+        cameras = [(prefix + name.replace("/", "."), name) for name in schema.cameras]
+        final = renamed([*joins, *(default for default, _ in carried + cameras)], settings.rename, _RESERVED)
+        if bad := [name for name in final.values() if "/" in name or not name.strip(".") or not name.isprintable()]:
+            raise UsageError(f"LeRobot cannot have a column or camera called {bad[0]!r}; change it in `rename`")
+        self.joins = {final[name]: parts for name, parts in joins.items()}
+        self.carried = {final[default]: name for default, name in carried}
+        self.cameras = {final[default]: name for default, name in cameras}
+        views = {key: schema.cameras[name] for key, name in self.cameras.items()}
+        self.sizes = {key: settings.size or (view.height, view.width) for key, view in views.items()}
+        self.columns = {key: self._joined(parts) for key, parts in self.joins.items()}
+        self.columns |= {key: _storable(schema.columns[name]) for key, name in self.carried.items()} | NUMBERING
+        self.numeric = {key: feature for key, feature in self.columns.items() if feature.dtype != "string"}
+
+    def values(self, episode: Episode) -> dict[str, np.ndarray]:
+        """All but the numbering."""
+        values = {key: episode.joined(parts) for key, parts in self.joins.items()}
+        for key, name in self.carried.items():
+            column, dtype = episode.columns[name], self.columns[key].dtype
+            if dtype != "string":
+                values[key] = column.astype(dtype, copy=False)
+            elif column.size == len(column):
+                values[key] = column.ravel()
+            else:
+                values[key] = np.array([json.dumps(row) for row in column.tolist()], object)
+        return values
+
+    def declared(self, codecs: dict[str, str]) -> dict[str, Any]:
+        """`features` in `info.json`."""
+        declared: dict[str, Any] = {}
+        for key, (height, width) in self.sizes.items():
+            video = {"height": height, "width": width, "codec": codecs[key], "pix_fmt": "yuv420p"}
+            video |= {"is_depth_map": False, "fps": self.fps, "channels": 3}
+            info = {f"video.{name}": value for name, value in video.items()} | {"has_audio": False}
+            axes = ["height", "width", "channels"]
+            declared[key] = {"dtype": "video", "shape": [height, width, 3], "names": axes, "info": info}
+        columns = self.columns.items()
+        return declared | {
+            key: {"dtype": at.dtype, "shape": at.shape or (1,), "names": at.names} for key, at in columns
+        }
+
+    @property
+    def outline(self) -> dict[str, object]:
+        """What episodes must agree in to share a dataset."""
+        return {"fps": self.fps, **self.sizes, **{key: (at.dtype, at.shape) for key, at in self.columns.items()}}
+
+    def _carried_name(self, name: str, joins: dict[str, tuple[str, ...]]) -> str:
+        # Policies would take any other `observation*` as an input, and any other `action*` as an output.
+        is_taken_up = not self.schema.has_lerobot_names and name.startswith(("observation", "action"))
+        return ("source." if is_taken_up or name in (*joins, *_RESERVED) else "") + name.replace("/", ".")
+
+    def _joined(self, parts: tuple[str, ...]) -> Feature:
+        names: list[str] = []
+        for part in parts:
+            feature = self.schema.columns[part]
+            if isinstance(feature.names, list | tuple) and len(feature.names) == feature.width:
+                names += feature.names
+            else:
+                names += [part] if feature.width == 1 else [f"{part}_{at}" for at in range(feature.width)]
+        return Feature("float32", (len(names),), names)
+
+
+def _storable(feature: Feature) -> Feature:
+    if feature.dtype == "string":
+        return Feature("string")
+    return Feature("float32" if feature.dtype == "float16" else feature.dtype, feature.shape, feature.names)

@@ -1,0 +1,69 @@
+"""The `lerobot` and `lerobot_v21` outputs: a clip per episode and camera, then the dataset around them."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from robo_assets.engine.errors import UsageError
+from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
+from robo_assets.engine.step import Step
+from robo_assets.episodes.outputs.catalog import EpisodeSplitter
+from robo_assets.episodes.outputs.kept import Kept
+from robo_assets.episodes.outputs.lerobot.features import INFO, Features
+from robo_assets.episodes.outputs.lerobot.groot import modality
+from robo_assets.episodes.outputs.lerobot.videos import Videos
+from robo_assets.episodes.outputs.output import Output
+from robo_assets.episodes.record import Schema
+from robo_assets.episodes.take import Take
+
+
+class LeRobot(Output):
+    def steps(self) -> Sequence[Step[Take]]:
+        return [Videos(self.settings)]
+
+    def splitter(self) -> Splitter:
+        return LeRobotSplits(self.settings, self.cache)
+
+    def review(self, schema: Schema) -> Sequence[str]:
+        features = Features(schema, self.settings)
+        for name, size in features.sizes.items():
+            if size[0] % 2 or size[1] % 2:
+                even = [side + side % 2 for side in size]
+                raise UsageError(f"{name} would be {list(size)}, and video needs even sides; set `size`, as to {even}")
+        if self.settings.groot:
+            modality(features, self.settings.groot)
+        if features.rate.denominator == 1:
+            return ()
+        return [f"The rate is {features.fps:g}. LeRobot trains on that, but some of its tools cut it to a whole number"]
+
+
+class LeRobotSplits(EpisodeSplitter):
+    description = "The LeRobot dataset of each split: numbered rows, video files, tasks and statistics."
+    version = 1
+
+    def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
+        from robo_assets.episodes.outputs.lerobot.v21 import Version21  # These import pyarrow.
+        from robo_assets.episodes.outputs.lerobot.v30 import Version30
+        from robo_assets.episodes.outputs.lerobot.writer import Writer
+
+        writers: dict[str, Writer] = {}
+        version = Version30 if self.settings.output == "lerobot" else Version21
+        for batch in batches:
+            if (split := batch[0].split) not in writers:
+                writers[split] = version(run, self.settings, self.summaries, batch[0])
+            writers[split].add(batch)
+        train = writers["train"].statistics() if "train" in writers else None
+        for writer in writers.values():
+            writer.finish(train or writer.statistics())
+
+    def is_marker(self, relative: str) -> bool:
+        return relative.endswith(INFO)
+
+    def checks(self) -> Sequence[SplitCheck]:
+        description = "Indices have no gaps, timestamps are within LeRobot's tolerance, and videos hold their frames."
+        return [SplitCheck("lerobot_can_index", description, partial(_check, self))]
+
+
+def _check(splits: LeRobotSplits) -> None:
+    from robo_assets.episodes.outputs.lerobot.check import check_datasets
+
+    check_datasets(splits.settings.out)

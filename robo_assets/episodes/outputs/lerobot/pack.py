@@ -1,0 +1,127 @@
+"""A run of numbered episodes: their rows as a table, and their statistics. Rows are read only if one is asked for."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from robo_assets.engine.hashing import hash_value
+from robo_assets.episodes.outputs.kept import Kept
+from robo_assets.episodes.outputs.lerobot.colours import colour_statistics, read_colours
+from robo_assets.episodes.outputs.lerobot.features import Features
+from robo_assets.episodes.outputs.lerobot.videos import Videos
+from robo_assets.episodes.outputs.statistics import MAX_QUANTILE_WIDTH, QUANTILES, Arrays, summarise
+from robo_assets.episodes.record import Episode, Feature
+
+EACH = "each "
+"""In a summary, marks a statistic that has a row per episode."""
+
+
+@dataclass
+class Pack:
+    episodes: Sequence[Kept]
+    features: Sequence[Features]
+    """Each episode's. They differ only in the source's names."""
+    first_row: int
+    tasks: Mapping[str, int]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Each episode's first `index`, and the one after the last."""
+        return list(accumulate((len(episode.rows) for episode in self.episodes), initial=self.first_row))
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """For each episode's rows as they are numbered here."""
+        names = hash_value([self.features[0].fps, self.features[0].joins, self.features[0].carried])
+        return [
+            f"{names} {episode.key} {episode.index} {start} {[self.tasks[task] for task in episode.tasks]}"
+            for episode, start in zip(self.episodes, self.starts, strict=False)
+        ]
+
+    @cached_property
+    def summary_key(self) -> str:
+        cameras = self.features[0].cameras
+        clips = [
+            at.upstream[Videos.name].receipts[name].outputs[0].hash for at in self.episodes for name in cameras.values()
+        ]
+        return hash_value(["lerobot", self.keys, list(cameras), clips])
+
+    @cached_property
+    def table(self) -> pa.Table:
+        return pa.table({key: arrow(self._columns[key], at) for key, at in self.features[0].columns.items()})
+
+    def summary(self) -> dict[str, Arrays]:
+        summary, bounds = {}, list(pairwise(start - self.first_row for start in self.starts))
+        for key, feature in self.features[0].numeric.items():
+            values = self._columns[key].reshape(-1, feature.width)
+            each = _per_episode(values, bounds)
+            summary[key] = summarise(values) | {EACH + label: shaped(at, label, feature) for label, at in each.items()}
+        for key, name in self.features[0].cameras.items():
+            colours = np.array([read_colours(episode.upstream[Videos.name].output(name)) for episode in self.episodes])
+            each = colour_statistics(colours)
+            summary[key] = {"colours": colours.sum(axis=0)} | {EACH + label: at for label, at in each.items()}
+        metadata = json.dumps([json.dumps(episode.metadata) for episode in self._read]).encode()
+        return summary | {"": {"metadata": np.frombuffer(metadata, np.uint8)}}
+
+    @cached_property
+    def _read(self) -> list[Episode]:
+        return [episode.read()[1] for episode in self.episodes]
+
+    @cached_property
+    def _columns(self) -> Arrays:
+        parts = [features.values(episode) for features, episode in zip(self.features, self._read, strict=True)]
+        index, lengths = np.arange(self.starts[0], self.starts[-1]), np.diff(self.starts)
+        frame_index = index - np.repeat(self.starts[:-1], lengths)
+        return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]} | {
+            "timestamp": (frame_index / self.features[0].fps).astype(np.float32),
+            "frame_index": frame_index,
+            "episode_index": np.repeat([episode.index for episode in self.episodes], lengths),
+            "index": index,
+            "task_index": np.array([self.tasks[text] for episode in self._read for text in episode.instructions]),
+        }
+
+
+def shaped(values: np.ndarray, label: str, feature: Feature) -> np.ndarray:
+    """A statistic's last axis in its feature's shape."""
+    return values if label == "count" else values.reshape(*values.shape[:-1], *(feature.shape or (1,)))
+
+
+def arrow(values: np.ndarray, feature: Feature) -> pa.Array:
+    if feature.dtype == "string":
+        return pa.array(values, pa.string())
+    if len(feature.shape) > 1:
+        return nested(values.reshape(-1, *feature.shape))
+    flat = pa.array(values.ravel())
+    return flat if feature.width == 1 else pa.FixedSizeListArray.from_arrays(flat, feature.width)
+
+
+def nested(values: np.ndarray) -> pa.Array:
+    array: Any = pa.array(values.ravel())
+    for width in values.shape[:0:-1]:
+        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, width, dtype=np.int32), array)
+    return array
+
+
+def _per_episode(values: np.ndarray, bounds: Sequence[tuple[int, int]]) -> Arrays:
+    lengths = np.array([[stop - start] for start, stop in bounds])
+    starts, ordered = np.array([start for start, _ in bounds]), values.T.astype(np.float64, order="C")
+    mean = np.add.reduceat(ordered, starts, axis=1).T / lengths
+    gaps = ordered - np.repeat(mean.T, lengths[:, 0], axis=1)
+    std = np.sqrt(np.add.reduceat(np.square(gaps, out=gaps), starts, axis=1).T / lengths)
+    for start, stop in bounds:
+        ordered[:, start:stop].sort(axis=1)
+
+    def at(share: float) -> np.ndarray:
+        place = (lengths[:, 0] - 1) * share
+        below, above = (ordered[:, starts + rounded(place).astype(int)] for rounded in (np.floor, np.ceil))
+        return np.asarray(below + (above - below) * (place % 1)).T
+
+    quantiles = QUANTILES.items() if len(ordered) <= MAX_QUANTILE_WIDTH else ()
+    found = {"min": at(0), "max": at(1), "mean": mean, "std": std, "count": lengths}
+    return found | {label: at(share) for label, share in quantiles}

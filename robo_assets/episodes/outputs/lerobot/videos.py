@@ -1,0 +1,125 @@
+"""The `videos` step: each camera of each kept episode as a clip of its own, copied if it needs no new pixels."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robo_assets.engine.errors import BadInput, CheckFailed
+from robo_assets.engine.state.layout import file_name
+from robo_assets.engine.step import ANY_PART, WHOLE, Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
+from robo_assets.episodes.edits import shown, taken
+from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.outputs.lerobot.colours import append_colours
+from robo_assets.episodes.record import Camera
+from robo_assets.episodes.rows import Rows, open_cameras
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.take import Take
+from robo_assets.media.images.fitting import Size
+from robo_assets.media.images.pictures import animation, tile
+
+# Training fetches single frames at random, so every second one is a keyframe, as in LeRobot's own videos.
+_ENCODERS = {
+    "h264": ("libx264", {"preset": "veryfast", "crf": "21", "g": "2", "bf": "0"}),
+    "av1": ("libsvtav1", {"preset": "12", "crf": "30", "g": "2", "svtav1-params": "lp=1"}),
+}
+_PREVIEW_FRAMES = 30
+
+
+class Videos(Step[Take]):
+    name = "videos"
+    description = "Each camera of each kept episode as a clip: copied where it can be, and otherwise encoded."
+    version = 1
+    tools = ("ffmpeg",)
+
+    def __init__(self, settings: EpisodeSettings) -> None:
+        self.settings, self._filters = settings, Filters(settings)
+
+    def recipes(self) -> Mapping[str, Mapping[str, Any]]:
+        shaping = {"size", "codec", "frame_step", *(["fit"] if self.settings.size else [])}
+        # WHOLE lets an episode without cameras pass.
+        return {WHOLE: {}, ANY_PART: self.settings.model_dump(mode="json", include=shaping)}
+
+    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
+        rows, digests = self._filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"]
+        schema, parts = item.source.member.schema, {}
+        for name, view in schema.cameras.items():
+            values = {"pictures": digests[name], "rows": [rows.start, rows.stop], "fps": schema.fps}
+            values |= {"swap_colours": view.swap_colours, "flip": view.flip}
+            parts[name] = Part((), values, (f"{item.source.folder}/{file_name(name)}.mp4",))
+        return parts or {WHOLE: Part()}
+
+    def prepare(self) -> None:
+        os.environ.setdefault("SVT_LOG", "1")
+
+    def build(self, job: Job[Take]) -> None:
+        from robo_assets.media.video.copying import scan
+        from robo_assets.media.video.reader import Clip
+
+        schema, settings = job.item.source.member.schema, self.settings
+        views = {name: view for name, view in schema.cameras.items() if name in job.parts}
+        with open_cameras(job, list(views)) as source:
+            episode = shown(taken(source, self._filters.kept_rows(job.upstream)), views, settings.size, settings.fit)
+            for name, camera in episode.cameras.items():
+                path, size = job.output(name), settings.size or (views[name].height, views[name].width)
+                if self._copy(camera, path, settings.rate(schema), size):
+                    job.count(name, copied_frames=len(camera))
+                else:
+                    self._encode(camera, path, settings.rate(schema), size, f"{job.item.source.where}: {name}")
+                    job.count(name, encoded_frames=len(camera))
+                found = scan(Clip(path, len(camera)))
+                job.record(name, frames=len(camera), codec=found.codec, parameters=found.parameters, delay=found.delay)
+                append_colours(path)
+
+    def _copy(self, camera: Camera, path: Path, rate: Fraction, size: Size) -> bool:
+        from robo_assets.media.video.copying import copy_clip, scan
+
+        if (clip := camera.clip()) is None:
+            return False
+        found = scan(clip)
+        will_do = found.stands_alone and found.size == size and self.settings.codec in (None, found.codec)
+        return will_do and copy_clip(clip, found, path, rate)
+
+    def _encode(self, camera: Camera, path: Path, rate: Fraction, size: Size, where: str) -> None:
+        from robo_assets.media.video.writer import write_video
+
+        def frames() -> Iterator[Any]:
+            for frame in camera.video_frames(range(len(camera))):
+                found = frame.shape[:2] if isinstance(frame, np.ndarray) else (frame.height, frame.width)
+                if found != size:
+                    raise BadInput(f"{where} has a frame of {list(found)}; wanted {list(size)}, or set `size`")
+                yield np.ascontiguousarray(frame) if isinstance(frame, np.ndarray) else frame
+
+        write_video(path, frames(), rate, *_ENCODERS[self.settings.codec or "h264"])
+
+    def checks(self) -> Sequence[Check]:
+        return [Check("frames_match_rows", "Each clip decodes to a frame per kept row.", _check_frames)]
+
+    def preview(self, item: Item[Take], built: Built) -> Picture | None:
+        from robo_assets.media.video.reader import Clip, read_frames
+
+        if not (clips := [Clip(built.output(name), built.facts(name)["frames"]) for name in built.receipts if name]):
+            return None
+        step = max(1, clips[0].frames // _PREVIEW_FRAMES)
+        moments = islice(zip(*(read_frames(clip, step) for clip in clips), strict=True), _PREVIEW_FRAMES)
+        strips = [tile(views, columns=3, height=120) for views in moments]
+        return animation(strips, 8, f"Episode {item.id}: {', '.join(built.receipts)}")
+
+    def columns(self) -> Sequence[Column]:
+        return [Column("<camera>.mp4", self.settings.codec or "h264, or as stored", "A frame per kept row.")]
+
+
+def _check_frames(built: Built) -> None:
+    from robo_assets.media.video.reader import probe
+
+    for name in filter(None, built.receipts):
+        try:
+            frames = probe(built.output(name), decode=True).frames
+        except BadInput as error:
+            raise CheckFailed(str(error)) from None
+        if frames != built.facts(name)["frames"]:
+            raise CheckFailed(f"{built.output(name)} has {frames} frames; wanted {built.facts(name)['frames']}")

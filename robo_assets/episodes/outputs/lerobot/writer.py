@@ -1,0 +1,130 @@
+"""What writing one split is in both versions of LeRobot: numbering, tasks, statistics and `info.json`."""
+
+import json
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from robo_assets.engine.errors import UsageError, first_few
+from robo_assets.engine.splitter import SplitRun
+from robo_assets.engine.step import WHOLE
+from robo_assets.episodes.outputs.catalog import write_json
+from robo_assets.episodes.outputs.kept import Kept, packs
+from robo_assets.episodes.outputs.lerobot.colours import colour_statistics
+from robo_assets.episodes.outputs.lerobot.features import INFO, Features
+from robo_assets.episodes.outputs.lerobot.pack import EACH, Pack, shaped
+from robo_assets.episodes.outputs.lerobot.videos import Videos
+from robo_assets.episodes.outputs.statistics import Arrays, Summaries, read_summary, statistics
+from robo_assets.episodes.rows import Rows
+from robo_assets.episodes.settings import EpisodeSettings
+
+FILES_PER_CHUNK = 1000
+# Past 1,024 s, a step of float32 is more than the 0.0001 s that readers tolerate.
+MOST_SECONDS = 1000
+
+
+class Writer(ABC):
+    def __init__(self, run: SplitRun, settings: EpisodeSettings, summaries: Summaries, first: Kept) -> None:
+        self.run, self.settings, self._summaries = run, settings, summaries
+        self.split, self.folder = first.split, "" if first.split == "train" else f"{first.split}/"
+        self.features, self._first_id = Features(first.read()[0], settings), first.id
+        self.tasks: dict[str, int] = {}
+        self.episodes = self.rows = 0
+        self.summary_files: list[Path] = []
+        self._by_schema: dict[str, Features] = {}
+        self._codecs = {key: Counter[str]() for key in self.features.cameras}
+        self._too_long: list[str] = []
+
+    @abstractmethod
+    def add(self, batch: Sequence[Kept]) -> None: ...
+
+    @abstractmethod
+    def finish(self, statistics: Mapping[str, Arrays]) -> None:
+        """With the statistics that training normalises by, which are the train split's."""
+
+    def statistics(self) -> dict[str, Arrays]:
+        found = {
+            key: {label: shaped(at, label, feature) for label, at in statistics(self.summary_files, key).items()}
+            for key, feature in self.features.numeric.items()
+        }
+        for key in self.features.cameras:
+            first, *others = self.summary_files
+            colours = sum((read_summary(at, key)["colours"] for at in others), read_summary(first, key)["colours"])
+            found[key] = colour_statistics(colours)
+        return found
+
+    def numbered(self, batch: Sequence[Kept]) -> Iterator[tuple[Pack, Path]]:
+        """Each pack with its summary."""
+        longest = MOST_SECONDS * self.features.fps
+        self._too_long += [episode.id for episode in batch if len(episode.rows) > longest]
+        for key, name in self.features.cameras.items():
+            self._codecs[key].update(episode.upstream[Videos.name].facts(name)["codec"] for episode in batch)
+        for episodes in packs(batch):
+            for task in (task for episode in episodes for task in episode.tasks):
+                self.tasks.setdefault(task, len(self.tasks))
+            pack = Pack(episodes, list(map(self._features_of, episodes)), self.rows, self.tasks)
+            self.episodes, self.rows = self.episodes + len(episodes), pack.starts[-1]
+            self.summary_files.append(self._summaries.get(pack.summary_key, pack.summary))
+            yield pack, self.summary_files[-1]
+
+    def wanted(self, relative: str, key: str) -> Path | None:
+        """Where to write a file, unless an earlier build's will do."""
+        path = self.folder + relative
+        return None if self.run.reuse(path, key) else self.run.output(path, key)
+
+    def output(self, relative: str) -> Path:
+        return self.run.output(self.folder + relative)
+
+    def episode_statistics(self, summary: Path) -> dict[str, Arrays]:
+        found = {key: read_summary(summary, key) for key in (*self.features.numeric, *self.features.cameras)}
+        return {
+            key: {label.removeprefix(EACH): at.copy() for label, at in arrays.items() if label.startswith(EACH)}
+            for key, arrays in found.items()
+        }
+
+    def episode_entries(self, pack: Pack, summary: Path) -> dict[str, list[Any]]:
+        """The columns that both versions list episodes with."""
+        return {
+            "episode_index": [episode.index for episode in pack.episodes],
+            "tasks": [episode.tasks for episode in pack.episodes],
+            "length": [len(episode.rows) for episode in pack.episodes],
+            "source_id": [episode.id for episode in pack.episodes],
+            "source_metadata": json.loads(read_summary(summary, "")["metadata"].tobytes()),
+        }
+
+    def write_info(self, version: str, data_path: str, video_path: str, **own: Any) -> None:
+        info = {
+            "codebase_version": version,
+            "robot_type": self.features.schema.robot_type,
+            "total_episodes": self.episodes,
+            "total_frames": self.rows,
+            "total_tasks": len(self.tasks),
+            "chunks_size": FILES_PER_CHUNK,
+            **own,
+            "fps": self.features.fps,
+            "splits": {"train": f"0:{self.episodes}"},
+            "data_path": data_path,
+            "video_path": video_path if self.features.cameras else None,
+            "features": self.features.declared({key: at.most_common(1)[0][0] for key, at in self._codecs.items()}),
+        }
+        write_json(self.output(INFO), info)
+        if mixed := [key for key, codecs in self._codecs.items() if len(codecs) > 1]:
+            self.run.note(f"{self.split}: {first_few(mixed)} is partly in another codec; `codec` would make it one")
+        if self._too_long:
+            self.run.note(
+                f"{self.split}: episode {first_few(self._too_long)} lasts over {MOST_SECONDS:,} s, which LeRobot's "
+                "float32 timestamps cannot tell to 0.0001 s; open the dataset with tolerance_s=0.001"
+            )
+
+    def _features_of(self, episode: Kept) -> Features:
+        schema = episode.upstream[Rows.name].receipts[WHOLE].values["schema"]
+        if schema not in self._by_schema:
+            self._by_schema[schema] = features = Features(episode.read()[0], self.settings)
+            if differences := sorted({key for key, _ in features.outline.items() ^ self.features.outline.items()}):
+                raise UsageError(
+                    f"episodes {self._first_id} and {episode.id} differ in {first_few(differences)}. "
+                    "If the raw data of one is gone for good, build with --retire-missing"
+                )
+        return self._by_schema[schema]

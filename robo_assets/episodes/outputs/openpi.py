@@ -1,0 +1,57 @@
+"""openpi's `norm_stats.json`: the state, and the action as it stands in every chunk that training cuts."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robo_assets.engine.errors import UsageError
+from robo_assets.episodes.outputs.kept import Kept
+from robo_assets.episodes.outputs.statistics import Arrays, Summaries, as_lists, statistics, summarise
+from robo_assets.episodes.record import Schema
+from robo_assets.episodes.settings import Openpi
+
+NORM_STATS = "norm_stats.json"
+_MOST_CHUNK_ROWS = 1 << 24
+
+
+def require_fit(openpi: Openpi, schema: Schema) -> None:
+    state, action = schema.width(schema.state), schema.width(schema.action)
+    if not state or not action:
+        raise UsageError("`openpi` needs a state and an action; set `state_columns` and `action_columns`")
+    if len(openpi.delta_mask) > action or any(openpi.delta_mask[state:]):
+        raise UsageError(
+            f"`openpi.delta_mask` has {len(openpi.delta_mask)} entries; the state has {state} and the action {action}"
+        )
+
+
+def norm_stats(openpi: Openpi, packs: Sequence[Sequence[Kept]], summaries: Summaries) -> dict[str, Any]:
+    rows = sum(len(episode.rows) for pack in packs for episode in pack)
+    # A power of two, so that a growing dataset seldom sorts its old packs again.
+    per_row = min(openpi.action_horizon, 1 << max(0, (_MOST_CHUNK_ROWS // rows).bit_length() - 1))
+    paths: list[Path] = [
+        summaries.get(
+            ["openpi", openpi.model_dump(), per_row, [episode.key for episode in pack]],
+            partial(_summary, openpi, pack, per_row),
+        )
+        for pack in packs
+    ]
+    wanted = ("mean", "std", "q01", "q99")
+    return {"norm_stats": {name: as_lists(statistics(paths, name), wanted) for name in ("state", "actions")}}
+
+
+def _summary(openpi: Openpi, pack: Sequence[Kept], per_row: int) -> dict[str, Arrays]:
+    """Of each chunk, `per_row` actions, evenly spaced from a start that moves on with each row."""
+    episodes = [episode.read() for episode in pack]
+    state = np.vstack([episode.joined(schema.state) for schema, episode in episodes])
+    action = np.vstack([episode.joined(schema.action) for schema, episode in episodes])
+    lengths, horizon = [len(episode) for _, episode in episodes], openpi.action_horizon
+    rows, last = np.arange(len(state))[:, None], np.repeat(np.cumsum(lengths) - 1, lengths)[:, None]
+    ahead = (rows + np.arange(per_row) * horizon // per_row) % horizon
+    chunks, masked = action.take(np.minimum(rows + ahead, last), axis=0), np.flatnonzero(openpi.delta_mask)
+    origin = np.zeros_like(action)
+    origin[:, masked] = state[:, masked]
+    chunks -= origin[:, None]
+    return {"state": summarise(state), "actions": summarise(chunks.reshape(-1, action.shape[1]))}

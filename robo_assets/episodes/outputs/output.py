@@ -1,0 +1,27 @@
+"""What a trainer format tells the `episodes` kind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.splitter import Splitter
+from robo_assets.engine.step import Step
+from robo_assets.episodes.record import Schema
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.take import Take
+
+
+class Output(ABC):
+    def __init__(self, name: str, settings: EpisodeSettings, cache: ListingCache) -> None:
+        self.name, self.settings, self.cache = name, settings, cache
+
+    @abstractmethod
+    def steps(self) -> Sequence[Step[Take]]:
+        """Those after `rows`. The first asks `Filters` which rows to keep."""
+
+    @abstractmethod
+    def splitter(self) -> Splitter: ...
+
+    @abstractmethod
+    def review(self, schema: Schema) -> Sequence[str]:
+        """Before any work: raises `UsageError` if these episodes cannot be written so. Returns warnings."""

@@ -1,0 +1,124 @@
+"""The one record between sources and outputs: an episode, its cameras, and the schema that a dataset's episodes share."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from msgspec import Struct
+
+from robo_assets.engine.errors import BadInput
+from robo_assets.media.images.pictures import Pixels
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+
+    from robo_assets.media.video.reader import Clip
+
+MAX_ROWS = 1_000_000
+MAX_COLUMN_VALUES = 1 << 27
+MAX_PIXELS = 4096 * 4096
+
+Flip = Literal["none", "vertical", "rotate"]
+
+
+class Feature(Struct, frozen=True):
+    """A column: a NumPy dtype's name or "string", and the shape of one row, which is () for a scalar."""
+
+    dtype: str
+    shape: tuple[int, ...] = ()
+    names: Any = None
+    """What its dimensions are called, as LeRobot lists them."""
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+
+class View(Struct, frozen=True):
+    """A colour camera as it is stored, and what it takes to show it right."""
+
+    height: int
+    width: int
+    swap_colours: bool = False
+    flip: Flip = "none"
+
+
+class Schema(Struct, frozen=True):
+    fps: float | None
+    """None where neither the files nor the format's convention say."""
+    columns: dict[str, Feature]
+    cameras: dict[str, View] = {}
+    state: tuple[str, ...] = ()
+    """The columns that, joined, are the state by the format's convention."""
+    action: tuple[str, ...] = ()
+    left_out: dict[str, str] = {}
+    """What the source holds and the record cannot, with the reason."""
+    delta_actions: bool = False
+    """Actions are known to be changes or velocities, which thinning makes wrong."""
+    robot_type: str | None = None
+    has_lerobot_names: bool = False
+    clock: str | None = None
+    """A column of real times in seconds, if one was recorded."""
+
+    def width(self, names: Sequence[str]) -> int:
+        return sum(self.columns[name].width for name in names)
+
+
+class Camera(ABC):
+    """Streams frames, and hands over what it stores for outputs that need no new pixels. `rows` always ascend."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def frames(self, rows: Sequence[int]) -> Iterator[Pixels]:
+        """RGB, [height, width, 3]."""
+
+    @abstractmethod
+    def digest(self) -> str:
+        """A hash of what it stores, wherever that lies in a shared file. It decodes nothing."""
+
+    def video_frames(self, rows: Sequence[int]) -> Iterator[VideoFrame | Pixels]:
+        """`frames`, in whichever form is cheapest to encode."""
+        return self.frames(rows)
+
+    def images(self, rows: Sequence[int]) -> Iterator[bytes] | None:
+        """Its frames as the JPEG or PNG files that they are."""
+        return None
+
+    def clip(self) -> Clip | None:
+        """The stretch of video that it is."""
+        return None
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Every column, and every camera, has an entry per instruction."""
+
+    columns: dict[str, np.ndarray]
+    """[rows, *shape]. Text is an array of `str` objects."""
+    instructions: Sequence[str]
+    cameras: dict[str, Camera] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """JSON values about the whole episode. `success`, if the source knows it, is a boolean."""
+
+    def __len__(self) -> int:
+        return len(self.instructions)
+
+    def joined(self, names: Sequence[str]) -> np.ndarray:
+        """Columns side by side, as float32 [rows, width]."""
+        parts = [self.columns[name].reshape(len(self), -1) for name in names]
+        return np.hstack([np.empty((len(self), 0)), *parts], dtype=np.float32, casting="unsafe")
+
+
+def require_modest(shape: Sequence[int], where: str) -> None:
+    """For a column's declared shape, before it is read: a small file can declare a huge one."""
+    if (shape and shape[0] > MAX_ROWS) or math.prod(shape) > MAX_COLUMN_VALUES:
+        raise BadInput(
+            f"{where} declares the shape {list(shape)}; wanted at most {MAX_ROWS:,} rows and {MAX_COLUMN_VALUES:,} values"
+        )

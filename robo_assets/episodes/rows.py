@@ -1,0 +1,126 @@
+"""The `rows` step: checks an episode and keeps all of it but the pixels, so that nothing later needs its source for that.
+
+It also hashes what each camera stores. Later steps go by those hashes, and not by raw files, so a change to a file that
+many episodes share encodes only the cameras that really changed.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import xxhash
+
+from robo_assets.engine.errors import BadInput, CheckFailed, Filtered, RunFailed, unknown
+from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Step, Upstream
+from robo_assets.episodes.record import Episode, Schema
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.take import Take
+
+EXCLUDED = "in `exclude`"
+_SHAPING = {"source", "fps", "cameras", "state_columns", "action_columns", "other_columns", "instruction", "group_by"}
+
+
+class _Stored(msgspec.Struct):
+    schema: Schema
+    columns: dict[str, bytes | list[str]]
+    instructions: list[tuple[int, str]]
+    """Each with the number of rows that it lasts."""
+    metadata: dict[str, Any]
+
+
+class Rows(Step[Take]):
+    name = "rows"
+    description = "Each sound episode's numbers and instructions, its fingerprint, and a hash of each camera."
+    version = 1
+    tools = ("numpy",)
+
+    def __init__(self, settings: EpisodeSettings) -> None:
+        self.settings, self._excluded = settings, frozenset(settings.exclude)
+
+    def recipes(self) -> Mapping[str, Mapping[str, Any]]:
+        return {WHOLE: self.settings.model_dump(mode="json", include=_SHAPING)}
+
+    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
+        take = item.source
+        if item.id in self._excluded:
+            raise Filtered(EXCLUDED)
+        if take.ref.fault:
+            raise BadInput(take.ref.fault)
+        values = {"place": take.ref.place, "split": take.ref.split, "schema": take.member.schema_hash}
+        return {WHOLE: Part(take.files, values, (f"{take.folder}/rows.msgpack",))}
+
+    def build(self, job: Job[Take]) -> None:
+        schema = job.item.source.member.schema
+        with job.item.source.open() as episode:
+            cameras = {name: camera.digest() for name, camera in episode.cameras.items()}
+        texts = (text if text.strip() else self.settings.instruction for text in episode.instructions)
+        runs = [(len(list(rows)), text) for text, rows in groupby(texts)]
+        columns = {
+            name: values.ravel().tolist() if schema.columns[name].dtype == "string" else values.tobytes()
+            for name, values in episode.columns.items()
+        }
+        stored = _Stored(msgspec.structs.replace(schema, left_out={}), columns, runs, episode.metadata)
+        job.output().write_bytes(msgspec.msgpack.encode(stored))
+        numbers = episode.joined((*schema.state, *schema.action))
+        job.record(rows=len(episode), fingerprint=fingerprint(numbers), instructions=runs, cameras=cameras)
+        if (numbers == numbers[0]).all():
+            job.record(is_still=True)
+        if self.settings.group_by:
+            job.record(group=_group(episode, self.settings.group_by, job.item.id))
+        job.count(rows=len(episode))
+
+    def checks(self) -> Sequence[Check]:
+        return [Check("numbers_match_fingerprint", "The stored state and action are the source's.", _check_fingerprint)]
+
+    def columns(self) -> Sequence[Column]:
+        return [Column("rows.msgpack", "msgpack", "The chosen columns, the instructions and the metadata, unedited.")]
+
+
+def fingerprint(numbers: np.ndarray) -> str:
+    """Of the state and the action, side by side. Stored splits and marks depend on this never changing."""
+    # Adding zero makes -0.0 and 0.0 one.
+    return xxhash.xxh3_64_hexdigest((numbers + np.float32(0)).astype("<f4").tobytes(), seed=len(numbers))
+
+
+def read_rows(path: Path) -> tuple[Schema, Episode]:
+    """What the step wrote, as an episode without cameras."""
+    stored = msgspec.msgpack.decode(path.read_bytes(), type=_Stored)
+    instructions = [text for rows, text in stored.instructions for _ in range(rows)]
+    columns = {}
+    for name, data in stored.columns.items():
+        feature = stored.schema.columns[name]
+        values = np.frombuffer(data, feature.dtype) if isinstance(data, bytes) else np.array(data, object)
+        columns[name] = values.reshape(len(instructions), *feature.shape)
+    return stored.schema, Episode(columns, instructions, {}, stored.metadata)
+
+
+@contextmanager
+def open_cameras(job: Job[Take], names: Sequence[str]) -> Iterator[Episode]:
+    """For a later step: the source's episode without columns, if these cameras are still what `rows` saw."""
+    seen = job.upstream[Rows.name].facts()["cameras"]
+    with job.item.source.open(()) as episode:
+        if any(episode.cameras[name].digest() != seen[name] for name in names):
+            raise RunFailed(f"the raw files of episode {job.item.id} changed during the build; build again")
+        yield episode
+
+
+def _group(episode: Episode, key: str, item: str) -> str:
+    if key in episode.metadata:
+        return str(episode.metadata[key])
+    if key not in episode.columns:
+        problem = unknown("column or metadata key", key, [*episode.metadata, *episode.columns])
+        raise BadInput(f"episode {item}, `group_by`: {problem}")
+    return ",".join(map(str, episode.columns[key][:1].ravel().tolist()))
+
+
+def _check_fingerprint(built: Built) -> None:
+    try:
+        schema, episode = read_rows(built.output())
+    except (ValueError, msgspec.DecodeError) as error:
+        raise CheckFailed(f"{built.output()}: {error}") from None
+    if fingerprint(episode.joined((*schema.state, *schema.action))) != built.facts()["fingerprint"]:
+        raise CheckFailed(f"{built.output()} no longer holds the numbers of episode {built.id}")

@@ -1,0 +1,92 @@
+"""The settings of the `episodes` kind."""
+
+from fractions import Fraction
+from typing import Literal, Self
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from robo_assets.engine.settings import Settings, SettingsPath
+from robo_assets.engine.split_rule import Group, SplitSettings
+from robo_assets.episodes.record import MAX_PIXELS, Flip, Schema
+from robo_assets.episodes.source import Named
+from robo_assets.media.images.fitting import Fit
+
+
+class Openpi(Settings):
+    action_horizon: int = Field(ge=1, le=1000, description="The length of an action chunk.")
+    delta_mask: tuple[bool, ...] = Field(
+        (), description="For each of the action's first dimensions, whether the chunk's first state is subtracted."
+    )
+
+
+class Groot(Settings):
+    state: dict[str, tuple[int, int]] = Field(
+        {}, description="The state's groups, each with its start and its excluded end. By default, a group per column."
+    )
+    action: dict[str, tuple[int, int]] = Field({}, description="The action's groups, likewise.")
+
+
+class EpisodeSettings(SplitSettings):
+    raw: SettingsPath = Field(description="One dataset, or a folder of several to merge. It is only ever read.")
+    output: Literal["lerobot", "lerobot_v21"] = Field("lerobot", description="The trainer's format.")
+
+    source: str | None = Field(
+        None, min_length=1, description="The input format, or your own `module:Class`. By default it is recognised."
+    )
+    fps: float | None = Field(None, ge=0.01, le=10_000, description="The source's rate, where it records none.")
+    cameras: tuple[str, ...] | None = Field(None, description="The cameras to convert. By default, all colour ones.")
+    state_columns: tuple[str, ...] | None = Field(
+        None, description="The columns that are joined to make the state. By default, the format's convention."
+    )
+    action_columns: tuple[str, ...] | None = Field(None, description="Likewise for the action.")
+    other_columns: tuple[str, ...] | None = Field(None, description="The other columns to carry. By default, all.")
+    swap_colours: bool | tuple[str, ...] | None = Field(
+        None, description="Exchange red and blue, in all cameras or those listed. By default, as the layout needs."
+    )
+    flip: Flip | None = Field(
+        None, description="Turn frames upside down, or by 180 degrees. By default, as the layout needs."
+    )
+    instruction: str = Field("", description="The task in words, for episodes that have none.")
+
+    rename: dict[str, str] = Field({}, description="From a default output name to the wanted one.")
+    size: tuple[PositiveInt, PositiveInt] | None = Field(None, description="The frames' height and width.")
+    fit: Fit = Field("stretch", description="How frames of another shape get to `size`.")
+    frame_step: PositiveInt = Field(1, description="Keep every nth row and frame.")
+    codec: Literal["av1", "h264"] | None = Field(
+        None, description="By default video is copied where it can be, and otherwise is `h264`."
+    )
+    exclude: tuple[Group, ...] = Field((), description="The ids or fingerprints of episodes to leave out.")
+
+    group_by: str | None = Field(
+        None, min_length=1, description="A column or metadata key whose equal values share a split."
+    )
+    val_share: float = Field(0.0, ge=0, le=1, description="The expected share of groups in `val`.")
+
+    openpi: Openpi | None = Field(None, description="Write openpi's `norm_stats.json`.")
+    groot: Groot | None = Field(
+        None,
+        description="With `lerobot_v21`, write GR00T's `modality.json` and its form of `stats.json`. `{}` will do.",
+    )
+
+    @field_validator("cameras", "state_columns", "action_columns", "other_columns")
+    @classmethod
+    def _named_once(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if twice := [name for name in names or () if names and names.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice")
+        return names
+
+    @model_validator(mode="after")
+    def _agree_with_each_other(self) -> Self:
+        if self.size and self.size[0] * self.size[1] > MAX_PIXELS:
+            raise ValueError(f"size is {list(self.size)}; wanted at most {MAX_PIXELS:,} pixels")
+        if self.groot and self.output != "lerobot_v21":
+            raise ValueError('GR00T reads LeRobot 2.1, so `groot` needs output = "lerobot_v21"')
+        return self
+
+    def rate(self, schema: Schema) -> Fraction:
+        """The output's rows a second."""
+        return Fraction(schema.fps or 0).limit_denominator(1001) / self.frame_step
+
+    @property
+    def named(self) -> Named:
+        return Named(self.cameras, self.state_columns, self.action_columns)

@@ -1,0 +1,87 @@
+"""What an input format tells the rest: how to recognise it, its schema, its episodes, and how to open one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.episodes.record import Episode, Schema
+
+EPISODES_PER_PARTITION = 1000
+
+
+class Ref(Struct, frozen=True, gc=False):
+    """Where one episode lies. It is pickled to a worker, so keep it small."""
+
+    id: str
+    """Its place in the source. Adding another episode should not change it."""
+    files: Sequence[str]
+    """All that it is read from, relative to the source's `folder`. A change to one has it looked at again."""
+    place: Any = None
+    """A small JSON value, made of lists and not tuples, that `open` needs: a byte range, a key, an entry of `meta/`."""
+    split: str = "train"
+    """`val` or `test` where the source holds it out."""
+    fault: str = ""
+    """Why it cannot be read, if the listing already shows that. It names the file."""
+    weight: float = 0
+    """Its relative cost."""
+    absent: bool = False
+    """Metadata lists it, but none of its files is there."""
+
+
+@dataclass(frozen=True)
+class Named:
+    """The names that the settings give, for a source that lists files by camera or knows no convention."""
+
+    cameras: Sequence[str] | None = None
+    state: Sequence[str] | None = None
+    action: Sequence[str] | None = None
+
+
+class Source(ABC):
+    """One dataset in one format. The constructor runs for every episode in a worker, so it touches no file."""
+
+    lists_all: ClassVar[bool] = False
+    """Metadata names every episode, so one that is no longer listed was removed on purpose."""
+    nests: ClassVar[bool] = False
+    """Its folder may hold more datasets in folders of their own."""
+
+    def __init__(self, root: Path, named: Named, cache: ListingCache) -> None:
+        self.root, self.named, self.cache = root, named, cache
+
+    @property
+    def folder(self) -> Path:
+        return self.root.parent if self.root.is_file() else self.root
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, root: Path) -> bool:
+        """Whether a folder or a file is meant as a dataset in this format, sound or not."""
+
+    @abstractmethod
+    def schema(self) -> Schema:
+        """Raises `UsageError` if nothing says what the episodes hold."""
+
+    def partitions(self) -> Sequence[str]:
+        """Groups of up to about 1,000 episodes. An episode stays in its own whatever else comes or goes."""
+        return [chunk_of(0)]
+
+    @abstractmethod
+    def episodes(self, partition: str) -> Iterable[Ref]:
+        """Opens no media. What is slow to find out belongs in `self.cache`."""
+
+    @abstractmethod
+    def open(self, ref: Ref, columns: Sequence[str]) -> AbstractContextManager[Episode]:
+        """With at least `columns`, and with cameras that read nothing until asked. Raises `BadInput`."""
+
+    def warnings(self) -> Sequence[str]:
+        return ()
+
+
+def chunk_of(number: int) -> str:
+    return f"chunk-{number // EPISODES_PER_PARTITION:03d}"

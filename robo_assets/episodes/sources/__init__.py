@@ -1,0 +1,1 @@
+"""A module or a package per input format. None knows an output."""

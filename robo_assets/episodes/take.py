@@ -1,0 +1,96 @@
+"""One listed episode, as steps get it: enough to open it in any process, whatever its format."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from robo_assets.engine.errors import BadInput
+from robo_assets.engine.hashing import hash_bytes
+from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.episodes.record import MAX_ROWS, Episode, Feature, Schema
+from robo_assets.episodes.source import Named, Ref, Source
+
+WORK_FOLDER = ".episodes"
+"""In `out`: each episode's own files, which know no numbering. The trainer's files are put together from them."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """One of the datasets in `raw`, with what the settings choose from it."""
+
+    source: type[Source]
+    root: Path
+    named: Named
+    schema: Schema
+    prefix: str
+    """What its files' paths lack to be relative to `raw`."""
+
+    @cached_property
+    def schema_hash(self) -> str:
+        return hash_bytes(msgspec.json.encode(msgspec.structs.replace(self.schema, left_out={})))[:16]
+
+
+@dataclass(slots=True)
+class Take:
+    member: Member
+    ref: Ref
+    folder: str
+    """For its own files, relative to `out`."""
+
+    @property
+    def files(self) -> list[str]:
+        return [self.member.prefix + file for file in self.ref.files]
+
+    @property
+    def where(self) -> str:
+        """For messages."""
+        root, files = self.member.root, self.ref.files
+        is_own_file = len(files) == 1 and not root.is_file()
+        return f"{root / files[0] if is_own_file else root} (episode {self.ref.id})"
+
+    @contextmanager
+    def open(self, columns: Sequence[str] | None = None) -> Iterator[Episode]:
+        """Checked against the schema, with the chosen cameras as they are stored. By default, the chosen columns."""
+        member, schema = self.member, self.member.schema
+        if self.ref.fault:
+            raise BadInput(self.ref.fault)
+        names = list(schema.columns) if columns is None else columns
+        source = member.source(member.root, member.named, ListingCache(member.root))
+        where = self.where
+        with source.open(self.ref, names) as episode:
+            if not 0 < len(episode) <= MAX_ROWS:
+                raise BadInput(f"{where} has {len(episode):,} rows; wanted 1 to {MAX_ROWS:,}")
+            for wanted, found in ((names, episode.columns), (schema.cameras, episode.cameras)):
+                for name in wanted:
+                    if name not in found:
+                        raise BadInput(f"{where} has no {name!r}, which the dataset's other episodes have")
+                    if len(found[name]) != len(episode):
+                        raise BadInput(f"{where}: {name} has {len(found[name])} rows; wanted {len(episode)}")
+            yield replace(
+                episode,
+                columns={at: _sound(episode.columns[at], schema.columns[at], f"{where}: {at}") for at in names},
+                cameras={name: episode.cameras[name] for name in schema.cameras},
+            )
+
+
+def _sound(values: np.ndarray, feature: Feature, where: str) -> np.ndarray:
+    if values.size != len(values) * feature.width:
+        raise BadInput(f"{where} has the shape {list(values.shape[1:])} in each row; wanted {list(feature.shape)}")
+    values = values.reshape(len(values), *feature.shape)
+    if feature.dtype == "string":
+        return values
+    if values.dtype.kind not in "biuf":
+        raise BadInput(f"{where} holds {values.dtype}; wanted {feature.dtype}")
+    with np.errstate(all="ignore"):
+        typed = values.astype(feature.dtype, copy=False)
+        is_sound = np.isfinite(typed.astype(np.float32, copy=False)) if typed.dtype.kind == "f" else typed == values
+    if not is_sound.all():
+        place = tuple(np.argwhere(~is_sound)[0])
+        value = str(values[place]).replace("nan", "NaN")
+        raise BadInput(f"{where} is {value} in row {place[0]}; wanted finite {feature.dtype} numbers")
+    return typed
