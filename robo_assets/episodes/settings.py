@@ -9,7 +9,11 @@ from robo_assets.engine.settings import Settings, SettingsPath
 from robo_assets.engine.split_rule import Group, SplitSettings
 from robo_assets.episodes.record import MAX_PIXELS, Flip, Schema
 from robo_assets.episodes.source import Named
+from robo_assets.media.encoders.settings import TextSettings, VaeSettings
 from robo_assets.media.images.fitting import Fit
+
+Size = tuple[PositiveInt, PositiveInt]
+_WITH_LATENTS = ("lerobot_v21", "ctrl_world")
 
 
 class Openpi(Settings):
@@ -26,7 +30,7 @@ class Groot(Settings):
     action: dict[str, tuple[int, int]] = Field({}, description="The action's groups, likewise.")
 
 
-class EpisodeSettings(SplitSettings):
+class EpisodeSettings(VaeSettings, TextSettings, SplitSettings):
     raw: SettingsPath = Field(description="One dataset, or a folder of several to merge. It is only ever read.")
     output: Literal["lerobot", "lerobot_v21"] = Field("lerobot", description="The trainer's format.")
 
@@ -49,7 +53,7 @@ class EpisodeSettings(SplitSettings):
     instruction: str = Field("", description="The task in words, for episodes that have none.")
 
     rename: dict[str, str] = Field({}, description="From a default output name to the wanted one.")
-    size: tuple[PositiveInt, PositiveInt] | None = Field(None, description="The frames' height and width.")
+    size: Size | None = Field(None, description="The frames' height and width.")
     fit: Fit = Field("stretch", description="How frames of another shape get to `size`.")
     frame_step: PositiveInt = Field(1, description="Keep every nth row and frame.")
     codec: Literal["av1", "h264"] | None = Field(
@@ -68,6 +72,15 @@ class EpisodeSettings(SplitSettings):
         description="With `lerobot_v21`, write GR00T's `modality.json` and its form of `stats.json`. `{}` will do.",
     )
 
+    latent_frame_step: PositiveInt = Field(
+        1, description="With `lerobot_v21`, encode every nth frame of the output, whose rows all stay."
+    )
+    latent_size: Size | dict[str, Size] | None = Field(
+        None,
+        description="With `lerobot_v21`, the height and width that the VAE sees, or a table of them by camera. By "
+        "default, the videos' own.",
+    )
+
     @field_validator("cameras", "state_columns", "action_columns", "other_columns")
     @classmethod
     def _named_once(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
@@ -81,6 +94,10 @@ class EpisodeSettings(SplitSettings):
             raise ValueError(f"size is {list(self.size)}; wanted at most {MAX_PIXELS:,} pixels")
         if self.groot and self.output != "lerobot_v21":
             raise ValueError('GR00T reads LeRobot 2.1, so `groot` needs output = "lerobot_v21"')
+        if self.vae and self.output not in _WITH_LATENTS:
+            raise ValueError(f'`vae` needs output = "lerobot_v21" or "ctrl_world"; {self.output} holds no latents')
+        if self.text_encoder and not (self.vae and self.output == "lerobot_v21"):
+            raise ValueError('`text_encoder` fills latent files, so it needs `vae` and output = "lerobot_v21"')
         return self
 
     def rate(self, schema: Schema) -> Fraction:
