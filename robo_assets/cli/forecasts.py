@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from robo_assets.card.units import byte_size, duration
 from robo_assets.engine.errors import RunFailed, counted
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.workers import devices
+from robo_assets.pages.card.units import byte_size, duration
 from robo_assets.project import Project
 
 

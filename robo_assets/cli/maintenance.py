@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Option
 
-from robo_assets.card.units import byte_size
 from robo_assets.cli import arguments, terminal
 from robo_assets.cli.progress import TerminalProgress
 from robo_assets.cli.terminal import Exit
@@ -15,6 +14,7 @@ from robo_assets.engine.maintenance.prune import prune as prune_dataset
 from robo_assets.engine.maintenance.verify import verify as verify_out
 from robo_assets.engine.state.ledger import recorded_steps
 from robo_assets.engine.state.receipts import Output
+from robo_assets.pages.card.units import byte_size
 from robo_assets.project import Project
 
 

@@ -1,12 +1,12 @@
 """`plan`."""
 
-from robo_assets.card.units import byte_size
 from robo_assets.cli import arguments, forecasts, summary, terminal
 from robo_assets.engine.planning.last_splits import splits_are_current
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import make_plan
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.pages.card.units import byte_size
 from robo_assets.project.selection import Selection, Share, select
 
 _HEADINGS = {"pending": "to build", "current": "current", "filtered": "filtered", "rejected": "rejected"}

@@ -9,10 +9,10 @@ from rich import progress
 from rich.console import Console
 from rich.text import Text
 
-from robo_assets.card.units import duration
 from robo_assets.cli import terminal
 from robo_assets.engine.errors import counted
 from robo_assets.engine.running.progress import Progress
+from robo_assets.pages.card.units import duration
 
 _SECONDS_BETWEEN_LINES = 30
 _PERIODS = ((1, "a second"), (60, "a minute"), (3600, "an hour"))

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from robo_assets.card import CARD_FILE
 from robo_assets.cli import arguments, summary, terminal
 from robo_assets.cli.build import run_builds
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.settings import local_path
+from robo_assets.pages.card import CARD_FILE
 from robo_assets.project import SETTINGS_FILE, find_settings_file, load_project
 from robo_assets.project.demo import write_demo
 from robo_assets.project.selection import select

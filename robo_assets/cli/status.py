@@ -4,8 +4,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 
-from robo_assets.card.recorded import recorded_reports
-from robo_assets.card.units import byte_size
 from robo_assets.cli import arguments, summary, terminal
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.dataset import AnyDataset
@@ -15,6 +13,8 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import make_plan
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.pages.card.recorded import recorded_reports
+from robo_assets.pages.card.units import byte_size
 
 
 def status(

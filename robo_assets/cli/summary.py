@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from robo_assets.card.units import byte_size
 from robo_assets.cli import terminal
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import counted
 from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.pages.card.units import byte_size
 
 _OUTCOMES = ("built", "current", "filtered", "rejected")
 _RARER = ("pending", "held", "adopted", "restored", "retired")

@@ -9,7 +9,6 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from robo_assets.card import CARD_FILE
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.settings import Compute
@@ -19,6 +18,7 @@ from robo_assets.orchestration.executor import GPU_POOL
 from robo_assets.orchestration.metadata import column_schema, path
 from robo_assets.orchestration.partitions import partitioned_assets, partitions_def, splits_key
 from robo_assets.orchestration.session import RESOURCE, Session
+from robo_assets.pages.card import CARD_FILE
 
 # Starting a run costs seconds, which may be all that a small partition takes.
 PARTITIONS_PER_RUN = 200

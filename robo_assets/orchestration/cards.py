@@ -14,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from robo_assets.card import CARD_FILE
 from robo_assets.engine.errors import UsageError
+from robo_assets.pages.card import CARD_FILE
 from robo_assets.project import load_project
 
 

@@ -10,7 +10,6 @@ from uuid import uuid4
 
 import dagster as dg
 
-from robo_assets.card import ensure_card
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
 from robo_assets.engine.planning.last_splits import last_splits
 from robo_assets.engine.planning.options import Options
@@ -31,6 +30,7 @@ from robo_assets.orchestration.partitions import (
 )
 from robo_assets.orchestration.recovery import end_dead_runs, mark_alive
 from robo_assets.orchestration.session import Session, compute_resource
+from robo_assets.pages.card import ensure_card
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import dagster as dg
 
-from robo_assets import card
 from robo_assets.engine.errors import UsageError, counted
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.last_splits import last_splits
@@ -31,6 +30,7 @@ from robo_assets.orchestration.metadata import (
 )
 from robo_assets.orchestration.partitions import DATA_VERSION_TAG, key_of, partition_of, settings_tag
 from robo_assets.orchestration.session import LoggedProgress, Session
+from robo_assets.pages import card
 
 _PICTURES_PER_RUN = 5
 

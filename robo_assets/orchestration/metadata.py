@@ -8,12 +8,12 @@ from typing import Any
 
 import dagster as dg
 
-from robo_assets import card
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.listing import Listing
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
 from robo_assets.engine.step import Column, Picture
+from robo_assets.pages import card
 
 Metadata = dict[str, Any]
 

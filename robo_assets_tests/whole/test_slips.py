@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from robo_assets.card import write_card
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.maintenance.prune import prune
 from robo_assets.engine.maintenance.verify import verify
@@ -19,6 +18,7 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import plan_dataset
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
+from robo_assets.pages.card import write_card
 from robo_assets.project import load_project
 from robo_assets.project.kinds import KINDS
 from robo_assets_tests.cli.conftest import run

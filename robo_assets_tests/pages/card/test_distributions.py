@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robo_assets.card import distributions as module
 from robo_assets.engine.step import Column
+from robo_assets.pages.card import distributions as module
 
 
 def describe(folder, *tables):

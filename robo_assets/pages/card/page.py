@@ -7,9 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from robo_assets import __version__
-from robo_assets.card import facts, units
-from robo_assets.card.recorded import RejectGroups
-from robo_assets.card.split_sizes import split_colour
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, counted, environment_errors
 from robo_assets.engine.files import sync
@@ -19,6 +16,9 @@ from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.receipts import FORMAT
 from robo_assets.engine.workers.crew import Workers
+from robo_assets.pages.card import facts, units
+from robo_assets.pages.card.recorded import RejectGroups
+from robo_assets.pages.card.split_sizes import split_colour
 
 CARD_FILE = "dataset_card.html"
 # The ledger has no receipt for the card, so its first line says whose it is.
@@ -52,8 +52,8 @@ def _render(dataset: AnyDataset, workers: Workers) -> str:
     # Slow to import, and a build with nothing to do needs none of them.
     import jinja2
 
-    from robo_assets.card.distributions import distributions
     from robo_assets.engine.state.manifest import manifest_files
+    from robo_assets.pages.card.distributions import distributions
 
     if (splits := last_splits(dataset)) is None:
         raise UsageError(f"{dataset.name} has no manifest yet; build its splits first")

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from robo_assets import __version__
-from robo_assets.card.recorded import RejectGroups, recorded_reports
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
@@ -19,6 +18,7 @@ from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.state.receipts import Recipe
 from robo_assets.engine.step import Picture, Step
 from robo_assets.engine.workers.crew import Workers
+from robo_assets.pages.card.recorded import RejectGroups, recorded_reports
 
 _PICTURES_PER_STEP = 2
 _LONGEST_LIST = 8

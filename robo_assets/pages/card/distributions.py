@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robo_assets.card.units import number
 from robo_assets.engine.splitter import MANIFEST_COLUMNS
 from robo_assets.engine.step import Column
+from robo_assets.pages.card.units import number
 
 _MOST_BINS = 10
 _MOST_CATEGORIES = 12

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from robo_assets.card import ensure_card, split_sizes_picture, write_card
-from robo_assets.card import page as card_page
-from robo_assets.card.recorded import RejectGroups
 from robo_assets.datasets.laion.sample import write_download
 from robo_assets.datasets.rh20t.sample import write_instructions
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.planning.reports import Reject
 from robo_assets.media.images.pictures import still
+from robo_assets.pages.card import ensure_card, split_sizes_picture, write_card
+from robo_assets.pages.card import page as card_page
+from robo_assets.pages.card.recorded import RejectGroups
 from robo_assets_tests.datasets.rh20t.scenes import A, B, RawTree, clock
 from robo_assets_tests.datasets.shards.fixtures import download, failed, laion
 from robo_assets_tests.engine.notes_kind import NotesDataset, Styled, write_notes

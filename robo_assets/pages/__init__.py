@@ -1,0 +1,1 @@
+"""What people look at in a browser: the dataset card and the review page."""
