@@ -4,7 +4,7 @@ REFERENCE ?= ../shared/reference
 KILLS ?= 200
 SEQUENCES ?= 100
 
-.PHONY: install browser demo test test-system test-live test-team test-cluster test-install test-weights soak lint bench
+.PHONY: install browser demo test test-system test-live test-team test-cluster test-install test-weights test-readers soak lint bench
 
 install: .venv/installed
 
@@ -50,6 +50,17 @@ test-install: browser
 
 test-weights: install
 	$(BIN)/pytest -m weights -rsP
+
+.venv/lerobot/installed: .venv/installed scripts/lerobot_environment.sh
+	scripts/lerobot_environment.sh $(@D) 0.4.4 '4.*'
+	touch $@
+
+.venv/lerobot_v21/installed: .venv/installed scripts/lerobot_environment.sh
+	scripts/lerobot_environment.sh $(@D) 0.3.3 3.6.0
+	touch $@
+
+test-readers: browser .venv/lerobot/installed .venv/lerobot_v21/installed
+	$(BIN)/pytest -m readers --numprocesses 2
 
 soak: install
 	SOAK_KILLS=$(KILLS) SOAK_SEQUENCES=$(SEQUENCES) $(BIN)/pytest -m soak --numprocesses 2 --timeout 0

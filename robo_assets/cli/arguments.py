@@ -9,6 +9,9 @@ from typer import Argument, Option
 from robo_assets.engine.errors import UsageError
 from robo_assets.project import KINDS, SETTINGS_FILE, Choice, Project, find_settings_file, load_project, project_of_one
 
+OUTPUTS = ("lerobot", "lerobot_v21", "rlds", "ctrl_world")
+TO_HELP = f"The outputs are {', '.join(OUTPUTS)}."
+
 Names = Annotated[
     list[str] | None,
     Argument(metavar="DATASET", help="Names from the settings file. By default, all.", show_default=False),
@@ -35,6 +38,9 @@ Adopt = Annotated[
 RetireMissing = Annotated[bool, Option("--retire-missing", help="Retire the outputs of raw data that has vanished.")]
 ShardText = Annotated[
     str | None, Option("--shard", metavar="I/N", help="Only share I of N of the partitions, from 0, and no splits.")
+]
+Limit = Annotated[
+    int | None, Option("--limit", min=1, metavar="N", help="Only the first N items, as a trial. A later build goes on.")
 ]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 

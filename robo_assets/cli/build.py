@@ -33,13 +33,14 @@ def build(
     retire_missing: arguments.RetireMissing = False,
     shard: arguments.ShardText = None,
     as_json: arguments.Json = False,
+    limit: arguments.Limit = None,
 ) -> int:
     """Build what is missing or stale. The run shows in the UI."""
     share = None if shard is None else Share.parse(shard)
     # A team's own kinds and builders may print.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         project = arguments.open_project(names, config, kind, raw, out, assignments, workers)
-        selections = select(project, partitions or (), steps or (), share)
+        selections = select(project, partitions or (), steps or (), share, limit)
         reports = run_builds(project, selections, Options(force, replace, adopt, retire_missing), share)
         if share is not None:
             terminal.say("Once every shard has ended, the same command without --shard writes the splits.")
@@ -85,14 +86,15 @@ def _build_together(
                 for step in selection.dataset.steps():
                     plan.put(StepReport(step.name))  # Every shard's JSON has the same shape.
             else:
-                carry_out(build, plan, selection.steps, options, project.folder if shard is None else None)
+                folder = project.folder if shard is None else None
+                carry_out(build, plan, selection.steps, selection.narrowed(options), folder)
                 summary.print_summary(selection.dataset, plan)
     return plans
 
 
 def checked_plan(build: Build, selection: Selection, options: Options) -> DatasetReport:
     """Raises what would stop the build, before any work is done."""
-    plan = build.plan(options, selection.partitions, selection.steps, _Notes())
+    plan = build.plan(selection.narrowed(options), selection.partitions, selection.steps, _Notes())
     if plan.problems:
         raise RunFailed("\n".join(plan.problems))
     if obstacles := plan.obstacles:
@@ -109,7 +111,11 @@ def carry_out(
     from robo_assets.orchestration.session import Session
 
     totals = {name: step.pending for name, step in plan.steps.items()}
-    with TerminalProgress(plan.name, plan.item_noun, totals) as progress, recording(folder, plan) as instance:
+    home = folder
+    if folder and folder.resolve().is_relative_to(build.dataset.settings.raw.resolve()):
+        home = None
+        plan.warnings.append(f"this build does not show in the UI: {folder} is raw data, which is never written to")
+    with TerminalProgress(plan.name, plan.item_noun, totals) as progress, recording(home, plan) as instance:
         run_build(instance, Session(build, plan, progress), options, steps, is_shard=folder is None)
     plan.warnings += [
         f"{name}: {step.pending:,} {plan.item_noun} wait for an earlier step that --steps left out"

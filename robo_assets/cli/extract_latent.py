@@ -1,8 +1,6 @@
 """`extract-latent`: a DROID build under the flags and launchers of Ctrl-World's `extract_latent.py`."""
 
 import os
-from dataclasses import replace as changed
-from itertools import islice
 from typing import Annotated
 
 from typer import Option
@@ -11,7 +9,7 @@ from robo_assets.cli import arguments, summary, terminal
 from robo_assets.cli.build import carry_out, run_builds
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import UsageError, environment_errors
+from robo_assets.engine.errors import UsageError
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
@@ -19,7 +17,7 @@ from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.workers import devices
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import Choice, Project, project_of_one
-from robo_assets.project.selection import Selection, Share, select
+from robo_assets.project.selection import Share, first_items, select
 
 _DEBUG_EPISODES = 6
 _IGNORED = "Accepted, and has no effect."
@@ -60,9 +58,8 @@ def extract_latent(
     project = project_of_one("droid", settings, choice)
     (selection,), options = select(project, shard=shard), Options(replace=replace, adopt=adopt)
     if debug:
-        first = _first_episodes(selection)
-        selection = changed(selection, partitions=sorted(set(first.values())))
-        options = changed(options, items=frozenset(first))
+        selection = first_items(selection, _DEBUG_EPISODES)
+        options = selection.narrowed(options)
     reports = run_builds(project, [selection], options, shard)
     return summary.exit_status(reports) if shard is None else _finish_if_last(project, selection.dataset, options)
 
@@ -88,15 +85,6 @@ def _from_launcher(variable: str) -> int | None:
         return int(text) if text else None
     except ValueError:
         raise UsageError(f"{variable} is {text!r}; wanted a whole number") from None
-
-
-@environment_errors()
-def _first_episodes(selection: Selection) -> dict[str, str]:
-    """Each with its partition."""
-    dataset = selection.dataset
-    partitions = [key for key in dataset.partitions() if selection.partitions is None or key in selection.partitions]
-    present = ((item.id, key) for key in partitions for item in dataset.items(key) if not item.absent)
-    return dict(islice(present, _DEBUG_EPISODES))
 
 
 def _finish_if_last(project: Project, dataset: AnyDataset, options: Options) -> int:

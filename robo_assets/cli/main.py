@@ -12,6 +12,7 @@ import typer
 from robo_assets import __version__
 from robo_assets.cli import terminal
 from robo_assets.cli.build import build
+from robo_assets.cli.converting import convert, inspect
 from robo_assets.cli.extract_latent import extract_latent
 from robo_assets.cli.maintenance import prune, verify
 from robo_assets.cli.plan import plan
@@ -21,7 +22,20 @@ from robo_assets.cli.terminal import Exit
 from robo_assets.cli.trace import trace
 from robo_assets.engine.errors import RunFailed, UsageError
 
-COMMANDS: list[Callable[..., int]] = [demo, init, plan, build, status, verify, trace, prune, ui, extract_latent]
+COMMANDS: list[Callable[..., int]] = [
+    demo,
+    inspect,
+    convert,
+    init,
+    plan,
+    build,
+    status,
+    verify,
+    trace,
+    prune,
+    ui,
+    extract_latent,
+]
 
 app = typer.Typer(
     add_completion=False,

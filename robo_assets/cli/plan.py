@@ -27,14 +27,15 @@ def plan(
     adopt: arguments.Adopt = False,
     retire_missing: arguments.RetireMissing = False,
     shard: arguments.ShardText = None,
+    limit: arguments.Limit = None,
 ) -> int:
     """Say what a build would do and why. Writes nothing."""
     project = arguments.open_project(names, config, kind, raw, out, assignments)
     options = Options(force, replace, adopt, retire_missing)
     plans = []
-    for each in select(project, partitions or (), steps or (), None if shard is None else Share.parse(shard)):
+    for each in select(project, partitions or (), steps or (), None if shard is None else Share.parse(shard), limit):
         planner = Planner(each.dataset)
-        plans.append(make_plan(planner, options, each.partitions, each.steps))
+        plans.append(make_plan(planner, each.narrowed(options), each.partitions, each.steps))
         _print_plan(planner, each, plans[-1], options)
     for warning in forecasts.cost_warnings(project, plans):
         terminal.warn(warning, terminal.out)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from robo_assets.cli import arguments, summary, terminal
 from robo_assets.cli.build import run_builds
 from robo_assets.cli.terminal import Exit
-from robo_assets.engine.errors import UsageError
+from robo_assets.engine.errors import UsageError, unknown
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.settings import local_path
 from robo_assets.pages.card import CARD_FILE
@@ -16,6 +16,14 @@ from robo_assets.project import SETTINGS_FILE, find_settings_file, load_project
 from robo_assets.project.demo import write_demo
 from robo_assets.project.selection import select
 from robo_assets.project.starter import write_starter
+
+_ADVICE = {
+    "droid": [
+        "This is for Ctrl-World. For LeRobot, openpi, GR00T or OpenVLA, add --to lerobot, lerobot_v21 or rlds.",
+        'x264_preset = "turbo" encodes far faster, at nearly the same quality.',
+    ],
+    "rh20t": ["This is for RDT. For LeRobot, openpi, GR00T or OpenVLA, add --to lerobot, lerobot_v21 or rlds."],
+}
 
 
 def demo(folder: Annotated[Path, Argument(metavar="DIR", help="Where the demo goes.")] = Path("demo")) -> int:
@@ -32,19 +40,36 @@ def demo(folder: Annotated[Path, Argument(metavar="DIR", help="Where the demo go
 
 def init(
     raw_folders: Annotated[list[Path], Argument(metavar="RAW", help="Folders of raw data.")],
-    config: Annotated[Path, Option(metavar="FILE", help="The settings file to write.")] = Path(SETTINGS_FILE),
+    config: Annotated[Path, Option(metavar="FILE", help="The settings file to write or add to.")] = Path(SETTINGS_FILE),
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Outputs go to DIR/NAME. By default, `out` beside the settings file.")
     ] = None,
+    to: Annotated[str | None, Option(metavar="OUTPUT", help=f"Read them as episodes. {arguments.TO_HELP}")] = None,
 ) -> int:
-    """Recognise each folder's kind, and write a commented settings file."""
+    """Recognise each folder's kind, and write a commented settings file or add to one."""
     file = _absolute(config)
-    tables = write_starter(file, [_absolute(raw) for raw in raw_folders], _absolute(out or file.with_name("out")))
+    if to not in (None, *arguments.OUTPUTS):
+        raise UsageError(f"--to: {unknown('output', str(to), arguments.OUTPUTS)}. {arguments.TO_HELP}")
+    tables = write_starter(file, [_absolute(raw) for raw in raw_folders], _absolute(out or file.with_name("out")), to)
     for name, table in tables.items():
         terminal.say(f"{name}: {table['kind']} data in {table['raw']} -> {table['out']}")
+        for line in _advice(file, name, table["kind"]):
+            terminal.say(f"  {line}")
     terminal.say(f"Wrote {config}. Look it over, then see what a build would do:")
     terminal.say(f"  {_command_for(file, 'plan')}", "bold")
     return Exit.DONE
+
+
+def _advice(file: Path, name: str, kind: str) -> list[str]:
+    if kind != "episodes":
+        return _ADVICE.get(kind, [])
+    from robo_assets.readers.episodes import Episodes
+
+    try:
+        needs = Episodes(load_project(file).datasets[name].settings).collection.needs()
+    except UsageError as error:
+        return [f"Before a build: {error}"]
+    return [f"Set `{setting}` there: {reason}." for setting, reason in needs.items()]
 
 
 def ui(

@@ -1,4 +1,4 @@
-"""The one record between sources and outputs: an episode, its cameras, and the schema that a dataset's episodes share."""
+"""The one record between sources and outputs: an episode, its cameras, and the schema that episodes share."""
 
 from __future__ import annotations
 
@@ -119,6 +119,5 @@ class Episode:
 def require_modest(shape: Sequence[int], where: str) -> None:
     """For a column's declared shape, before it is read: a small file can declare a huge one."""
     if (shape and shape[0] > MAX_ROWS) or math.prod(shape) > MAX_COLUMN_VALUES:
-        raise BadInput(
-            f"{where} declares the shape {list(shape)}; wanted at most {MAX_ROWS:,} rows and {MAX_COLUMN_VALUES:,} values"
-        )
+        limits = f"{MAX_ROWS:,} rows and {MAX_COLUMN_VALUES:,} values"
+        raise BadInput(f"{where} declares the shape {list(shape)}; wanted at most {limits}")

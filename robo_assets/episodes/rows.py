@@ -1,4 +1,4 @@
-"""The `rows` step: checks an episode and keeps all of it but the pixels, so that nothing later needs its source for that.
+"""The `rows` step: checks an episode and keeps all of it but the pixels, so that later steps need not open it.
 
 It also hashes what each camera stores. Later steps go by those hashes, and not by raw files, so a change to a file that
 many episodes share encodes only the cameras that really changed.

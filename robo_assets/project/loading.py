@@ -61,8 +61,9 @@ def load_project(file: str | os.PathLike[str], choice: Choice | None = None) -> 
 
 
 def project_of_one(kind: str, settings: Table, choice: Choice | None = None) -> Project:
-    """A project with no file. Its one dataset is named after its kind."""
-    return _assemble({"datasets": {dataset_class(kind).kind: {"kind": kind, **settings}}}, None, choice or Choice())
+    """A project with no file. Its one dataset has the name that is chosen, or else its kind's."""
+    name = choice.names[0] if choice and choice.names else dataset_class(kind).kind
+    return _assemble({"datasets": {name: {"kind": kind, **settings}}}, None, choice or Choice())
 
 
 def _assemble(document: Table, file: Path | None, choice: Choice) -> Project:
@@ -91,6 +92,12 @@ def _assemble(document: Table, file: Path | None, choice: Choice) -> Project:
 
 def is_valid_name(name: str) -> bool:
     return bool(re.fullmatch(r"\w+", name, re.ASCII)) and name not in (*_RESERVED.split(), *keyword.kwlist, COMPUTE)
+
+
+def name_after(path: str | Path, kind: str) -> str:
+    """A valid name for a dataset, as near to that of a folder as can be."""
+    plain = re.sub(r"\W+", "_", os.path.basename(os.path.abspath(path)), flags=re.ASCII).strip("_")
+    return plain if is_valid_name(plain) else f"{kind}_{plain}".strip("_")
 
 
 def _class_of(name: str, table: Any, place: str) -> type[AnyDataset]:

@@ -21,7 +21,8 @@ def route(assignments: Sequence[str], models: Mapping[str, type[BaseModel]]) -> 
             raise UsageError(f"--set {assignment!r}: wanted key=value")
         path = key.strip().split(".")
         owners = [name for name, model in models.items() if path[0] in model.model_fields]
-        if path[0] in models and len(path) > 1:
+        # A dataset may have the name of a setting, such as `openpi`.
+        if path[0] in models and len(path) > 1 and (not owners or path[1] in models[path[0]].model_fields):
             owners, path = path[:1], path[1:]
         if not owners:
             known = [

@@ -2,14 +2,20 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Self
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import UsageError, environment_errors, unknown
+from robo_assets.engine.errors import BadInput, Filtered, UsageError, environment_errors, unknown
+from robo_assets.engine.planning.inputs import require_raw
+from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import all_partitions
+from robo_assets.engine.planning.planner import items_of
 from robo_assets.engine.split_rule import position
 from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.step import Item, Step
 from robo_assets.project.model import Project
 
 
@@ -39,6 +45,10 @@ class Selection:
     dataset: AnyDataset
     partitions: Sequence[str] | None = None
     steps: Sequence[str] | None = None
+    items: frozenset[str] | None = None
+
+    def narrowed(self, options: Options) -> Options:
+        return options if self.items is None else replace(options, items=self.items)
 
     @property
     def has_splits(self) -> bool:
@@ -46,7 +56,11 @@ class Selection:
 
 
 def select(
-    project: Project, partitions: Sequence[str] = (), steps: Sequence[str] = (), shard: Share | None = None
+    project: Project,
+    partitions: Sequence[str] = (),
+    steps: Sequence[str] = (),
+    shard: Share | None = None,
+    limit: int | None = None,
 ) -> list[Selection]:
     """Each name has to be known to some dataset, and a dataset that knows none of them is left out."""
     datasets = project.datasets
@@ -56,19 +70,43 @@ def select(
         raise UsageError("a shard writes no splits; run a plain `build` once every shard has ended")
     keys = {name: _partitions(datasets[name]) for name in chosen_steps} if partitions or shard else {}
     keys = _choose("partition", partitions, keys) if partitions else keys
-    if shard is not None:
-        return [
-            Selection(
-                datasets[name],
-                [key for key in keys[name] if shard.holds(key)],
-                [step for step in chosen_steps[name] if step != SPLITS_STEP],
-            )
-            for name in keys
-        ]
-    return [
+    selections = [
         Selection(datasets[name], keys.get(name), chosen_steps[name] if steps else None)
         for name in (keys if partitions else chosen_steps)
     ]
+    if limit is not None:
+        selections = [first_items(selection, limit) for selection in selections]
+    if shard is None:
+        return selections
+    return [
+        replace(
+            each,
+            partitions=list(filter(shard.holds, each.partitions or ())),
+            steps=[step for step in chosen_steps[each.dataset.name] if step != SPLITS_STEP],
+        )
+        for each in selections
+    ]
+
+
+@environment_errors()
+def first_items(selection: Selection, count: int) -> Selection:
+    """Of those that are there and not filtered. Later partitions are not even listed."""
+    dataset, step = selection.dataset, selection.dataset.steps()[0]
+    require_raw(dataset.settings.raw)
+    partitions = [key for key in dataset.partitions() if selection.partitions is None or key in selection.partitions]
+    wanted = ((item.id, key) for key in partitions for item in items_of(dataset, key)[0] if _is_wanted(step, item))
+    first = dict(islice(wanted, count))
+    # With none, the whole plan says why.
+    return replace(selection, partitions=sorted(set(first.values())), items=frozenset(first)) if first else selection
+
+
+def _is_wanted(step: Step[Any], item: Item[Any]) -> bool:
+    try:
+        with suppress(BadInput):
+            step.describe(item, {})
+    except Filtered:
+        return False
+    return not item.absent
 
 
 def _assets(dataset: AnyDataset) -> list[str]:

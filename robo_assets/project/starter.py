@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
@@ -14,12 +15,12 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from robo_assets.engine.errors import BadInput, UsageError, environment_errors
-from robo_assets.engine.files import list_folder, replacing
+from robo_assets.engine.files import list_folder, read_text, replacing
 from robo_assets.engine.planning.inputs import require_raw
 from robo_assets.engine.settings import Compute, DatasetSettings
 from robo_assets.engine.split_rule import SplitSettings
 from robo_assets.project.kinds import KINDS, dataset_class
-from robo_assets.project.loading import is_valid_name
+from robo_assets.project.loading import is_valid_name, load_project, name_after
 from robo_assets.project.overrides import COMPUTE, Table
 
 _OPENING = """\
@@ -27,34 +28,55 @@ _OPENING = """\
 # A setting that is commented out shows its default. `robo-assets plan` says what a change would rebuild.
 """
 _FOLDERS_TO_TRY = 20
+_EPISODES = "episodes"
+_ENDINGS = re.compile(r"(\.(zarr|zip|hdf5|h5))+$")
 
 
 @environment_errors()
-def write_starter(file: Path, raw_folders: Sequence[Path], out: Path) -> dict[str, Table]:
-    """A dataset for each raw folder, with its outputs under `out`. Returns their settings, by name."""
-    if os.path.lexists(file):
-        raise UsageError(f"{file} is there already, and is left as it is; name another file with --config")
+def write_starter(file: Path, raw_folders: Sequence[Path], out: Path, output: str | None = None) -> dict[str, Table]:
+    """Adds a dataset for each raw folder, with its outputs under `out`. Returns their settings, by name."""
+    present = load_project(file).datasets if os.path.lexists(file) else {}
+    taken = {each.settings.out.resolve() for each in present.values()}
     tables: dict[str, Table] = {}
     for raw in dict.fromkeys(raw_folders):
-        kind, settings = _require_kind(raw)
+        kind, settings = _require_kind(raw, output)
+        for name, each in present.items():
+            is_alike = each.kind == kind and getattr(each.settings, "output", None) == settings.get("output")
+            if is_alike and each.settings.raw.resolve() == raw.resolve():
+                raise UsageError(f"{file} has {raw} already, as {name}, and is left as it is")
         for flag, path in (("--config", file), ("--out", out)):
             if path.resolve().is_relative_to(raw.resolve()):
                 raise UsageError(f"{path} lies inside {raw}, which is never written to; name another place with {flag}")
-        name = next(name for name in _names(kind, raw) if is_valid_name(name) and name not in tables)
+        free = (name for name in _names(kind, raw, output) if is_valid_name(name) and name not in (*present, *tables))
+        name = next(name for name in free if (out / name).resolve() not in taken)
         tables[name] = {"kind": kind, "raw": _from(file.parent, raw), "out": _from(file.parent, out / name), **settings}
-    write_settings(file, tables)
+    if present:
+        _add_settings(file, tables)
+    else:
+        write_settings(file, tables)
     return tables
 
 
 def write_settings(file: Path, tables: Mapping[str, Table], opening: str = "") -> None:
     """Every setting is there with its description; those that `tables` leave out are comments."""
-    sections = [
-        _section(f"datasets.{name}", dataset_class(table["kind"]).settings_model, table)
-        for name, table in tables.items()
-    ]
     with replacing(file) as temporary:
-        text = "\n".join([opening + _OPENING, *sections, _section(COMPUTE, Compute, {})])
+        text = "\n".join([opening + _OPENING, *_sections(tables), _section(COMPUTE, Compute, {})])
         temporary.write_text(text, encoding="utf-8")
+
+
+def _add_settings(file: Path, tables: Mapping[str, Table]) -> None:
+    """At the end, so that all that the user wrote stays as it is."""
+    addition = "\n".join(["", *_sections(tables)])
+    try:
+        tomllib.loads(read_text(file) + addition)
+    except ValueError:
+        raise UsageError(f"{file} has `datasets` as one inline table; give each dataset a [datasets.NAME]") from None
+    with open(file, "a", encoding="utf-8", newline="\r\n" if b"\r\n" in file.read_bytes() else "\n") as text:
+        text.write(addition)
+
+
+def _sections(tables: Mapping[str, Table]) -> list[str]:
+    return [_section(f"datasets.{name}", dataset_class(at["kind"]).settings_model, at) for name, at in tables.items()]
 
 
 def toml_value(value: Any) -> str:
@@ -86,16 +108,22 @@ def _section(title: str, model: type[BaseModel], table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _require_kind(raw: Path) -> tuple[str, Table]:
-    if raw.is_file():
-        raise UsageError(f"{raw} is a file; wanted a folder of raw data")
+def _require_kind(raw: Path, output: str | None) -> tuple[str, Table]:
     if not str(raw).isprintable():
         raise UsageError(f"the name {str(raw)!r} is not printable UTF-8 text; link to the folder under a plainer name")
     require_raw(raw)
-    if found := _recognise(raw):
+    if output or raw.is_file():
+        if (settings := dataset_class(_EPISODES).recognise(raw)) is None:
+            raise UsageError(f"{raw} holds no episodes in a known format" + " and is no folder" * raw.is_file())
+        return _EPISODES, settings | {"output": output or settings["output"]}
+    if (found := _recognise(raw)) and found[0] != _EPISODES:
         return found
     inner = [Path(entry.path) for entry in list_folder(raw) if entry.is_dir()][:_FOLDERS_TO_TRY]
-    hint = next(filter(None, map(_hint, inner)), "")
+    hints = list(filter(None, map(_hint, inner)))
+    # Several datasets are there to be merged. Above a single one, its own folder was most likely meant.
+    if found and (len(hints) != 1 or hints[0].endswith(f"{_EPISODES} data")):
+        return found
+    hint = next(iter(hints), "")
     raise UsageError(f"{raw} is not the top folder of any kind of raw data ({', '.join(KINDS)}){hint}")
 
 
@@ -108,16 +136,23 @@ def _hint(folder: Path) -> str:
 
 
 def _recognise(folder: Path) -> tuple[str, Table] | None:
+    refusal = None
     for kind in KINDS:
         try:
             if (settings := dataset_class(kind).recognise(folder)) is not None:
                 return kind, settings
         except BadInput:
             continue  # What is broken to one kind may be sound to another.
+        except UsageError as error:
+            refusal = refusal or error
+    if refusal:
+        raise refusal
     return None
 
 
-def _names(kind: str, raw: Path) -> Iterator[str]:
+def _names(kind: str, raw: Path, output: str | None) -> Iterator[str]:
+    if kind == _EPISODES:
+        yield from (name_after(_ENDINGS.sub("", str(raw)), kind) + end for end in ("", f"_{output or 2}"))
     yield kind
     if plain := re.sub(r"\W+", "_", raw.name, flags=re.ASCII).strip("_"):
         yield plain if plain.startswith(kind) else f"{kind}_{plain}"

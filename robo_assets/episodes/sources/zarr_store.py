@@ -1,4 +1,4 @@
-"""Reads rows of Zarr arrays so that a missing or damaged chunk is `BadInput`. Zarr itself reads a missing one as zeros."""
+"""Reads rows of Zarr arrays so that a missing or damaged chunk is `BadInput`. Zarr reads a missing one as zeros."""
 
 from __future__ import annotations
 

@@ -67,7 +67,7 @@ def decode_rows(clip: Clip, rows: Sequence[int]) -> Iterator[av.VideoFrame]:
 
 
 def clip_packets(clip: Clip, stream: av.VideoStream) -> Iterator[tuple[Packet, bool]]:
-    """The packets that a clip's frames depend on, each with whether it is one of them. `BadInput` unless all are there."""
+    """The packets that a clip's frames depend on, each with whether it is one of them. `BadInput` if any is lost."""
     selection = _Selection(clip, 1, stream)
     for packet in selection.packets():
         if packet.pts is None:

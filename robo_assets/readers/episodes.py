@@ -1,0 +1,140 @@
+"""Any source's episodes, for a notebook or a script. Nothing is built, and nothing is written."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from robo_assets.engine.errors import BadInput, UsageError, unknown
+from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.episodes.edits import shown
+from robo_assets.episodes.outputs.kept import natural
+from robo_assets.episodes.record import Episode
+from robo_assets.episodes.rows import fingerprint
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.sources.collection import Collection
+from robo_assets.episodes.take import Take
+from robo_assets.media.images.pictures import Pixels
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Episodes", "SourceEpisode", "open_episodes"]
+
+NO_OUT = Path("/nonexistent")
+"""Settings need an `out`, and a cache there holds nothing."""
+
+
+def open_episodes(raw: str | os.PathLike[str], **settings: Any) -> Episodes:
+    """`settings` are those of the `episodes` kind that say how to read, such as `source`, `fps` and `cameras`."""
+    return Episodes(EpisodeSettings.model_validate({"kind": "episodes", "raw": raw, "out": NO_OUT, **settings}))
+
+
+class Episodes:
+    """By position or by id."""
+
+    def __init__(self, settings: EpisodeSettings) -> None:
+        self.collection = Collection(settings, ListingCache(NO_OUT))
+        self.schema = self.collection.schema
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return sorted(self._takes, key=natural)
+
+    @cached_property
+    def _takes(self) -> dict[str, Take]:
+        items = (item for partition in self.collection.partitions for item in self.collection.items(partition))
+        return {item.id: item.source for item in items if not item.absent}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, key: int | str) -> SourceEpisode:
+        name = key if isinstance(key, str) else self.ids[key]
+        return SourceEpisode(name, self._takes[name])
+
+    def __iter__(self) -> Iterator[SourceEpisode]:
+        return (self[name] for name in self.ids)
+
+    def table(self) -> pd.DataFrame:
+        """A row per episode, with its metadata. One that cannot be read has only a split and a `fault`."""
+        import pandas as pd
+
+        return pd.DataFrame(map(_summary, self), pd.Index(self.ids, name="id"))
+
+
+@dataclass(frozen=True)
+class SourceEpisode:
+    """Read when first asked, which raises `BadInput` if it is damaged."""
+
+    id: str
+    take: Take
+
+    def __repr__(self) -> str:
+        return f"<{self.take.where}>"
+
+    def __len__(self) -> int:
+        return len(self._read)
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return self._read.columns
+
+    @property
+    def state(self) -> np.ndarray:
+        return self._read.joined(self.take.member.schema.state)
+
+    @property
+    def action(self) -> np.ndarray:
+        return self._read.joined(self.take.member.schema.action)
+
+    @property
+    def instructions(self) -> Sequence[str]:
+        """One for each row."""
+        return self._read.instructions
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._read.metadata
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(np.hstack([self.state, self.action]))
+
+    def frames(self, camera: str, step: int = 1) -> Iterator[Pixels]:
+        """RGB and upright, one at a time."""
+        views = self.take.member.schema.cameras
+        if camera not in views:
+            raise UsageError(f"{unknown('camera', camera, views)}. The cameras are {', '.join(views) or 'none'}")
+        with self.take.open(()) as episode:
+            rows = range(0, len(episode), step)
+            # A decoder may reuse its buffer.
+            yield from map(np.array, shown(episode, {camera: views[camera]}).cameras[camera].frames(rows))
+
+    def show(self, *cameras: str, step: int = 1, height: int = 240) -> None:
+        """Plays cameras side by side in a notebook. By default, all of them."""
+        import mediapy
+
+        schema = self.take.member.schema
+        videos = {name: self.frames(name, step) for name in cameras or schema.cameras}
+        mediapy.show_videos(videos, fps=(schema.fps or 10) / step, height=height)
+
+    @cached_property
+    def _read(self) -> Episode:
+        with self.take.open() as episode:
+            return episode
+
+
+def _summary(episode: SourceEpisode) -> dict[str, Any]:
+    split = {"split": episode.take.ref.split}
+    try:
+        own = {"frames": len(episode), "instruction": episode.instructions[0], "fingerprint": episode.fingerprint}
+    except BadInput as error:
+        return split | {"fault": str(error)}
+    return split | own | {key: value for key, value in episode.metadata.items() if key not in split | own}

@@ -1,0 +1,36 @@
+"""Has the real `LeRobotDataset` fetch every frame of a dataset: 0.4.4 for version 3.0, and 0.3.3 for 2.1."""
+
+import json
+import os
+import pickle
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+from robo_assets_tests.support import ROOT
+
+_ENVIRONMENTS = {"v3.0": "lerobot", "v2.1": "lerobot_v21"}
+
+
+def read_with_lerobot(root, every=1):
+    """`rows` has each key of a sample as one array, with every nth picture. Also `stats`, `fps`, `episodes`, `cameras`."""
+    judge, folder = _judge(_ENVIRONMENTS[json.loads(Path(root, "meta/info.json").read_bytes())["codebase_version"]])
+    answer = Path(folder.name, "answer")
+    print(json.dumps([str(root), every, str(answer)]), file=judge.stdin, flush=True)
+    assert judge.stdout.readline(), "LeRobot's process has ended"
+    found = pickle.loads(answer.read_bytes())
+    assert "error" not in found, found["error"]
+    return SimpleNamespace(**found)
+
+
+@cache
+def _judge(name):
+    """One process for all the tests, since its imports take longer than any of them. It ends with its input."""
+    python = os.environ.get(f"{name.upper()}_PYTHON") or ROOT / ".venv" / name / "bin/python"
+    assert Path(python).exists(), f"{python} is missing; run `make test-readers`"
+    folder = tempfile.TemporaryDirectory()
+    command = ["unshare", "--net", "--map-root-user", python, "-P", Path(__file__).with_name("lerobot_side.py")]
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": folder.name, "OMP_NUM_THREADS": "1"}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, text=True), folder
