@@ -9,6 +9,7 @@ from robo_assets_tests.support import SHARED, build, published
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+os.environ["SVT_LOG"] = "1"
 os.environ.pop("DAGSTER_HOME", None)
 
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
+from html import escape
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -120,10 +123,20 @@ class SourceEpisode:
     def show(self, *cameras: str, step: int = 1, height: int = 240) -> None:
         """Plays cameras side by side in a notebook. By default, all of them."""
         import mediapy
+        from IPython import display
 
-        schema = self.take.member.schema
-        videos = {name: self.frames(name, step) for name in cameras or schema.cameras}
-        mediapy.show_videos(videos, fps=(schema.fps or 10) / step, height=height)
+        from robo_assets.media.video.writer import write_video
+
+        schema, players = self.take.member.schema, []
+        rate = Fraction(schema.fps or 10).limit_denominator(1001) / step
+        for name in cameras or schema.cameras:
+            # mediapy's own encoding needs an ffmpeg program, which many machines lack.
+            with NamedTemporaryFile() as file:
+                even = (np.ascontiguousarray(at[len(at) % 2 :, at.shape[1] % 2 :]) for at in self.frames(name, step))
+                write_video(Path(file.name), even, rate, "libx264", {"preset": "veryfast", "crf": "20"})
+                width = height * schema.cameras[name].width // schema.cameras[name].height
+                players.append(mediapy.html_from_compressed_video(file.read(), width, height, title=escape(name)))
+        display.display_html(f'<div style="display:flex;flex-wrap:wrap;gap:4px">{"".join(players)}</div>', raw=True)
 
     @cached_property
     def _read(self) -> Episode:

@@ -30,7 +30,9 @@ def test_init_recognises_every_kind(raw, folder):
         "droid_copy_2": ("droid", folder / "copy-2", folder / "out/droid_copy_2"),
     }
     suggested = shlex.split(result.stdout.splitlines()[-1])[-3:]
-    assert run(*suggested, "--set", "vae=stand-in").stdout.count("to build") == len(datasets)
+    assert run(
+        *suggested, "--set", "droid.vae=stand-in", "--set", "droid_copy_2.vae=stand-in", "--set", "fps=10"
+    ).stdout.count("to build") == len(datasets)
 
 
 def test_the_commented_settings_are_the_defaults(raw, folder):

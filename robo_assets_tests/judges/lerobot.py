@@ -15,7 +15,7 @@ _ENVIRONMENTS = {"v3.0": "lerobot", "v2.1": "lerobot_v21"}
 
 
 def read_with_lerobot(root, every=1):
-    """`rows` has each key of a sample as one array, with every nth picture. Also `stats`, `fps`, `episodes`, `cameras`."""
+    """`rows` has an array for each key of a sample, with every nth picture. Also `stats`, `fps`, `episodes`, `cameras`."""
     judge, folder = _judge(_ENVIRONMENTS[json.loads(Path(root, "meta/info.json").read_bytes())["codebase_version"]])
     answer = Path(folder.name, "answer")
     print(json.dumps([str(root), every, str(answer)]), file=judge.stdin, flush=True)
@@ -31,6 +31,6 @@ def _judge(name):
     python = os.environ.get(f"{name.upper()}_PYTHON") or ROOT / ".venv" / name / "bin/python"
     assert Path(python).exists(), f"{python} is missing; run `make test-readers`"
     folder = tempfile.TemporaryDirectory()
-    command = ["unshare", "--net", "--map-root-user", python, "-P", Path(__file__).with_name("lerobot_side.py")]
+    command = ["unshare", "--net", "--map-root-user", python, "-PWignore", Path(__file__).with_name("lerobot_side.py")]
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": folder.name, "OMP_NUM_THREADS": "1"}
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, text=True), folder
