@@ -3,11 +3,13 @@
 Importing TensorFlow would cost each worker seconds and half a gigabyte, and its writer orders features at random.
 """
 
+import mmap
 import os
+import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -22,6 +24,10 @@ Value = NDArray[np.float64] | bytes | int
 
 MAX_RECORD_BYTES = 64 << 20
 _HEADER, _CHECKSUM = struct.Struct("<8sI"), struct.Struct("<I")
+FRAMING_BYTES = _HEADER.size + _CHECKSUM.size
+_BLOCK_BYTES = 1 << 18
+# The upper half of a length, its checksum, and an Example's first tag.
+_HEADER_END = re.compile(rb"\0\0\0\0(?=....\n)", re.DOTALL)
 _DT_DOUBLE, _DT_STRING = 2, 7
 
 # The parts of TensorFlow's example.proto and tensor.proto in use: field -> (number, type), repeated if in a list.
@@ -50,7 +56,17 @@ def _message_classes() -> Mapping[str, Any]:
     return classes
 
 
-_Example, _Tensor = map(_message_classes().__getitem__, ("Example", "Tensor"))
+_Example, _Tensor, BytesList, Int64List = map(
+    _message_classes().__getitem__, ("Example", "Tensor", "BytesList", "Int64List")
+)
+
+
+class Record(NamedTuple):
+    """Where a record's data lies in its file, or why that cannot be told."""
+
+    start: int = 0
+    size: int = 0
+    fault: str = ""
 
 
 def write_record(file: BinaryIO, features: Mapping[str, Value]) -> None:
@@ -62,8 +78,44 @@ def write_record(file: BinaryIO, features: Mapping[str, Value]) -> None:
         else:
             feature.bytes_list.value.append(_serialize_tensor(value))
     data = example.SerializeToString()
-    length = len(data).to_bytes(8, "little")
-    file.writelines((_HEADER.pack(length, _checksum(length)), data, _CHECKSUM.pack(_checksum(data))))
+    write_pieces(file, len(data), [data])
+
+
+def write_pieces(file: BinaryIO, size: int, pieces: Iterable[bytes]) -> None:
+    """One record, from pieces that add up to `size` bytes and are never held together."""
+    length, crc = size.to_bytes(8, "little"), 0
+    file.write(_HEADER.pack(length, _checksum(length)))
+    for piece in pieces:
+        file.write(piece)
+        crc = google_crc32c.extend(crc, piece)
+    file.write(_CHECKSUM.pack(_masked(crc)))
+
+
+def list_records(file: BinaryIO) -> list[Record]:
+    """Reads only the headers. A damaged one costs its own record: the next is then searched for."""
+    records, at, end = [], 0, os.fstat(file.fileno()).st_size
+    while at < end:
+        size = _size_in(os.pread(file.fileno(), _HEADER.size, at))
+        if at + FRAMING_BYTES + (size or 0) > end:
+            return [*records, Record(fault=f"the file is cut short, at {end:,} bytes")]
+        if size is None:
+            records.append(Record(fault=f"its length, at byte {at:,}, fails its checksum"))
+            at = _next_header(file, at)
+        else:
+            records.append(Record(at + _HEADER.size, size))
+            at += FRAMING_BYTES + size
+    return records
+
+
+def is_intact(file: BinaryIO, record: Record) -> bool:
+    crc, stop = 0, record.start + record.size
+    for block in blocks(file, record.start, stop):
+        crc = google_crc32c.extend(crc, block)
+    return os.pread(file.fileno(), _CHECKSUM.size, stop) == _CHECKSUM.pack(_masked(crc))
+
+
+def blocks(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
+    return (os.pread(file.fileno(), min(_BLOCK_BYTES, stop - at), at) for at in range(start, stop, _BLOCK_BYTES))
 
 
 def read_records(path: Path) -> Iterator[dict[str, Value]]:
@@ -83,9 +135,9 @@ def read_records(path: Path) -> Iterator[dict[str, Value]]:
 
 
 def _read_payload(file: BinaryIO) -> bytes:
-    length, checksum = _HEADER.unpack(file.read(_HEADER.size))
-    size = int.from_bytes(length, "little")
-    if checksum != _checksum(length) or size > MAX_RECORD_BYTES:
+    if len(header := file.read(_HEADER.size)) < _HEADER.size:
+        raise struct.error
+    if (size := _size_in(header)) is None or size > MAX_RECORD_BYTES:
         raise ValueError("its length is damaged")
     data = file.read(size)
     if _CHECKSUM.unpack(file.read(_CHECKSUM.size))[0] != _checksum(data):
@@ -93,8 +145,25 @@ def _read_payload(file: BinaryIO) -> bytes:
     return data
 
 
+def _size_in(header: bytes) -> int | None:
+    return int.from_bytes(header[:8], "little") if header[8:] == _CHECKSUM.pack(_checksum(header[:8])) else None
+
+
+def _next_header(file: BinaryIO, after: int) -> int:
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        at = after
+        while found := _HEADER_END.search(data, at + 5):
+            at = found.start() - 4
+            if _size_in(data[at : at + _HEADER.size]):
+                return at
+        return len(data)
+
+
 def _checksum(data: bytes) -> int:
-    crc: int = google_crc32c.value(data)
+    return _masked(google_crc32c.value(data))
+
+
+def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 

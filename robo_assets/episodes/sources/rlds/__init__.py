@@ -1,0 +1,1 @@
+"""RLDS, read by offset without TensorFlow."""

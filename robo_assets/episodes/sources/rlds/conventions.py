@@ -1,0 +1,124 @@
+"""What RLDS datasets do not declare: which fields are the state, the action, the instruction and the cameras."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from msgspec import structs
+
+from robo_assets.episodes.record import Feature, Schema, View
+from robo_assets.episodes.source import Named
+from robo_assets.formats.tfds import EPISODE_METADATA, STEPS, Leaf, Legend
+
+OBSERVATION = "observation/"
+# Of each list, the first that a dataset has whole. They cover Open X-Embodiment, DROID and LIBERO.
+_STATES = (
+    ("state",),
+    ("cartesian_position", "gripper_position"),
+    ("base_pose_tool_reached", "gripper_closed"),
+    ("clip_function_input/base_pose_tool_reached", "gripper_closed"),
+    ("present/xyz", "present/axis_angle", "present/sensed_close"),
+    ("joint_states", "gripper_states"),
+    ("robot_state",),
+    ("robot_obs",),
+    ("proprio",),
+    ("end_effector_cartesian_pos",),
+    ("effector_translation",),
+)
+_DELTA_ACTIONS = (
+    ("world_vector", "rotation_delta", "gripper_closedness_action"),
+    ("world_vector", "rotation_delta", "open_gripper"),
+    ("world_vector", "rotation_delta"),
+    ("world_vector", "gripper_closedness_action"),
+    ("rel_actions_world",),
+)
+_INSTRUCTIONS = ("language_instruction", "natural_language_instruction", "instruction")
+# By the start of a dataset's name.
+_WITH_DELTAS = ("bridge", "libero", "language_table")
+_WITH_BGR = ("stanford_hydra", "utaustin_mutex", "berkeley_fanuc", "fmb", "berkeley_autolab_ur5/hand_image")
+_SMALLEST_PICTURE = 16
+_MOST_METADATA_VALUES = 4096
+
+
+class Fields:
+    """A dataset's features, sorted by what they become. Names are paths from `steps`."""
+
+    def __init__(self, leaves: Mapping[str, Leaf], legend: Legend | None) -> None:
+        self.legend = legend
+        self.steps = {path.removeprefix(STEPS): leaf for path, leaf in leaves.items() if path.startswith(STEPS)}
+        usual = [under + name for name in _INSTRUCTIONS for under in ("", OBSERVATION)]
+        texts = [name for name, leaf in self.steps.items() if _is_instruction(leaf)]
+        self.instruction = next((name for name in ([legend.instruction] if legend else usual) if name in texts), None)
+        self.columns, self.cameras, self.metadata = dict[str, Leaf](), dict[str, str](), dict[str, Leaf]()
+        self.left_out: dict[str, str] = {}
+        for path, leaf in leaves.items():
+            name = path.removeprefix(STEPS)
+            if name == self.instruction or (legend and name in legend.filled):
+                continue
+            if name != path and leaf.dtype == "uint8" and leaf.shape[2:] == (3,) and _is_stored_by_frame(leaf):
+                self.cameras[name.removeprefix(OBSERVATION)] = name
+            elif why := _why_not(leaf, name != path):
+                self.left_out[name] = why
+            else:
+                (self.metadata if name == path else self.columns)[name] = leaf
+
+    def schema(self, dataset: str, sizes: Mapping[str, Sequence[int]], named: Named) -> Schema:
+        """`sizes` are the cameras'."""
+        names = self.legend.names if self.legend else {}
+        columns = {name: Feature(leaf.dtype, leaf.shape, names.get(name)) for name, leaf in self.columns.items()}
+        views = {
+            name: View(height, width, swap_colours=not self.legend and f"{dataset}/{name}".startswith(_WITH_BGR))
+            for name, (height, width, *_) in sizes.items()
+        }
+        schema = Schema(None, columns, views, left_out=self.left_out)
+        numeric = {name for name, feature in columns.items() if feature.dtype != "string"}
+        if legend := self.legend:
+            state, action = _first([legend.state], numeric), _first([legend.action], numeric)
+            told = {name: getattr(legend, name) for name in ("fps", "delta_actions", "robot_type", "clock")}
+            return structs.replace(schema, state=state, action=action, **told)
+        velocities = named.action if named.action and any("velocity" in name for name in named.action) else ()
+        deltas = _first([velocities], numeric) or _first(_DELTA_ACTIONS, numeric, "action/")
+        return structs.replace(
+            schema,
+            state=_first(_STATES, numeric, OBSERVATION),
+            action=deltas or _first([["action"]], numeric),
+            delta_actions=bool(deltas) or dataset.startswith(_WITH_DELTAS),
+        )
+
+
+def with_success(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Under names without `episode_metadata/`. DROID says in its paths whether an episode succeeded."""
+    found = {path.removeprefix(EPISODE_METADATA): value for path, value in metadata.items()}
+    folders = str(found.get("file_path")).split("/") if "recording_folderpath" in found else ()
+    if isinstance(found.get("success"), int | float):
+        found["success"] = bool(found["success"])
+    elif "success" in folders or "failure" in folders:
+        found.setdefault("success", "success" in folders)
+    return found
+
+
+def _first(choices: Sequence[Sequence[str]], known: Collection[str], under: str = "") -> tuple[str, ...]:
+    paths = (tuple(under + name for name in names) for names in choices)
+    return next((names for names in paths if all(name in known for name in names)), ())
+
+
+def _is_instruction(leaf: Leaf) -> bool:
+    # Language Table keeps its text as 512 integers.
+    return leaf in (Leaf("string"), Leaf("string", (1,)), Leaf("int32", (512,)))
+
+
+def _is_stored_by_frame(leaf: Leaf) -> bool:
+    return leaf.is_image or (leaf.encoding != "none" and min(leaf.shape[:2]) >= _SMALLEST_PICTURE)
+
+
+def _why_not(leaf: Leaf, is_per_step: bool) -> str:
+    if not leaf.dtype or 0 in leaf.shape:
+        return "it holds neither numbers nor text"
+    if not is_per_step and (leaf.is_image or math.prod(leaf.shape) > _MOST_METADATA_VALUES):
+        return "it is too large for an episode's metadata"
+    is_picture = sum(side >= _SMALLEST_PICTURE for side in leaf.shape) == 2 and math.prod(leaf.shape) > 4096
+    if is_picture and leaf.dtype == "uint8" and leaf.shape[2:] == (3,):
+        return "its pixels are one list of integers, which cannot be read a frame at a time"
+    if leaf.is_image or is_picture:
+        return "depth and other pictures that are not RGB do not survive video"
+    return "its shape varies" if min(leaf.shape, default=1) < 0 else ""

@@ -1,0 +1,141 @@
+"""A `tf.train.Example` that is never held whole: its lists are read by offset, and written from files."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from robo_assets.engine.errors import BadInput
+from robo_assets.formats.tfrecord import BytesList, Int64List, Record, blocks, is_intact, write_pieces
+
+MAX_EXAMPLE_BYTES = (1 << 31) - 1
+"""Protobuf's limit, and so TensorFlow's."""
+_BYTES, _FLOATS, _INTEGERS = 1, 2, 3
+_LENGTH_DELIMITED = 2
+_LONGEST_KEY = 4096
+
+
+class Entries:
+    """The entries of a list of bytes that lies in a file, such as a camera's JPEGs. Each is read when asked for."""
+
+    def __init__(self, file: BinaryIO, start: int, stop: int, where: str) -> None:
+        spans = (span for _, *span in _fields(file, start, stop, where))
+        self._file, self._spans = file, np.fromiter(spans, np.dtype((np.int64, 2)))
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def __getitem__(self, number: int) -> bytes:
+        return _read(self._file, *self._spans[number])
+
+
+class LargeExample:
+    """Tests the record's checksum and finds its lists. `BadInput` begins with `where`."""
+
+    def __init__(self, file: BinaryIO, record: Record, where: str) -> None:
+        if record.fault or not is_intact(file, record):
+            raise BadInput(f"{where}: {record.fault or 'its data fails its checksum (CRC)'}")
+        self.where, self._file, self._lists = where, file, dict[str, tuple[int, int, int]]()
+        for _, *features in _fields(file, record.start, record.start + record.size, where):
+            for _, start, stop in _fields(file, features[0], features[1], where):
+                entry = {number: (first, last) for number, first, last in _fields(file, start, stop, where)}
+                first, last = entry.get(1, (0, 0))
+                key = _read(file, first, min(last, first + _LONGEST_KEY)).decode(errors="replace")
+                self._lists[key] = next(_fields(file, *entry.get(2, (0, 0)), where), (_BYTES, 0, 0))
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._lists
+
+    def values(self, key: str) -> np.ndarray:
+        """A whole list, flat: float32, int64, or `bytes` objects."""
+        kind, start, stop = self._list(key)
+        if kind == _FLOATS:
+            packed = b"".join(_read(self._file, *span) for _, *span in _fields(self._file, start, stop, self.where))
+            return np.frombuffer(packed, "<f4", len(packed) // 4)
+        message, dtype = (Int64List, np.int64) if kind == _INTEGERS else (BytesList, np.object_)
+        try:
+            values = message.FromString(_read(self._file, start, stop)).value
+        except DecodeError:
+            raise BadInput(f"{self.where}: {key} is not a list of a tf.train.Example") from None
+        return np.fromiter(values, dtype, len(values))
+
+    def entries(self, key: str) -> Entries:
+        kind, start, stop = self._list(key)
+        if kind != _BYTES:
+            raise BadInput(f"{self.where}: {key} holds numbers; wanted bytes")
+        return Entries(self._file, start, stop, self.where)
+
+    def _list(self, key: str) -> tuple[int, int, int]:
+        if key not in self._lists:
+            raise BadInput(f"{self.where} has no {key!r}")
+        return self._lists[key]
+
+
+def write_entries(file: BinaryIO, entries: Iterable[bytes]) -> None:
+    """A list of bytes as it stands in a record, for `write_example` and `Entries`."""
+    for entry in entries:
+        file.writelines((_head(1, len(entry)), entry))
+
+
+def write_example(file: BinaryIO, lists: Mapping[str, np.ndarray | Path]) -> None:
+    """One record. Floats become float32, and a path is a file from `write_entries`. `OverflowError` if too large."""
+    pieces: list[bytes | Path] = []
+    for key, values in sorted(lists.items()):
+        kind, body = (_BYTES, values) if isinstance(values, Path) else _serialized(values.ravel())
+        size, head = _size(body), b""
+        for number, before in ((kind, b""), (2, _head(1, len(key.encode())) + key.encode()), (1, b"")):
+            head = before + _head(number, len(head) + size) + head
+        pieces += [head, body]
+    head = _head(1, size := sum(map(_size, pieces)))
+    if (size := size + len(head)) > MAX_EXAMPLE_BYTES:
+        raise OverflowError(f"it takes {size:,} bytes, and a record holds at most {MAX_EXAMPLE_BYTES:,}")
+    write_pieces(file, size, (block for piece in (head, *pieces) for block in _blocks(piece)))
+
+
+def _serialized(values: np.ndarray) -> tuple[int, bytes]:
+    if values.dtype.kind == "f":
+        return _FLOATS, _head(1, 4 * len(values)) + values.astype("<f4").tobytes()
+    if values.dtype.kind == "O":
+        return _BYTES, BytesList(value=values.tolist()).SerializeToString()
+    return _INTEGERS, Int64List(value=values.astype(np.int64).tolist()).SerializeToString()
+
+
+def _size(piece: bytes | Path) -> int:
+    return len(piece) if isinstance(piece, bytes) else piece.stat().st_size
+
+
+def _blocks(piece: bytes | Path) -> Iterator[bytes]:
+    if isinstance(piece, bytes):
+        yield piece
+        return
+    with open(piece, "rb", buffering=0) as file:
+        yield from blocks(file, 0, _size(piece))
+
+
+def _head(number: int, size: int) -> bytes:
+    head = [number << 3 | _LENGTH_DELIMITED]
+    while size > 0x7F:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size])
+
+
+def _fields(file: BinaryIO, at: int, stop: int, where: str) -> Iterator[tuple[int, int, int]]:
+    """A message's fields: number, start and stop. All of an Example's are length-delimited."""
+    while at < stop:
+        head, size, used = _read(file, at, at + 8), 0, 0
+        for used, byte in enumerate(head[1:], 1):
+            size |= (byte & 0x7F) << 7 * (used - 1)
+            if byte < 0x80:
+                break
+        start = at + 1 + used
+        if not used or head[0] & 0x87 != _LENGTH_DELIMITED or (at := start + size) > stop:
+            raise BadInput(f"{where} is not a tf.train.Example")
+        yield head[0] >> 3, start, at
+
+
+def _read(file: BinaryIO, start: int, stop: int) -> bytes:
+    return os.pread(file.fileno(), stop - start, start)
