@@ -106,4 +106,4 @@ class EpisodeSettings(VaeSettings, TextSettings, SplitSettings):
 
     @property
     def named(self) -> Named:
-        return Named(self.cameras, self.state_columns, self.action_columns)
+        return Named(self.cameras, self.state_columns, self.action_columns, self.instruction)

@@ -41,6 +41,8 @@ class Named:
     cameras: Sequence[str] | None = None
     state: Sequence[str] | None = None
     action: Sequence[str] | None = None
+    instruction: str = ""
+    """Given to episodes that have none, so a source need not make one from a folder's name."""
 
 
 class Source(ABC):
@@ -65,11 +67,14 @@ class Source(ABC):
 
     @abstractmethod
     def schema(self) -> Schema:
-        """Raises `UsageError` if nothing says what the episodes hold."""
+        """Raises `UsageError` if nothing says what the episodes hold, or `BadInput` if each is listed with a fault."""
 
     def partitions(self) -> Sequence[str]:
         """Groups of up to about 1,000 episodes. An episode stays in its own whatever else comes or goes."""
         return [chunk_of(0)]
+
+    def lists_all_of(self, partition: str) -> bool:
+        return self.lists_all
 
     @abstractmethod
     def episodes(self, partition: str) -> Iterable[Ref]:

@@ -54,8 +54,8 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         return self.collection.items(partition)
 
     def lists_all(self, partition: str) -> bool:
-        key, _ = self.collection.partitions.get(partition, ("", ""))
-        return key in self.collection.sources and self.collection.sources[key].lists_all
+        key, name = self.collection.partitions.get(partition, ("", ""))
+        return key in self.collection.sources and self.collection.sources[key].lists_all_of(name)
 
     def unwanted(self, partition: str, item: str) -> str | None:
         return EXCLUDED if item in self.settings.exclude else None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from robo_assets.engine.errors import UsageError, first_few
+from robo_assets.engine.errors import BadInput, UsageError, first_few
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import Item
@@ -36,7 +36,16 @@ class Collection:
 
     @cached_property
     def own_schemas(self) -> dict[str, Schema]:
-        return {key: source.schema() for key, source in self.sources.items()}
+        """A dataset without one sound episode borrows another's, so that it costs only its own episodes."""
+        schemas, faults = {}, []
+        for key, source in self.sources.items():
+            try:
+                schemas[key] = source.schema()
+            except BadInput as error:
+                faults.append(str(error))
+        if not schemas:
+            raise UsageError(faults[0])
+        return schemas | {key: next(iter(schemas.values())) for key in self.sources if key not in schemas}
 
     @cached_property
     def members(self) -> dict[str, Member]:

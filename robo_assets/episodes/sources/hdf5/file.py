@@ -1,0 +1,143 @@
+"""Opens HDF5 files, and reads nothing from one that lies in another file, is too large, or was never written."""
+
+import errno
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from robo_assets.engine.errors import BadInput
+from robo_assets.engine.files import naming_lfs_pointers
+from robo_assets.episodes.record import require_modest
+
+MAX_ROW_BYTES = 64 << 20
+_MAX_BYTES = 1 << 30
+_MAX_NODES = 2000
+_MAX_SOFT_LINKS = 4
+
+
+@contextmanager
+def reading(where: object) -> Iterator[None]:
+    """Tells damage, for which h5py has no error of its own, from a failing disk."""
+    try:
+        yield
+    except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        if getattr(error, "errno", None) not in (None, 0, errno.EINVAL):
+            raise
+        raise BadInput(f"{where} cannot be read: {error}") from None
+
+
+def open_file(path: Path) -> h5py.File:
+    with naming_lfs_pointers([path]), reading(path):
+        try:
+            # Locks fail on read-only and network storage.
+            return h5py.File(path, "r", locking=False)
+        except OSError as error:
+            if "locking flag" not in str(error):
+                raise
+            # This process, a notebook's perhaps, already has it open with a lock.
+            return h5py.File(path, "r")
+
+
+def where_is(node: h5py.HLObject) -> str:
+    return node.file.filename + ("" if node.name == "/" else f": {node.name[1:]}")
+
+
+def find(group: h5py.Group, path: str, soft_links: int = _MAX_SOFT_LINKS) -> Any:
+    """`group.get(path)`, a link at a time, since h5py would follow any of them into another file."""
+    node = group.file if path.startswith("/") else group
+    for name in filter(None, path.split("/")):
+        link = node.get(name, getlink=True) if isinstance(node, h5py.Group) else None
+        if link is None:
+            return None
+        if isinstance(link, h5py.ExternalLink):
+            raise BadInput(f"{where_is(node)} has {name!r} as an external link to {link.filename!r}; copy the data in")
+        if isinstance(link, h5py.SoftLink) and not soft_links:
+            raise BadInput(f"{where_is(node)} has {name!r} as a link that leads only to more links")
+        node = find(node, link.path, soft_links - 1) if isinstance(link, h5py.SoftLink) else node[name]
+    if isinstance(node, h5py.Dataset) and (node.is_virtual or node.external):
+        storage = "virtual" if node.is_virtual else "external"
+        raise BadInput(f"{where_is(node)} has {storage} storage, which can name any other file; copy the data in")
+    return node
+
+
+def arrays_in(group: h5py.Group, but: str) -> dict[str, h5py.Dataset]:
+    """Every dataset under a group, by its path from there."""
+    found, waiting = {}, [name for name in group if name != but]
+    for path in waiting:
+        if len(waiting) > _MAX_NODES:
+            raise BadInput(f"{where_is(group)} has over {_MAX_NODES:,} groups and arrays; wanted those of one episode")
+        node = find(group, path)
+        if isinstance(node, h5py.Group):
+            waiting += [f"{path}/{name}" for name in node]
+        elif isinstance(node, h5py.Dataset):
+            found[path] = node
+    return found
+
+
+def is_filled(array: h5py.Dataset) -> bool:
+    """What was never written has no storage, and reads as zeros."""
+    if array.chunks is None:
+        return bool(array.id.get_storage_size()) or not array.size
+    chunks = math.prod(-(-side // step) for side, step in zip(array.shape, array.chunks, strict=True))
+    return bool(array.id.get_num_chunks() >= chunks)
+
+
+def is_text(array: h5py.Dataset) -> bool:
+    return h5py.check_string_dtype(array.dtype) is not None
+
+
+def read(array: h5py.Dataset) -> np.ndarray:
+    """All of it. Text is `str` objects."""
+    with reading(where := where_is(array)):
+        require_modest(array.shape, where)
+        _require_within(array, array.shape, _MAX_BYTES)
+        require_filled(array)
+        return np.asarray(array.asstr("utf-8")[()], object) if is_text(array) else np.asarray(array[()])
+
+
+def require_filled(array: h5py.Dataset) -> None:
+    if not is_filled(array):
+        raise BadInput(f"{where_is(array)} was created but never filled, or only in part, and would read as zeros")
+
+
+def first_row(array: h5py.Dataset) -> Any:
+    _require_within(array, array.shape[1:], MAX_ROW_BYTES)
+    return array[0]
+
+
+@dataclass
+class RowReader:
+    """Gives a row at a time. It keeps the rows that share chunks with the last, so that those are unpacked once."""
+
+    array: h5py.Dataset
+    _start: int = 0
+    _kept: Any = ()
+
+    def __call__(self, row: int) -> Any:
+        if not self._start <= row < self._start + len(self._kept):
+            array = self.array
+            with reading(f"{where_is(array)}, row {row},"):
+                row_bytes = _require_within(array, array.shape[1:], MAX_ROW_BYTES)
+                if not len(self._kept):
+                    require_filled(array)
+                shares_chunks = array.chunks and array.dtype.kind != "O"
+                step = min(array.chunks[0], MAX_ROW_BYTES // row_bytes) if shares_chunks else 1
+                self._start = row // step * step
+                self._kept = array[self._start : self._start + step]
+        return self._kept[row - self._start]
+
+
+def _require_within(array: h5py.Dataset, shape: tuple[int, ...], most: int) -> int:
+    size: int = math.prod(shape) * array.dtype.itemsize
+    if size > most or math.prod(array.chunks or ()) * array.dtype.itemsize > _MAX_BYTES:
+        declared = f"{array.dtype} {list(array.shape)}" + (
+            f" in chunks of {list(array.chunks)}" if array.chunks else ""
+        )
+        raise BadInput(f"{where_is(array)} declares {declared}, which is too large to read")
+    return size

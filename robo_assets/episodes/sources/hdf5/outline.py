@@ -1,0 +1,142 @@
+"""What the listing keeps of each file, and the schema that a folder's episodes agree on. It opens nothing."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+from msgspec import Struct
+
+from robo_assets.episodes.record import Feature, Flip, Schema, View
+from robo_assets.episodes.source import Named
+
+H = TypeVar("H", bound=Hashable)
+
+OTHER = "another layout"
+RDT_TEXTS = "expanded_instruction_gpt-4-turbo.json"
+
+
+class Layout(Struct, frozen=True):
+    """What a writer's convention says of its files."""
+
+    name: str
+    fps: float | None = None
+    state: tuple[str, ...] = ()
+    action: tuple[str, ...] = ()
+    delta_actions: bool = False
+    flip: Flip = "none"
+
+    @property
+    def is_aloha(self) -> bool:
+        return self.name in ("ALOHA", "Mobile ALOHA", "RDT")
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} at {self.fps:g} Hz" if self.fps else self.name
+
+
+class Outline(Struct):
+    """What an episode holds, by path, whatever its length."""
+
+    layout: Layout
+    columns: dict[str, Feature] = {}
+    cameras: dict[str, View] = {}
+    left_out: dict[str, str] = {}
+    uneven: list[str] = []
+    """Columns that do not have the episode's length, which may be by design."""
+
+
+class Entry(Struct, array_like=True, gc=False):
+    group: str
+    """Empty if the episode is the whole file."""
+    outline: int | str
+    """Its place in `Contents.outlines`, or why it has none."""
+    rows: int = 0
+    masks: list[str] = []
+
+
+class Contents(Struct):
+    outlines: list[Outline]
+    episodes: list[Entry]
+
+
+Votes = Sequence[tuple[Outline, int]]
+"""Outlines, each with its number of episodes."""
+
+
+def agreed(votes: Votes, named: Named) -> tuple[Layout, Schema]:
+    """Most episodes decide the state, the action and the cameras, so one odd episode costs only itself.
+
+    Cameras go by their paths. Other columns are kept if all fitting episodes have them alike.
+    """
+    known_first = sorted(votes, key=lambda vote: vote[0].layout.name == OTHER)
+    layout = _commonest((outline.layout, count) for outline, count in known_first)
+    votes = [(outline, count) for outline, count in votes if outline.layout.label == layout.label]
+    total = sum(count for _, count in votes)
+    left_out = {path: reason for outline, _ in votes for path, reason in outline.left_out.items()}
+
+    cameras = {}
+    for path in dict.fromkeys(path for outline, _ in votes for path in outline.cameras):
+        views = [(outline.cameras[path], count) for outline, count in votes if path in outline.cameras]
+        have = sum(count for _, count in views)
+        if 2 * have >= total or {path, leaf(path)} & {*(named.cameras or ())}:
+            cameras[path] = _commonest([vote for vote in views if vote[0].height] or views)
+        else:
+            left_out[path] = f"only {have:,} of {total:,} episodes have it; name it in `cameras` to keep just those"
+
+    shapes = {
+        path: _commonest((outline.columns[path].shape, count) for outline, count in votes if path in outline.columns)
+        for path in needed(layout, named)
+        if any(path in outline.columns for outline, _ in votes)
+    }
+    fitting = [
+        (outline, count)
+        for outline, count in votes
+        if all(path in outline.columns and outline.columns[path].shape == shape for path, shape in shapes.items())
+    ] or votes
+    columns = {}
+    for path in dict.fromkeys(path for outline, _ in fitting for path in outline.columns):
+        found = [outline.columns.get(path) for outline, _ in fitting]
+        dtypes = {each.dtype for each in found if each}
+        forms = {each and (each.shape, each.dtype == "string") for each in found}
+        if 2 * sum(count for outline, count in fitting if path in outline.uneven) > total:
+            left_out[path] = "it does not have a row per step"
+        elif len(forms) > 1 or not found[0]:
+            left_out[path] = "some episodes lack it, or have it in another shape"
+        else:
+            columns[path] = Feature("string" if "string" in dtypes else np.result_type(*dtypes).name, found[0].shape)
+    left_out = {path: reason for path, reason in left_out.items() if path not in columns and path not in cameras}
+    state, action = (paths if columns.keys() >= {*paths} else () for paths in (layout.state, layout.action))
+    robot = "aloha" if layout.is_aloha else None
+    return layout, Schema(layout.fps, columns, cameras, state, action, left_out, layout.delta_actions, robot)
+
+
+def misfit(outline: Outline, layout: Layout, schema: Schema, named: Named) -> str:
+    """Why an episode would come out wrong under the others' schema, if it would."""
+    for path in needed(layout, named):
+        if path in schema.columns and path not in outline.columns:
+            return f"has no {path!r}, which the dataset's other episodes have"
+    apart = "; move it to a folder of its own"
+    if (outline.layout.label, outline.layout.flip) != (layout.label, layout.flip):
+        return f"is {outline.layout.label}, unlike the folder's other episodes, which are {layout.label}{apart}"
+    for path, view in outline.cameras.items():
+        if path in schema.cameras and view.swap_colours != schema.cameras[path].swap_colours:
+            stored = "JPEGs" if view.swap_colours else "raw pixels"
+            return f"has {path} as {stored}, whose colour order is not that of the folder's other episodes{apart}"
+    return ""
+
+
+def needed(layout: Layout, named: Named) -> list[str]:
+    state = layout.state if named.state is None else named.state
+    return [*(layout.action if named.action is None else named.action), *state]
+
+
+def leaf(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _commonest(votes: Iterable[tuple[H, int]]) -> H:
+    counts = Counter[H]()
+    for value, count in votes:
+        counts[value] += count
+    return counts.most_common(1)[0][0]
