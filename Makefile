@@ -59,7 +59,15 @@ test-weights: install
 	scripts/lerobot_environment.sh $(@D) 0.3.3 3.6.0
 	touch $@
 
-test-readers: browser .venv/lerobot/installed .venv/lerobot_v21/installed
+# TFDS goes into a layer over .venv, whose TensorFlow it uses.
+.venv/tfds/installed: .venv/installed
+	$(BIN)/python -m venv $(@D)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo $(@D)/lib/python3*/site-packages)/base.pth"
+	$(@D)/bin/pip install --quiet --constraint constraints.txt tensorflow-datasets==4.9.10
+	touch $@
+
+test-readers: browser .venv/lerobot/installed .venv/lerobot_v21/installed .venv/tfds/installed
 	$(BIN)/pytest -m readers --numprocesses 2
 
 soak: install

@@ -47,6 +47,9 @@ class SplitRun(Protocol):
         Files with keys stay in sight while items change, so only a splitter that has a marker may use them.
         """
 
+    def size(self, relative: str) -> int:
+        """In bytes, of a file that this run has written or reused."""
+
     def note(self, text: str) -> None:
         """Tells the user something about the result, such as how many groups an imported split leaks."""
 
@@ -80,6 +83,10 @@ class Splitter(ABC):
     def is_marker(self, relative: str) -> bool:
         """Whether the trainer opens nothing without this file. It is withdrawn first, and published last."""
         return False
+
+    def names(self) -> Sequence[str]:
+        """What shapes its files and is no setting, such as the dataset's name. A change has it run again."""
+        return ()
 
     def checks(self) -> Sequence[SplitCheck]:
         return ()

@@ -76,7 +76,7 @@ def overview(planner: Planner) -> Overview:
     seen = [
         [splitter.version, shaping_settings(dataset), os.path.relpath(dataset.settings.raw, dataset.settings.out)],
         [[key, each.digests, each.left_out, sorted(each.held)] for key, each in found.items()],
-        [unbuilt, list(map(_hash_if_there, splitter.reads()))],
+        [unbuilt, list(map(_hash_if_there, splitter.reads())), *splitter.names()],
     ]
     left_out = Counter(reason for each in found.values() for reason in each.left_out.values())
     return Overview(hash_value(seen), dict(sorted(left_out.items())), unbuilt)

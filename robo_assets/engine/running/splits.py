@@ -103,6 +103,9 @@ class _Run:
                 return True
         return False
 
+    def size(self, relative: str) -> int:
+        return self.reused[relative].size if relative in self.reused else self.staged[relative].stat().st_size
+
     def made(self, recipe: str) -> dict[str, tuple[Path | None, Receipt]]:
         """By path: the staged file, unless it is in place, and its receipt."""
         made = {}
