@@ -13,10 +13,11 @@ from robo_assets.engine.hashing import hash_file, hash_value
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.workers import devices
 from robo_assets.media.encoders.batches import Batcher
+from robo_assets.media.encoders.diffusers_vaes import ImageVae
 from robo_assets.media.encoders.vae_encoder import LatentEncoder
 from robo_assets.media.encoders.vae_files import STAND_IN, STAND_IN_CONFIG
 from robo_assets.media.encoders.vae_model import seeded_autoencoder, use_channels_last_norms
-from robo_assets.media.encoders.vae_source import encoder_flops, latent_shape, model_recipe
+from robo_assets.media.encoders.vae_source import latent_shape, model_recipe
 
 SIZE = (32, 48)
 SMALL = {**STAND_IN_CONFIG, "layers_per_block": 1, "block_out_channels": [32, 32, 64, 64]}
@@ -210,8 +211,8 @@ def test_weights_with_holes_are_refused(saved, tmp_path):
 
 
 def test_the_cost_of_svd_is_its_known_254_gflop():
-    config = {"block_out_channels": [128, 256, 512, 512], "layers_per_block": 2}
-    assert encoder_flops(config, (192, 320)) == pytest.approx(254e9, rel=0.01)
+    config = {"block_out_channels": [128, 256, 512, 512], "layers_per_block": 2, "latent_channels": 4}
+    assert ImageVae("svd", config).flops((192, 320)) == pytest.approx(254e9, rel=0.01)
 
 
 @pytest.mark.cuda

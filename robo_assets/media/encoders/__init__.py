@@ -1,1 +1,1 @@
-"""Models that turn frames into latents."""
+"""Models that turn frames into latents, and instructions into embeddings."""

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -67,6 +67,12 @@ class Batcher:
         self._feeders: set[object] = set()
         self._waiting: deque[tuple[Chunk, Tensor]] = deque()
         self._in_flight: deque[torch.cuda.Event] = deque()
+
+    def run(self, chunks: Iterable[Tensor]) -> Tensor:
+        """A whole clip's output, on the host."""
+        with self.feeding():
+            submitted = [self.submit(chunk) for chunk in chunks]
+        return torch.cat([chunk.result() for chunk in submitted])
 
     @contextmanager
     def feeding(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Clips of uint8 frames to scaled VAE latents, on the first visible GPU or else the CPU."""
+"""Runs any `Encoder` over clips of uint8 frames, on the first visible GPU or else the CPU."""
 
 import copy
 import threading
@@ -10,13 +10,13 @@ from itertools import chain, islice
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from robo_assets.engine.errors import RunFailed
-from robo_assets.engine.workers import devices
 from robo_assets.media.encoders.batches import Batcher, enough_memory
-from robo_assets.media.encoders.vae_files import STAND_IN
-from robo_assets.media.encoders.vae_model import Posterior, load_posterior, normaliser, use_channels_last_norms
+from robo_assets.media.encoders.device import usable_device
+from robo_assets.media.encoders.streams import Streams
+from robo_assets.media.encoders.vae_source import STAND_IN, encoder_of
 
 Frame = NDArray[np.uint8]
 
@@ -24,8 +24,6 @@ Frame = NDArray[np.uint8]
 _CPU_BATCH = 1
 _GPU_BATCH = 32
 _STAND_IN_BATCH = 4
-_FRAMES_COMPARED = 2
-_LOG_VARIANCE_RANGE = (-30.0, 20.0)  # As in diffusers' posterior.
 
 
 @dataclass(frozen=True)
@@ -47,88 +45,75 @@ class LatentEncoder:
         batch_size: int | None = None,
         compile: bool = False,
     ) -> None:
-        self.device = _usable_device()
+        self.device, self._encoder = usable_device(), encoder_of(vae)
         self._size, self._precision = (size[0], size[1]), precision
-        self._dtype: torch.dtype = getattr(torch, precision)
-        on_gpu = self.device.type == "cuda"
+        dtype: torch.dtype = getattr(torch, precision)
+        on_gpu, self._group = self.device.type == "cuda", self._encoder.frames_per_latent
         with enough_memory("hold the VAE"):
-            exact = load_posterior(vae).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            self._exact: Posterior | None = None if self._dtype == torch.float32 else copy.deepcopy(exact)
-        self._normalise = normaliser(vae, exact.scaling_factor)
+            model = self._encoder.load().eval().requires_grad_(False).to(self.device)
+            self._exact = None if dtype == torch.float32 else copy.deepcopy(model)
+            self._encoder.tune(model.to(dtype), on_gpu, compile)
         self._precision_error: float | None = None
         self._comparing = threading.Lock()
-        model = exact.to(self._dtype)
         if on_gpu:
             torch.backends.cudnn.benchmark = True
-            if not compile:
-                use_channels_last_norms(model)
-        default = _GPU_BATCH if on_gpu else _STAND_IN_BATCH if vae == STAND_IN else _CPU_BATCH
-        self.batcher = Batcher(
-            partial(_model_input, device=self.device, size=self._size, dtype=self._dtype),
-            torch.compile(model, dynamic=False) if compile else model,
-            batch_size or default,
-            pad=on_gpu or compile,
-        )
+        prepare = partial(_model_input, device=self.device, size=self._size, dtype=dtype)
+        run = torch.compile(model, dynamic=False) if compile else model
+        self.batcher: Batcher | Streams
+        if self._group > 1:
+            self.batcher = Streams(prepare, run, max(1, (batch_size or 0) // self._group) * self._group)
+        else:
+            default = _GPU_BATCH if on_gpu else _STAND_IN_BATCH if vae == STAND_IN else _CPU_BATCH
+            self.batcher = Batcher(prepare, run, batch_size or default, pad=on_gpu or compile)
 
     def encode(self, frames: Iterable[Frame], noise_seed: int | None) -> EncodedClip:
         """`frames` are RGB, all of one size. The draw depends on `noise_seed` alone; None gives the posterior mean."""
         frames = iter(frames)
-        first = [frame.copy() for frame in islice(frames, _FRAMES_COMPARED)]
+        first = [frame.copy() for frame in islice(frames, 1 + self._group)]
         if not first:
             raise ValueError("a clip needs at least one frame")
-        with self.batcher.feeding():
-            chunks = [self.batcher.submit(chunk) for chunk in self._chunks(chain(first, frames))]
-        mean, log_variance = torch.cat([chunk.result() for chunk in chunks]).contiguous().chunk(2, dim=1)
-        latents = mean
-        if noise_seed is not None:
-            noise = torch.randn(mean.shape, generator=torch.Generator().manual_seed(noise_seed))
-            latents = mean + torch.exp(0.5 * log_variance.clamp(*_LOG_VARIANCE_RANGE)) * noise
+        output = self.batcher.run(self._chunks(chain(first, frames))).float().contiguous()
+        latents = self._encoder.finish(output, noise_seed).contiguous()
+        if latents.shape[1:] != (wanted := self._encoder.latent_shape(self._size)):
+            found = list(latents.shape[1:])
+            raise RunFailed(f"the encoder gave latents of {found}; its `channels` and `shrink` say {list(wanted)}")
         if not latents.isfinite().all():
             advice = 'try `precision = "bfloat16"`' if self._precision == "float16" else "its weights may be damaged"
             raise RunFailed(f"the VAE gave latents that are not finite in {self._precision}; {advice}")
-        self._compare_once(first, mean)
-        return EncodedClip(self._normalise(latents).contiguous(), self._precision_error)
+        self._compare_once(first, output)
+        return EncodedClip(latents, self._precision_error)
 
     def _chunks(self, frames: Iterator[Frame]) -> Iterator[Tensor]:
-        for first in frames:
-            length = self.batcher.batch_size
+        for number, first in enumerate(frames):
+            is_alone = self._group > 1 and not number
+            length = 1 if is_alone else self.batcher.batch_size
             # Pinned, so that the copy to the device runs beside its work.
             chunk = torch.empty((length, *first.shape), dtype=torch.uint8, pin_memory=self.device.type == "cuda")
             slots, filled = chunk.numpy(), 0
             for frame in chain([first], islice(frames, length - 1)):
                 slots[filled] = frame
                 filled += 1
+            if filled % self._group and not is_alone:
+                raise ValueError(f"a clip needs {self._group}n + 1 frames, and has {filled % self._group} more")
             yield chunk[:filled]
 
-    def _compare_once(self, frames: list[Frame], mean: Tensor) -> None:
+    def _compare_once(self, frames: list[Frame], output: Tensor) -> None:
         with self._comparing:
             if self._exact is not None:
                 with enough_memory("compare with float32"):
-                    exact = self.batcher.thread.submit(self._exact_mean, self._exact, frames).result()
-                self._precision_error = float((mean[: len(frames)] - exact).norm() / exact.norm())
+                    exact = self.batcher.thread.submit(self._exact_output, self._exact, frames).result()
+                found, wanted = (each[: len(exact), : self._encoder.channels] for each in (output, exact))
+                self._precision_error = float((found - wanted).norm() / wanted.norm())
                 self._exact = None
 
-    def _exact_mean(self, model: Posterior, frames: list[Frame]) -> Tensor:
+    def _exact_output(self, model: nn.Module, frames: list[Frame]) -> Tensor:
+        scaled = _model_input(torch.from_numpy(np.stack(frames)), self.device, self._size)
+        carried: dict[str, object] = {}
         # Left alone, a GPU's float32 convolutions round to TF32.
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            moments: Tensor = model(_model_input(torch.from_numpy(np.stack(frames)), self.device, self._size))
-        return moments.chunk(2, dim=1)[0].cpu()
-
-
-def _usable_device() -> torch.device:
-    """A worker that was given a GPU has one CPU thread, so it must never fall back to that."""
-    if not (torch.cuda.is_available() or devices.visible_devices()):
-        return torch.device("cpu")
-    try:
-        # A real kernel: a wheel may know the driver and still hold no code for this GPU.
-        torch.ones(1, device="cuda").add(1).item()
-    except (RuntimeError, AssertionError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise RunFailed(
-            f"the driver shows a GPU that torch {torch.__version__} cannot use: {cause}. Install a CUDA build of torch "
-            'that suits the driver and the GPU, or update the driver; CUDA_VISIBLE_DEVICES="" runs on the CPU'
-        ) from None
-    return torch.device("cuda")
+            if self._group == 1:
+                return torch.as_tensor(model(scaled)).cpu()
+            return torch.cat([model(part, carried) for part in (scaled[:1], scaled[1:]) if len(part)]).cpu()
 
 
 def _model_input(

@@ -1,6 +1,5 @@
 """Finds a VAE's config and weights, in a folder or on the Hugging Face hub. Imports no torch."""
 
-import errno
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,21 +9,41 @@ from typing import Any
 
 from robo_assets.engine.errors import BadInput, RunFailed
 from robo_assets.engine.files import read_text
+from robo_assets.media.encoders import hub
 
 DEFAULT_VAE = "stabilityai/stable-video-diffusion-img2vid"
 STAND_IN = "stand-in"
-CLASSES = ("AutoencoderKLTemporalDecoder", "AutoencoderKL")
+WAN_STAND_IN = "stand-in for Wan"
+"""What `stand-in` means to an output that wants a causal VAE."""
+WAN = "AutoencoderKLWan"
 STAND_IN_CONFIG: dict[str, Any] = {
     "down_block_types": ["DownEncoderBlock2D"] * 4,
     "block_out_channels": [32] * 4,
     "layers_per_block": 0,
     "latent_channels": 4,
 }
+WAN_STAND_IN_CONFIG: dict[str, Any] = {
+    "base_dim": 8,
+    "dim_mult": [1, 2, 4, 4],
+    "num_res_blocks": 1,
+    "z_dim": 48,
+    "latents_mean": [0.0] * 48,
+    "latents_std": [1.0] * 48,
+    "is_residual": True,
+    "patch_size": 2,
+    "in_channels": 12,
+    "out_channels": 12,
+    "scale_factor_spatial": 16,
+}
 _SUBFOLDERS = ("vae/", "")
 _WEIGHTS = tuple(f"diffusion_pytorch_model{end}" for end in (".safetensors", ".bin", ".fp16.safetensors"))
 _NO_VAE = f"neither it nor its vae/ holds both config.json and {_WEIGHTS[0]}"
-_SHAPE_KEYS = ("block_out_channels", "layers_per_block", "latent_channels")
-_HUB_TIMEOUT_SECONDS = 30
+_IMAGE_KEYS = ("block_out_channels", "layers_per_block", "latent_channels")
+_KEYS_BY_CLASS = {
+    "AutoencoderKLTemporalDecoder": _IMAGE_KEYS,
+    "AutoencoderKL": _IMAGE_KEYS,
+    WAN: ("base_dim", "dim_mult", "num_res_blocks", "z_dim", "latents_mean", "latents_std"),
+}
 
 
 @dataclass(frozen=True)
@@ -39,9 +58,9 @@ class VaeFiles:
             raise RunFailed(str(error)) from None
         except (ValueError, TypeError, RecursionError) as error:
             raise RunFailed(f"{self.config_file} is not a model's config: {error}") from None
-        if (found := config.get("_class_name")) not in CLASSES:
-            raise RunFailed(f"{self.config_file} describes {found!r}; wanted {' or '.join(CLASSES)}")
-        if missing := [key for key in _SHAPE_KEYS if key not in config]:
+        if (found := config.get("_class_name")) not in list(_KEYS_BY_CLASS):
+            raise RunFailed(f"{self.config_file} describes {found!r}; wanted {' or '.join(_KEYS_BY_CLASS)}")
+        if missing := [key for key in _KEYS_BY_CLASS[found] if key not in config]:
             raise RunFailed(f"{self.config_file} lacks {missing[0]}; wanted the config that diffusers saves")
         return config
 
@@ -49,9 +68,10 @@ class VaeFiles:
         """What the config asks for besides `scaling_factor`: nothing for SVD, SD 1 and 2, and SDXL."""
         config = self.config()
         found = {key: config[key] for key in ("shift_factor", "latents_mean", "latents_std") if config.get(key)}
+        channels = config["z_dim" if config["_class_name"] == WAN else "latent_channels"]
         for key, value in found.items():
             numbers = value if isinstance(value, list) else [value]
-            if len(numbers) not in (1, config["latent_channels"]) or {type(each) for each in numbers} - {int, float}:
+            if len(numbers) not in (1, channels) or {type(each) for each in numbers} - {int, float}:
                 raise RunFailed(f"{self.config_file} has {key} = {value}; wanted a number, or one for each channel")
         return found
 
@@ -70,13 +90,14 @@ def locate(vae: str, download: bool = True) -> VaeFiles:
 
 
 def unavailable(vae: str, cause: object) -> RunFailed:
-    source = DEFAULT_VAE if Path(vae).is_absolute() else vae
-    only_vae = " --include 'vae/*'" if source == DEFAULT_VAE else ""
+    source = "OWNER/NAME" if Path(vae).is_absolute() else vae
+    is_pipeline = source == DEFAULT_VAE or source.endswith("-Diffusers")
+    only_vae = " --include 'vae/*'" if is_pipeline else ""
     return RunFailed(
         f"cannot load the VAE {vae}: {cause}\n"
         f"Set `vae` to a model's folder. On a machine that reaches huggingface.co, `hf download {source}{only_vae} "
         "--local-dir DIR` makes one (after `hf auth login` if the model is gated). "
-        "`latents = false` builds everything else; latents can be added later."
+        "`latents = false` builds all else of a `droid` dataset, as does no `vae` for LeRobot; latents can come later."
     )
 
 
@@ -98,18 +119,10 @@ def _from_cache(repository: str) -> VaeFiles | None:
 
 @cache
 def _from_hub(repository: str, download: bool) -> VaeFiles:
-    from huggingface_hub import model_info, snapshot_download
-
     try:
-        # Chosen from the listing, since a pipeline also holds gigabytes of other models, each in several formats.
-        listed = {file.rfilename for file in model_info(repository, timeout=_HUB_TIMEOUT_SECONDS).siblings or ()}
-        if names := _choose(listed.__contains__):
-            folder = snapshot_download(repository, allow_patterns=names if download else names[:1])
-            return VaeFiles(*(Path(folder, name) for name in names))
-    except Exception as error:  # The client's errors share no base class: some are its HTTP library's.
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
-            raise RunFailed(f"cannot store the VAE {repository}: {error}; set HF_HOME to another folder") from None
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        folder = "there is no such folder (a relative path starts at the settings file's)"
-        raise unavailable(repository, f"{folder}, and the hub did not give a model of that name: {cause}") from None
-    raise unavailable(repository, _NO_VAE)
+        paths = hub.fetch(repository, "VAE", lambda listed: _choose(listed.__contains__), only_first=not download)
+    except hub.NotServed as cause:
+        raise unavailable(repository, cause) from None
+    if paths is None:
+        raise unavailable(repository, _NO_VAE)
+    return VaeFiles(*paths)

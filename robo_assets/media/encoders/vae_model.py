@@ -1,12 +1,19 @@
-"""Loads a VAE and keeps the half that encodes, laid out for speed."""
+"""Loads one of diffusers' VAEs, and lays an image VAE's encoding half out for speed."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from robo_assets.media.encoders.vae_files import STAND_IN, STAND_IN_CONFIG, locate, unavailable
+from robo_assets.media.encoders.vae_files import (
+    STAND_IN,
+    STAND_IN_CONFIG,
+    WAN,
+    WAN_STAND_IN,
+    WAN_STAND_IN_CONFIG,
+    locate,
+    unavailable,
+)
 
 
 class Posterior(nn.Module):
@@ -16,7 +23,6 @@ class Posterior(nn.Module):
         super().__init__()
         self.encoder = autoencoder.encoder
         self.quant_conv = autoencoder.quant_conv or nn.Identity()
-        self.scaling_factor = float(autoencoder.config.scaling_factor)
 
     def forward(self, frames: Tensor) -> Tensor:
         moments: Tensor = self.quant_conv(self.encoder(frames))
@@ -51,30 +57,20 @@ def use_channels_last_norms(model: nn.Module) -> None:
                 setattr(block, name, ChannelsLastGroupNorm(norm))
 
 
-def normaliser(vae: str, scaling_factor: float) -> Callable[[Tensor], Tensor]:
-    """From a posterior's draws to the latents that diffusers' pipelines for that model work with."""
-    found = {} if vae == STAND_IN else locate(vae).normalisation()
-    centre, spread = found.get("latents_mean", found.get("shift_factor", 0)), found.get("latents_std", 1)
-    centre, spread = (torch.tensor(each, dtype=torch.float32).view(-1, 1, 1) for each in (centre, spread))
-    return lambda latents: (latents - centre) * scaling_factor / spread
-
-
-def load_posterior(vae: str) -> Posterior:
-    return Posterior(_load(vae)).eval().requires_grad_(False)
-
-
-def seeded_autoencoder(config: dict[str, Any], seed: int) -> Any:
-    """SVD's class with random weights."""
+def seeded_autoencoder(config: dict[str, Any], seed: int, class_name: str = "AutoencoderKLTemporalDecoder") -> Any:
+    """With random weights. By default of SVD's class."""
     import diffusers
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return diffusers.AutoencoderKLTemporalDecoder(**config)
+        return getattr(diffusers, class_name)(**config)
 
 
-def _load(vae: str) -> Any:
+def load_autoencoder(vae: str, to_decode: bool = False) -> Any:
     import diffusers
 
+    if vae == WAN_STAND_IN:
+        return seeded_autoencoder(WAN_STAND_IN_CONFIG, 0, WAN)
     if vae == STAND_IN:
         autoencoder = seeded_autoencoder(STAND_IN_CONFIG, seed=0)
         # A narrow posterior, like a trained model's, so that the picture shows through the noise.
@@ -93,6 +89,7 @@ def _load(vae: str) -> Any:
     except (OSError, ValueError, RuntimeError) as error:
         raise unavailable(vae, error) from None
     # diffusers would leave these at random values and go on.
-    if missing := [key for key in report["missing_keys"] if key.startswith(("encoder.", "quant_conv."))]:
-        raise unavailable(vae, f"{files.weights} lacks {len(missing)} of the encoder's tensors, such as {missing[0]}")
+    half, convolution = ("decoder", "post_quant_conv") if to_decode else ("encoder", "quant_conv")
+    if missing := [key for key in report["missing_keys"] if key.startswith((f"{half}.", f"{convolution}."))]:
+        raise unavailable(vae, f"{files.weights} lacks {len(missing)} of the {half}'s tensors, such as {missing[0]}")
     return autoencoder

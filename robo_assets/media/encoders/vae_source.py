@@ -1,72 +1,70 @@
-"""What a plan needs to know about a VAE without loading it: its identity, its latents' shape and its cost."""
+"""Chooses the encoder that the setting `vae` names, by the model's own config. Imports no torch."""
 
 import time
 from functools import cache
+from pkgutil import resolve_name
 from typing import Any
 
-from robo_assets.engine.errors import NotFetched
-from robo_assets.engine.files import lfs_complaint
-from robo_assets.engine.hashing import hash_file, hash_value
+from robo_assets.engine.errors import UsageError
 from robo_assets.engine.listing_cache import ListingCache
-from robo_assets.media.encoders.vae_files import DEFAULT_VAE, STAND_IN, STAND_IN_CONFIG, locate, unavailable
+from robo_assets.media.encoders.diffusers_vaes import ImageVae, WanVae
+from robo_assets.media.encoders.encoder import Encoder
+from robo_assets.media.encoders.settings import OWN_CLASS
+from robo_assets.media.encoders.vae_files import (
+    DEFAULT_VAE,
+    STAND_IN,
+    STAND_IN_CONFIG,
+    WAN,
+    WAN_STAND_IN,
+    WAN_STAND_IN_CONFIG,
+    locate,
+)
+from robo_assets.media.images.fitting import Size
 
-__all__ = ["DEFAULT_VAE", "STAND_IN", "cpu_seconds_per_frame", "encoder_flops", "latent_shape", "model_recipe"]
+__all__ = ["DEFAULT_VAE", "STAND_IN", "cpu_seconds_per_frame", "encoder_of", "latent_shape", "model_recipe"]
 
 # The share of the matrix-product rate that the encoder's convolutions reach on a CPU, roughly.
 _CPU_EFFICIENCY = 0.75
 
 
-def model_recipe(vae: str, cache: ListingCache) -> dict[str, Any]:
-    """The model in a recipe: a hash of its weights and config, the same wherever they are stored.
-
-    Only a build, whose cache is writable, downloads weights.
-    """
+def encoder_of(vae: str) -> Encoder:
+    """Of a hub model, it fetches only the config."""
     if vae == STAND_IN:
-        return {"vae": STAND_IN}
-    files = locate(vae, download=cache.writable)
-    # Keys with an underscore record where and by which library version the model was saved.
-    config = {key: value for key, value in files.config().items() if not key.startswith("_")}
-    if not files.weights.exists():
-        raise NotFetched(f"the VAE {vae} is not downloaded; a build fetches it, and checks any latents against it")
-    if complaint := lfs_complaint(files.weights):
-        raise unavailable(vae, complaint)
-    weights = cache.get("vae-weights", [files.weights], None, str, lambda: hash_file(files.weights))
-    # The hash covers the normalisation too. Naming it marks the latents to which it was applied.
-    return {"vae": hash_value([config, weights]), **files.normalisation()}
+        return ImageVae(vae, STAND_IN_CONFIG)
+    if vae == WAN_STAND_IN:
+        return WanVae(vae, WAN_STAND_IN_CONFIG)
+    if OWN_CLASS.fullmatch(vae):
+        return _own(vae)
+    config = locate(vae, download=False).config()
+    return (WanVae if config["_class_name"] == WAN else ImageVae)(vae, config)
 
 
-def latent_shape(vae: str, size: tuple[int, int]) -> tuple[int, int, int]:
-    config = _config(vae)
-    halvings = len(config["block_out_channels"]) - 1
-    return config["latent_channels"], size[0] >> halvings, size[1] >> halvings
+def model_recipe(vae: str, cache: ListingCache) -> dict[str, Any]:
+    return encoder_of(vae).recipe(cache)
 
 
-def cpu_seconds_per_frame(vae: str, size: tuple[int, int]) -> float:
+def latent_shape(vae: str, size: Size) -> tuple[int, int, int]:
+    return encoder_of(vae).latent_shape(size)
+
+
+def cpu_seconds_per_frame(vae: str, size: Size) -> float:
     """In float32, on all of this machine's cores."""
-    return _flops(vae, tuple(size)) / (_CPU_EFFICIENCY * _matrix_product_rate())
+    return encoder_of(vae).flops(size) / (_CPU_EFFICIENCY * _matrix_product_rate())
 
 
-def encoder_flops(config: dict[str, Any], size: tuple[int, ...]) -> int:
-    """Per frame: the convolutions and the attention, which are nearly all of it."""
-    widths, pixels = config["block_out_channels"], size[0] * size[1]
-    products, width = 9 * 3 * widths[0] * pixels, widths[0]
-    for level, wanted in enumerate(widths):
-        for _ in range(config["layers_per_block"]):
-            products += pixels * wanted * (9 * width + 9 * wanted + (width if width != wanted else 0))
-            width = wanted
-        if level < len(widths) - 1:
-            pixels //= 4
-            products += 9 * width * width * pixels
-    return int(2 * (products + pixels * width * (4 * 9 * width + 4 * width + 2 * pixels)))
-
-
-@cache
-def _flops(vae: str, size: tuple[int, ...]) -> int:
-    return encoder_flops(_config(vae), size)
-
-
-def _config(vae: str) -> dict[str, Any]:
-    return STAND_IN_CONFIG if vae == STAND_IN else locate(vae, download=False).config()
+def _own(name: str) -> Encoder:
+    try:
+        found = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"the encoder {name!r} cannot be imported ({error}); install it or set PYTHONPATH") from error
+    if not (isinstance(found, type) and issubclass(found, Encoder)):
+        raise UsageError(f"the encoder {name!r} is not a subclass of {Encoder.__module__}.Encoder")
+    try:
+        encoder = found()
+        encoder.latent_shape((1, 1))
+    except (TypeError, AttributeError) as error:
+        raise UsageError(f"the encoder {name!r} needs `channels`, `load` and no arguments: {error}") from error
+    return encoder
 
 
 @cache
