@@ -11,13 +11,13 @@ import numpy as np
 from robo_assets.datasets.rh20t.episode import Recording, align, read_episode
 from robo_assets.datasets.rh20t.frames import JpegEncoder, decode
 from robo_assets.datasets.rh20t.loader_rules import read_steps
-from robo_assets.datasets.rh20t.logs import Logs
 from robo_assets.datasets.rh20t.moments import Moments
 from robo_assets.datasets.rh20t.parts import RECORD, SUMMARISED_FEATURES
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
-from robo_assets.datasets.rh20t.source import Camera
 from robo_assets.engine.errors import BadInput, counted
 from robo_assets.engine.step import Job
+from robo_assets.episodes.sources.rh20t.logs import Logs
+from robo_assets.episodes.sources.rh20t.tree import Camera
 from robo_assets.formats.tfrecord import Value, write_record
 from robo_assets.media.video.frame_runs import in_runs
 

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robo_assets.datasets.rh20t.filters import unwanted
-from robo_assets.datasets.rh20t.metadata import read_instructions, read_rating
-from robo_assets.datasets.rh20t.settings import INSTRUCTIONS_FILE, Rh20tSettings
-from robo_assets.datasets.rh20t.source import Camera, Scene, Tree, find_timestamps, list_videos, parse_scene, scan
+from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.datasets.rh20t.splits import Rh20tSplitter
 from robo_assets.datasets.rh20t.tfrecords import TfrecordsStep
 from robo_assets.engine.dataset import Dataset
@@ -17,6 +15,18 @@ from robo_assets.engine.errors import UsageError, first_few, unknown
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import Built, Item, Step
+from robo_assets.episodes.sources.rh20t.metadata import read_instructions, read_rating
+from robo_assets.episodes.sources.rh20t.tree import (
+    INSTRUCTIONS_FILE,
+    RDT_INSTRUCTIONS_FILE,
+    Camera,
+    Scene,
+    Tree,
+    find_timestamps,
+    list_videos,
+    parse_scene,
+    scan,
+)
 
 _SCENE_PATTERN = "RH20T_cfg<1-7>/task_NNNN_user_NNNN_scene_NNNN_cfg_NNNN"
 
@@ -67,8 +77,7 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
     def recognise(cls, folder: Path) -> dict[str, Any] | None:
         if not scan(folder).scenes:
             return None
-        # RDT's own script wants the task descriptions under this name, so its users have them so.
-        renamed = folder.absolute() / "instruction.json"
+        renamed = folder.absolute() / RDT_INSTRUCTIONS_FILE
         use_renamed = renamed.is_file() and not renamed.with_name(INSTRUCTIONS_FILE).exists()
         return {"instructions": str(renamed)} if use_renamed else {}
 

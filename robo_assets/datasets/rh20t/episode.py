@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robo_assets.datasets.rh20t.loader_rules import MIN_STEPS, OPTIONAL_WIDTHS
-from robo_assets.datasets.rh20t.logs import Logs, read_frame_times
-from robo_assets.datasets.rh20t.source import DEGREES_OF_FREEDOM, Camera
 from robo_assets.engine.errors import BadInput
+from robo_assets.episodes.sources.rh20t.logs import MAX_POSE_VALUE, Logs, read_frame_times
+from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, Camera
 
-# No arm reaches this many metres, yet some logged poses do.
-MAX_POSE_VALUE = 100.0
 # Trainers cast to float32, where anything larger is infinite.
 _MAX_VALUE = float(np.finfo(np.float32).max)
 _W_LAST = [0, 1, 2, 4, 5, 6, 3]

@@ -1,8 +1,8 @@
 """What a camera's listing already shows: whether it is wanted, and whether it can be built at all."""
 
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
-from robo_assets.datasets.rh20t.source import DEGREES_OF_FREEDOM, FIRST_NON_COMMERCIAL_SCENE, Camera
 from robo_assets.engine.errors import BadInput, Filtered
+from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, FIRST_NON_COMMERCIAL_SCENE, Camera
 
 
 def screen(camera: Camera, settings: Rh20tSettings) -> None:

@@ -9,7 +9,7 @@ import av
 import cv2
 import numpy as np
 
-from robo_assets.datasets.rh20t.settings import INSTRUCTIONS_FILE
+from robo_assets.episodes.sources.rh20t.tree import INSTRUCTIONS_FILE
 from robo_assets.media.images.pictures import Pixels
 
 _LOGGED_JOINT_VALUES = {1: 14, 2: 14, 3: 6, 4: 6, 5: 14, 6: 21, 7: 21}

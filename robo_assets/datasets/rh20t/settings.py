@@ -7,8 +7,7 @@ from pydantic import AfterValidator, Field
 
 from robo_assets.engine.settings import SettingsPath
 from robo_assets.engine.split_rule import SplitSettings
-
-INSTRUCTIONS_FILE = "task_description.json"
+from robo_assets.episodes.sources.rh20t.tree import INSTRUCTIONS_FILE
 
 Side = Annotated[int, Field(ge=1, le=4096)]
 Configuration = Annotated[int, Field(ge=1, le=7)]

@@ -7,12 +7,12 @@ from typing import Any
 
 from robo_assets.datasets.rh20t.parts import RECORD, SUMMARISED_FEATURES
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
-from robo_assets.datasets.rh20t.source import FIRST_NON_COMMERCIAL_SCENE, list_videos, parse_scene
 from robo_assets.datasets.rh20t.tfrecords import TfrecordsStep
 from robo_assets.engine.errors import counted
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitRun, Splitter
 from robo_assets.engine.step import Built, Column
+from robo_assets.episodes.sources.rh20t.tree import list_videos, parse_scene
 
 STATISTICS_FILE = "statistics.json"
 _RDT_FEWEST_STEPS = 32
@@ -92,7 +92,7 @@ class Rh20tSplitter(Splitter):
             "scene": scene.name,
             "camera": serial,
             "instruction": receipt.values["instruction"],
-            "licence": "CC BY-NC 4.0" if scene.number >= FIRST_NON_COMMERCIAL_SCENE else "CC BY-SA 4.0",
+            "licence": scene.licence,
             "steps": receipt.counts["frames"],
             "seconds": receipt.facts["seconds"],
         }

@@ -7,9 +7,9 @@ from typing import Any
 from robo_assets.datasets.rh20t.filters import screen
 from robo_assets.datasets.rh20t.parts import ALIGNMENT, RECORD
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
-from robo_assets.datasets.rh20t.source import Camera
 from robo_assets.engine.files import size_of
 from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
+from robo_assets.episodes.sources.rh20t.tree import Camera
 
 # RH20T's 640x360 release is about 0.5 TB as video and 5 TB as images.
 _BYTES_PER_VIDEO_BYTE = 10

@@ -11,6 +11,9 @@ from robo_assets.engine.files import list_folder
 
 DEGREES_OF_FREEDOM = {1: 7, 2: 7, 3: 6, 4: 6, 5: 7, 6: 7, 7: 7}
 FIRST_NON_COMMERCIAL_SCENE = 6
+INSTRUCTIONS_FILE = "task_description.json"
+RDT_INSTRUCTIONS_FILE = "instruction.json"
+"""RDT's own script wants the task descriptions under this name, so its users have them so."""
 
 _CONFIGURATION_FOLDER = re.compile(r"RH20T_cfg([1-7])")
 _SCENE_FOLDER = re.compile(r"(task_\d+)_user_\d+_scene_(\d+)_cfg_(\d+)(_human\w*)?", re.ASCII)
@@ -29,7 +32,11 @@ class Scene(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.folder.partition("/")[2]
+        return self.folder.rpartition("/")[2]
+
+    @property
+    def licence(self) -> str:
+        return "CC BY-SA 4.0" if self.number < FIRST_NON_COMMERCIAL_SCENE else "CC BY-NC 4.0"
 
     @property
     def metadata_file(self) -> str:
@@ -65,10 +72,13 @@ class Tree:
 def parse_scene(folder: str) -> Scene | None:
     """From `RH20T_cfgN/<scene>`. Folders above those two say nothing about a scene."""
     parent, _, name = folder.partition("/")
-    configuration, scene = _CONFIGURATION_FOLDER.fullmatch(parent), _SCENE_FOLDER.fullmatch(name)
-    if not configuration or not scene:
-        return None
-    return Scene(folder, int(configuration[1]), int(scene[3]), scene[1], int(scene[2]), human=bool(scene[4]))
+    configuration, scene = _CONFIGURATION_FOLDER.fullmatch(parent), _named(name)
+    return scene._replace(folder=folder, configuration=int(configuration[1])) if configuration and scene else None
+
+
+def scenes_in(folder: Path) -> list[Scene]:
+    """With `folder` for their `raw`, whatever it is called."""
+    return [scene for name in _folders(folder) if (scene := _named(name))]
 
 
 def scan(raw: Path) -> Tree:
@@ -97,6 +107,11 @@ def find_timestamps(raw: Path, video_file: str) -> str:
     beside = video_file.removesuffix("color.mp4") + _TIMESTAMPS
     above = video_file.removesuffix(_VIDEO_PLACES[1]) + _TIMESTAMPS
     return above if video_file.endswith(f"/{_VIDEO_PLACES[1]}") and os.path.lexists(f"{raw}/{above}") else beside
+
+
+def _named(name: str) -> Scene | None:
+    found = _SCENE_FOLDER.fullmatch(name)
+    return found and Scene(name, int(found[3]), int(found[3]), found[1], int(found[2]), human=bool(found[4]))
 
 
 def _find_video(raw: Path, camera_folder: str) -> tuple[str, int]:

@@ -1,9 +1,8 @@
 """The .npy files of a scene, as arrays: frame timestamps, and the robot's logs for each camera."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,9 @@ from numpy.typing import NDArray
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.formats.unpickle import load_npy
+
+# No arm reaches this many metres, yet some logged poses do.
+MAX_POSE_VALUE = 100.0
 
 _Rows = Iterable[tuple[Any, Any]]
 _Packed = tuple[bytes, bytes]
@@ -57,10 +59,7 @@ class Logs:
 
     def track(self, path: Path, serial: str, width: int) -> Track:
         """One camera's values, `width` numbers each. It is empty if the log does not know the camera."""
-        packed = self._tracks(path, width).get(serial, _EMPTY)
-        if isinstance(packed, str):
-            raise BadInput(f"{path}: the log of camera {serial} is not {packed}")
-        return Track(np.frombuffer(packed[0], np.int64), np.frombuffer(packed[1]).reshape(-1, width))
+        return _unpack(self._tracks(path, width).get(serial, _EMPTY), path, serial, width)
 
     def serials(self, path: Path, width: int) -> list[str]:
         """The cameras for which the log has anything. Receipts hold them, so they are few and short."""
@@ -69,29 +68,48 @@ class Logs:
 
     def _tracks(self, path: Path, width: int) -> dict[str, _Packed | str]:
         name = f"{path.parent.parent.name}-{path.stem}"
-        return self._cache.get(name, [path], width, dict[str, _Packed | str], partial(_parse_log, path, width))
+        return self._cache.get(
+            name, [path], width, dict[str, _Packed | str], lambda: _parse_log(load_npy(path), path, width)
+        )
 
 
-def _parse_log(path: Path, width: int) -> dict[str, _Packed | str]:
-    """Each camera's track, or else what its log should have been."""
+def read_tracks(path: Path, widths: Mapping[str, int]) -> dict[str, dict[str, Track]]:
+    """For each of these fields of a log, every camera's track."""
     content = load_npy(path)
-    list_rows, wanted = _LAYOUTS[path.stem]
+    return {
+        field: {serial: _unpack(packed, path, serial, width) for serial, packed in parsed.items()}
+        for field, width in widths.items()
+        for parsed in [_parse_log(content, path, width, field)]
+    }
+
+
+def _unpack(packed: _Packed | str, path: Path, serial: str, width: int) -> Track:
+    if isinstance(packed, str):
+        raise BadInput(f"{path}: the log of camera {serial} is not {packed}")
+    return Track(np.frombuffer(packed[0], np.int64), np.frombuffer(packed[1]).reshape(-1, width))
+
+
+def _parse_log(content: object, path: Path, width: int, field: str = "") -> dict[str, _Packed | str]:
+    """Each camera's track, or else what its log should have been. By default, of the log's main field."""
+    list_rows, main_field, wanted = _LAYOUTS[path.stem]
     if not isinstance(content, dict):
         raise BadInput(f"{path} holds a {type(content).__name__}; wanted a dict by camera serial")
     tracks: dict[str, _Packed | str] = {}
     for serial, log in content.items():
         try:
-            tracks[str(serial)] = _pack(list_rows(log) if log else (), width, may_be_longer=path.stem == "joint")
+            rows = list_rows(log, field or main_field) if log else ()
+            tracks[str(serial)] = _pack(rows, width, may_be_longer=path.stem == "joint")
         except (TypeError, LookupError, ValueError, AttributeError):
             tracks[str(serial)] = wanted
     return tracks
 
 
-_POSES = (lambda log: ((row["timestamp"], row.get("tcp")) for row in log), "a list of {timestamp, tcp}")
-_LAYOUTS: dict[str, tuple[Callable[[Any], _Rows], str]] = {
-    "joint": (dict.items, "a dict of vectors by whole milliseconds"),
+_POSES = (lambda log, field: ((row["timestamp"], row.get(field)) for row in log), "tcp", "a list of {timestamp, tcp}")
+_LAYOUTS: dict[str, tuple[Callable[[Any, str], _Rows], str, str]] = {
+    "joint": (lambda log, _: dict.items(log), "joint", "a dict of vectors by whole milliseconds"),
     "gripper": (
-        lambda log: ((time, row and row.get("gripper_info")) for time, row in log.items()),
+        lambda log, field: ((time, row and row.get(field)) for time, row in log.items()),
+        "gripper_info",
         "a dict of {gripper_info} by whole milliseconds",
     ),
     "tcp": _POSES,

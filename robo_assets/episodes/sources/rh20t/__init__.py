@@ -1,0 +1,1 @@
+"""RH20T's scenes. The `rh20t` kind reads them through these modules too."""
