@@ -116,6 +116,8 @@ class Check:
     description: str
     run: Callable[[Built], Mapping[str, float] | None]
     """Raises `CheckFailed`. May return measurements to show; the largest of each is kept."""
+    is_slow: bool = False
+    """It runs on one item of each partition, however large that is."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,7 +44,7 @@ def inspect_step(
         shipment, wanted = Shipment.of(step, prepare=False), pictures
         for partition, inspection in found.items():
             sample = _sample(Ledger(dataset.layout, step_name, partition))
-            work: list[tuple[Any, Any]] = [(_check, built) for built in sample if inspection.checks]
+            work: list[tuple[Any, Any]] = [(_check, (at, at is sample[0])) for at in sample if inspection.checks]
             if sample and wanted and (item := _listed_item(dataset, partition, sample[0].id)):
                 work.append((_draw, (item, sample[0])))
                 wanted -= 1
@@ -84,16 +84,17 @@ def _absorb(inspection: Inspection, call: Call, result: Any) -> None:
         check = inspection.checks[name]
         check.checked += 1
         if isinstance(verdict, str):
-            check.failures.append(f"{call.argument.id}: {verdict}")
+            check.failures.append(f"{call.argument[0].id}: {verdict}")
             continue
         for measure, value in verdict.items():
             check.measurements[measure] = max(value, check.measurements.get(measure, value))
 
 
-def _check(step: Step[Any], built: Built) -> dict[str, Any]:
+def _check(step: Step[Any], subject: tuple[Built, bool]) -> dict[str, Any]:
     """For each check, its measurements or what is wrong."""
+    built, is_first = subject
     verdicts: dict[str, Any] = {}
-    for check in step.checks():
+    for check in (check for check in step.checks() if is_first or not check.is_slow):
         try:
             verdicts[check.name] = dict(check.run(built) or {})
         except (CheckFailed, BadInput, FileNotFoundError) as error:
