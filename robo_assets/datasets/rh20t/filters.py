@@ -2,6 +2,7 @@
 
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.engine.errors import BadInput, Filtered
+from robo_assets.episodes.sources.rh20t.metadata import is_undescribed
 from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, FIRST_NON_COMMERCIAL_SCENE, Camera
 
 
@@ -33,7 +34,7 @@ def unwanted(camera: Camera, settings: Rh20tSettings) -> str | None:
         return "camera not chosen"
     if not settings.include_non_commercial and scene.number >= FIRST_NON_COMMERCIAL_SCENE:
         return "non-commercial scene"
-    if not settings.include_undescribed and camera.instruction is not None and not camera.instruction.strip("? \t\n"):
+    if not settings.include_undescribed and camera.instruction is not None and is_undescribed(camera.instruction):
         return "task without a description"
     if settings.min_rating is not None and isinstance(camera.rating, int) and camera.rating < settings.min_rating:
         return "not rated" if camera.rating < 0 else f"rated below {settings.min_rating}"

@@ -32,6 +32,10 @@ def read_instructions(path: Path) -> dict[str, str]:
     return instructions
 
 
+def is_undescribed(instruction: str) -> bool:
+    return not instruction.strip("? \t\n")
+
+
 def read_rating(path: str) -> int | str:
     """A scene's rating, which is -1 if it has none, or the reason why that cannot be told."""
     try:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from robo_assets.engine.files import list_folder
 
 DEGREES_OF_FREEDOM = {1: 7, 2: 7, 3: 6, 4: 6, 5: 7, 6: 7, 7: 7}
+ARMS = {1: "flexiv", 2: "flexiv", 3: "ur5", 4: "ur5", 5: "franka", 6: "kuka", 7: "kuka"}
 FIRST_NON_COMMERCIAL_SCENE = 6
 INSTRUCTIONS_FILE = "task_description.json"
 RDT_INSTRUCTIONS_FILE = "instruction.json"
@@ -72,13 +73,19 @@ class Tree:
 def parse_scene(folder: str) -> Scene | None:
     """From `RH20T_cfgN/<scene>`. Folders above those two say nothing about a scene."""
     parent, _, name = folder.partition("/")
-    configuration, scene = _CONFIGURATION_FOLDER.fullmatch(parent), _named(name)
+    configuration, scene = _CONFIGURATION_FOLDER.fullmatch(parent), scene_named(name)
     return scene._replace(folder=folder, configuration=int(configuration[1])) if configuration and scene else None
 
 
+def scene_named(name: str) -> Scene | None:
+    """With the folder that holds it for its `raw`, whatever that is called."""
+    if (found := _SCENE_FOLDER.fullmatch(name)) is None:
+        return None
+    return Scene(name, int(found[3]), int(found[3]), found[1], int(found[2]), human=bool(found[4]))
+
+
 def scenes_in(folder: Path) -> list[Scene]:
-    """With `folder` for their `raw`, whatever it is called."""
-    return [scene for name in _folders(folder) if (scene := _named(name))]
+    return [scene for name in _folders(folder) if (scene := scene_named(name))]
 
 
 def scan(raw: Path) -> Tree:
@@ -107,11 +114,6 @@ def find_timestamps(raw: Path, video_file: str) -> str:
     beside = video_file.removesuffix("color.mp4") + _TIMESTAMPS
     above = video_file.removesuffix(_VIDEO_PLACES[1]) + _TIMESTAMPS
     return above if video_file.endswith(f"/{_VIDEO_PLACES[1]}") and os.path.lexists(f"{raw}/{above}") else beside
-
-
-def _named(name: str) -> Scene | None:
-    found = _SCENE_FOLDER.fullmatch(name)
-    return found and Scene(name, int(found[3]), int(found[3]), found[1], int(found[2]), human=bool(found[4]))
 
 
 def _find_video(raw: Path, camera_folder: str) -> tuple[str, int]:

@@ -1,0 +1,65 @@
+"""Brings a scene's cameras, each of which runs on its own beat, to common rows. It opens nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robo_assets.engine.errors import BadInput
+
+FPS = 10
+MAX_OFFSET_MS = 250
+"""How far from its row a frame or a reading may have been taken."""
+_HALF_A_FRAME_MS = 500 // FPS
+
+Times = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Aligned:
+    times: Times
+    picks: dict[str, NDArray[np.intp]]
+    """Each camera's frame for each row."""
+    dropped_frames: int
+    """Of the leading camera."""
+    worst_offset_ms: int
+
+
+def nearest(times: Times, wanted: Times) -> NDArray[np.intp]:
+    """Places in `times`, which ascend. Of two that are equally near, the earlier."""
+    return np.searchsorted((times[:-1] + times[1:]) / 2, wanted)
+
+
+def aligned(clocks: Mapping[str, Times], where: str) -> Aligned:
+    """The first camera leads: a row is one of its frames at which every camera is recording."""
+    if empty := [name for name, clock in clocks.items() if not len(clock)]:
+        raise BadInput(f"{where}: {empty[0]} has no timestamps")
+    lead = next(iter(clocks.values()))
+    times = lead[_advancing(lead)]
+    picks, offsets, kept = {}, [], np.ones(len(times), bool)
+    for name, clock in clocks.items():
+        frames = _advancing(clock)
+        picks[name] = frames[nearest(clock[frames], times)]
+        offsets.append(np.abs(clock[picks[name]] - times))
+        # Within a recording, a short stall repeats a frame. Beyond its ends, nothing does.
+        is_within = (clock[0] <= times) & (times <= clock.max())
+        kept &= offsets[-1] <= np.where(is_within, MAX_OFFSET_MS, _HALF_A_FRAME_MS)
+    longest = max(int(np.ptp(clock)) for clock in clocks.values())
+    if 2 * kept.sum() < len(lead) or 2 * (np.ptp(times[kept]) + 2 * _HALF_A_FRAME_MS) < longest:
+        start = min(clock[0] for clock in clocks.values())
+        spans = ", ".join(
+            f"{name} has {len(clock)} frames from {(clock[0] - start) / 1000:g} s to {(clock.max() - start) / 1000:g} s"
+            for name, clock in clocks.items()
+        )
+        raise BadInput(
+            f"{where}: its cameras' timestamps share {kept.sum()} frames ({spans}); wanted half of the scene. "
+            "Choose others with `cameras`"
+        )
+    worst = int(np.array(offsets)[:, kept].max())
+    return Aligned(times[kept], {name: at[kept] for name, at in picks.items()}, len(lead) - int(kept.sum()), worst)
+
+
+def _advancing(clock: Times) -> NDArray[np.intp]:
+    """The frames that are later than all before them."""
+    return np.unique(np.maximum.accumulate(clock), return_index=True)[1]
