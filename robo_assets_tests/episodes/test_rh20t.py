@@ -55,8 +55,14 @@ def test_a_row_is_a_frame_of_the_first_camera_with_the_nearest_of_the_others(tre
     assert episode.columns["clock"].tolist() == [row / 10 for row in range(8)]
     assert episode.instructions == ["拿起 the <b>café</b> cup"] * 8
     assert episode.metadata == {
-        **{"task": "task_0002", "configuration": configuration, "licence": "CC BY-NC 4.0", "rating": 8},
-        **{"success": True, "start_ms": START + 100, "dropped_frames": 2, "worst_offset_ms": 120},
+        "task": "task_0002",
+        "configuration": configuration,
+        "licence": "CC BY-NC 4.0",
+        "rating": 8,
+        "success": True,
+        "start_ms": START + 100,
+        "dropped_frames": 2,
+        "worst_offset_ms": 120,
         "borrowed_readings": 0,
     }
 
