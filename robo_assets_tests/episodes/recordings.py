@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
+from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.cameras import VideoCamera
 from robo_assets.episodes.record import Episode, Feature, Schema, View
 from robo_assets.episodes.source import Ref, Source, chunk_of
@@ -16,6 +17,7 @@ from robo_assets.media.video.reader import Clip
 from robo_assets.media.video.writer import write_video
 from robo_assets_tests.support import configure
 
+SOURCE = f"{__name__}:Recordings"
 FPS, SIZE, CAMERAS = 15, (64, 96), ("front", "wrist")
 H264 = "libx264", {"preset": "veryfast", "bf": "2", "g": "5"}
 AV1 = "libsvtav1", {"preset": "12", "g": "2", "svtav1-params": "lp=1"}
@@ -47,7 +49,10 @@ class Recordings(Source):
 
     @contextmanager
     def open(self, ref, columns):
-        rows = dict(np.load(self.root / ref.files[0]))
+        try:
+            rows = dict(np.load(self.root / ref.files[0]))
+        except ValueError:
+            raise BadInput(f"{self.root / ref.files[0]} holds no arrays") from None
         tasks, rows["phase"] = rows.pop("task").tolist(), rows["phase"].astype(object)
         cameras = {name: VideoCamera(Clip(self.root / ref.id / f"{name}.mp4", len(tasks))) for name in CAMERAS}
         yield Episode(rows, tasks, cameras, {"success": int(ref.id) % 2 == 0})
@@ -78,7 +83,7 @@ def pictures(seed, length):
 
 
 def recordings(raw, out, **settings):
-    return configure(EpisodesDataset, raw, out, **{"source": f"{__name__}:Recordings"} | settings)
+    return configure(EpisodesDataset, raw, out, **{"source": SOURCE} | settings)
 
 
 def decoded(path):

@@ -15,7 +15,7 @@ _ENVIRONMENTS = {"v3.0": "lerobot", "v2.1": "lerobot_v21"}
 
 
 def read_with_lerobot(root, every=1):
-    """`rows` has an array for each key of a sample, with every nth picture. Also `stats`, `fps`, `episodes`, `cameras`."""
+    """`rows` has an array for each key of a sample, with every nth picture. See lerobot_side.py for the rest."""
     judge, folder = _judge(_ENVIRONMENTS[json.loads(Path(root, "meta/info.json").read_bytes())["codebase_version"]])
     answer = Path(folder.name, "answer")
     print(json.dumps([str(root), every, str(answer)]), file=judge.stdin, flush=True)

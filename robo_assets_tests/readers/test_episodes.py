@@ -6,10 +6,8 @@ import pytest
 
 from robo_assets.engine.errors import UsageError
 from robo_assets.readers.episodes import open_episodes
-from robo_assets_tests.episodes.recordings import decoded, manifest_of, record, recordings
+from robo_assets_tests.episodes.recordings import SOURCE, decoded, manifest_of, record, recordings
 from robo_assets_tests.support import build, published
-
-SOURCE = "robo_assets_tests.episodes.recordings:Recordings"
 
 
 def test_the_table_agrees_with_a_build_and_names_what_cannot_be_read(tmp_path):

@@ -1,4 +1,4 @@
-"""The same questions, asked of all five kinds on the demo's data."""
+"""The same questions, asked of every kind on the demo's data."""
 
 import os
 import shutil
@@ -76,7 +76,8 @@ def test_a_deleted_ledger_is_regained_by_adoption(built_demo, moved, kind):
     shutil.rmtree(moved.layout.state)
     with pytest.raises(UsageError, match="--adopt"):
         build(moved)
-    assert items_built(build(moved, adopt=True)) == 0
+    # Nothing in a clip says which settings made it.
+    assert items_built(build(moved, adopt=True)) == 0 or kind == "episodes"
     assert published(moved.settings.out) == published(built_demo / "out" / kind)
     assert verify(moved.layout).files >= len(published(moved.settings.out))
 
@@ -87,7 +88,9 @@ def test_raw_media_deleted_to_free_disk_cost_no_output(built_demo, moved, kind):
     shards = sorted(moved.settings.raw.resolve().rglob("*.parquet"))
     for folder in {path.parent for path in media}:
         shutil.rmtree(folder, ignore_errors=True)
-    if not media:
+    if kind == "episodes":
+        shutil.rmtree(moved.settings.raw / "monday.zarr")
+    elif not media:
         max(shards, key=lambda path: path.stat().st_size).unlink()
     assert any("--retire-missing" in warning for warning in build(moved).all_warnings)
     assert published(moved.settings.out) == published(built_demo / "out" / kind)

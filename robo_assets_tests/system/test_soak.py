@@ -1,4 +1,4 @@
-"""Kills real builds at random moments. `make soak` sets SOAK_KILLS, which the five kinds share; SOAK_SEED varies it."""
+"""Kills real builds at random moments. `make soak` sets SOAK_KILLS, which the kinds share; SOAK_SEED varies it."""
 
 import os
 import random

@@ -18,7 +18,6 @@ from robo_assets.engine.maintenance.prune import prune
 from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.state.ledger import Ledger, all_recorded
 from robo_assets.project import load_project
-from robo_assets_tests.engine.notes_kind import write_notes
 from robo_assets_tests.support import build, configure, published
 from robo_assets_tests.system.commands import assert_same_tree, same_file
 from robo_assets_tests.whole.worlds import WORLDS
@@ -31,7 +30,10 @@ def pick(options, choice):
 
 
 def manifest(out):
-    return pq.read_table(out / "manifest").to_pylist() if (out / "manifest").exists() else None
+    """Without the episodes' numbers, which close up when one is left out."""
+    if not (out / "manifest").exists():
+        return None
+    return [row | {"episode_index": None} for row in pq.read_table(out / "manifest").to_pylist()]
 
 
 class Judge:
@@ -41,7 +43,7 @@ class Judge:
         self.world, self.folder, self.outs = WORLDS[kind], folder, {}
         if self.world.dataset_class:
             self.kind, self.base, self.raw = self.world.dataset_class, self.world.settings, folder / "raw"
-            write_notes(self.raw, a=12, b=2)
+            self.world.write(self.raw)
         else:
             filed = load_project(demo / "robo_assets.toml").datasets[kind]
             stated = filed.settings.model_dump(exclude={"kind", "raw", "out"}, exclude_unset=True)

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from robo_assets_tests.engine.notes_kind import NotesDataset
+from robo_assets.datasets.episodes.dataset import EpisodesDataset
+from robo_assets_tests.engine.notes_kind import NotesDataset, write_notes
+from robo_assets_tests.episodes.recordings import SOURCE, record
 
 LOGS = ["2021.06.01.12.00.00_veh-35_00000_00090", "2021.06.02.12.00.00_veh-36_00100_00190"]
 
@@ -23,6 +25,8 @@ class World:
     """Opens a reader that suits the settings, and returns a function that reads some of its samples."""
     settings: dict = field(default_factory=dict)
     dataset_class: type | None = None
+    write: Callable | None = None
+    """With `dataset_class`: writes raw data in place of the demo's."""
 
 
 def sampler(reader, key):
@@ -66,6 +70,22 @@ WORLDS = {
         {"a/a4.txt": "a/renamed.txt"},
         settings={"costly": True, "val_share": 0.4},
         dataset_class=NotesDataset,
+        write=lambda raw: write_notes(raw, a=12, b=2),
+    ),
+    "episodes": World(
+        ["0", "2/wrist.mp4", "3/rows.npz", "1001"],
+        [
+            {"exclude": ["2", "1001"]},
+            {"frame_step": 3},
+            {"output": "lerobot_v21"},
+            {"cameras": ["wrist"]},
+            {"val_share": 0.4},
+            {"openpi": {"action_horizon": 3}},
+        ],
+        {"4": "40"},
+        settings={"source": SOURCE},
+        dataset_class=EpisodesDataset,
+        write=lambda raw: [record(raw, number) for number in (0, 1, 2, 3, 4, 1001)],
     ),
     "droid": World(
         ["*/chunk-001", "*/chunk-000/**/episode_000002.*", "videos/chunk-000/*wrist*/episode_000001.mp4"],

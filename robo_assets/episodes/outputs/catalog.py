@@ -97,7 +97,8 @@ def write_json(path: Path, value: object) -> None:
 
 
 def _tasks(runs: Sequence[tuple[int, str]], rows: range) -> list[str]:
-    tasks, start = {}, 0
+    tasks: dict[str, None] = {}
+    start = 0
     for length, text in runs:
         first = rows.start + max(0, -((rows.start - start) // rows.step)) * rows.step
         start += length

@@ -40,9 +40,8 @@ class Videos(Step[Take]):
         self.settings, self._filters = settings, Filters(settings)
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
-        shaping = {"size", "codec", "frame_step", *(["fit"] if self.settings.size else [])}
-        # WHOLE lets an episode without cameras pass.
-        return {WHOLE: {}, ANY_PART: self.settings.model_dump(mode="json", include=shaping)}
+        shaping = {"size", "codec", "frame_step", "flip", "swap_colours", *(["fit"] if self.settings.size else [])}
+        return {ANY_PART: self.settings.model_dump(mode="json", include=shaping)}
 
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
         rows, digests = self._filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"]
