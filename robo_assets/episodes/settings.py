@@ -32,7 +32,7 @@ class Groot(Settings):
 
 class EpisodeSettings(VaeSettings, TextSettings, SplitSettings):
     raw: SettingsPath = Field(description="One dataset, or a folder of several to merge. It is only ever read.")
-    output: Literal["lerobot", "lerobot_v21"] = Field("lerobot", description="The trainer's format.")
+    output: Literal["lerobot", "lerobot_v21", "rlds"] = Field("lerobot", description="The trainer's format.")
 
     source: str | None = Field(
         None, min_length=1, description="The input format, or your own `module:Class`. By default it is recognised."

@@ -75,6 +75,12 @@ class Leaf(Struct, frozen=True):
             raise BadInput(f"{where} has {len(values):,} values; wanted {rows:,} rows of {width:,}")
         return (values if self.dtype == "string" else values.astype(self.dtype, copy=False)).reshape(rows, *self.shape)
 
+    def stored(self, values: np.ndarray) -> np.ndarray:
+        """[rows, *shape] as a record holds it. Text is `str`, and the encoding is not "zlib"."""
+        if self.dtype == "string":
+            return np.array([text.encode() for text in values.flat], object)
+        return values if self.encoding == "none" else np.array([row.tobytes() for row in values], object)
+
     def unpack(self, entry: bytes, where: str) -> np.ndarray:
         """One step of an encoded tensor."""
         size = math.prod(self.shape) * np.dtype(self.dtype).itemsize

@@ -22,6 +22,7 @@ from robo_assets.episodes.take import Take
 OUTPUTS = {
     "lerobot": "robo_assets.episodes.outputs.lerobot.output:LeRobot",
     "lerobot_v21": "robo_assets.episodes.outputs.lerobot.output:LeRobot",
+    "rlds": "robo_assets.episodes.outputs.rlds.output:Rlds",
 }
 
 

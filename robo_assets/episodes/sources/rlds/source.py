@@ -171,9 +171,8 @@ class Rlds(Source):
             if path + leaf.suffix in example:
                 values = leaf.read(example, path, 1)
                 # A path need not be UTF-8, and is no reason to lose an episode.
-                found[path] = (_text(values, path, "backslashreplace") if leaf.dtype == "string" else values).tolist()[
-                    0
-                ]
+                values = _text(values, path, "backslashreplace") if leaf.dtype == "string" else values
+                found[path] = values.tolist()[0]
         if self._fields.legend and (whole := found.get(tfds.EPISODE_METADATA + tfds.SOURCE_METADATA)):
             return dict(json.loads(whole))
         return with_success(found)

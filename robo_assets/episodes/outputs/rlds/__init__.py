@@ -1,0 +1,1 @@
+"""RLDS as TensorFlow Datasets stores it, for Octo and OpenVLA."""

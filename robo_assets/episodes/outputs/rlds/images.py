@@ -1,0 +1,135 @@
+"""The `images` step: each camera of each kept episode as the list of image files that its record will hold."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import simplejpeg
+
+from robo_assets.engine.errors import BadInput, CheckFailed
+from robo_assets.engine.state.layout import file_name
+from robo_assets.engine.step import ANY_PART, WHOLE, Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
+from robo_assets.episodes.cameras import ImageCamera
+from robo_assets.episodes.edits import shown, taken
+from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.record import Camera
+from robo_assets.episodes.rows import Rows, open_cameras
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.take import Take
+from robo_assets.formats.large_example import MAX_EXAMPLE_BYTES, Entries, write_entries
+from robo_assets.media.images.decoding import decode, read_header
+from robo_assets.media.images.fitting import Size
+from robo_assets.media.images.pictures import Pixels, animation, tile
+
+# As TFDS encodes.
+_JPEG = {"quality": 95, "colorsubsampling": "420"}
+_PNG, _PNG_RGB8 = b"\x89PNG", b"\x08\x02"
+_PREVIEW_FRAMES = 30
+
+
+class Images(Step[Take]):
+    name = "images"
+    description = "Each camera of each kept episode as JPEGs: copied where they are already right, and else encoded."
+    version = 1
+    tools = ("numpy",)
+
+    def __init__(self, settings: EpisodeSettings) -> None:
+        self.settings, self._filters = settings, Filters(settings)
+
+    def recipes(self) -> Mapping[str, Mapping[str, Any]]:
+        shaping = {"size", "frame_step", *(["fit"] if self.settings.size else [])}
+        # WHOLE lets an episode without cameras pass.
+        return {WHOLE: {}, ANY_PART: self.settings.model_dump(mode="json", include=shaping)}
+
+    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
+        rows, digests, parts = self._filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"], {}
+        for name, view in item.source.member.schema.cameras.items():
+            values = {"pictures": digests[name], "rows": [rows.start, rows.stop]}
+            values |= {"swap_colours": view.swap_colours, "flip": view.flip}
+            parts[name] = Part((), values, (f"{item.source.folder}/{file_name(name)}.images",))
+        return parts or {WHOLE: Part()}
+
+    def build(self, job: Job[Take]) -> None:
+        cameras, settings = job.item.source.member.schema.cameras, self.settings
+        views = {name: view for name, view in cameras.items() if name in job.parts}
+        # Cameras are built apart, so each gets an equal share of a record. Numbers take at most twice their room.
+        room = (MAX_EXAMPLE_BYTES - 2 * job.upstream[Rows.name].receipts[WHOLE].outputs[0].size) // (len(cameras) or 1)
+        with open_cameras(job, list(views)) as source:
+            episode = shown(taken(source, self._filters.kept_rows(job.upstream)), views, settings.size, settings.fit)
+            for name, camera in episode.cameras.items():
+                size = settings.size or (views[name].height, views[name].width)
+                where = f"{job.item.source.where}: {name}"
+                with open(job.output(name), "wb") as file:
+                    for image, how in _files(camera, size, where):
+                        write_entries(file, [image])
+                        job.count(name, **{how: 1})
+                        if file.tell() > room:
+                            advice = "since a record holds at most 2 GiB; set `size` or `frame_step`"
+                            raise BadInput(f"{where} takes over {room:,} bytes, which is its share, {advice}")
+                job.record(name, frames=len(camera), size=size, format="png" if image.startswith(_PNG) else "jpeg")
+
+    def checks(self) -> Sequence[Check]:
+        return [Check("images_match_rows", "Each camera has an image of its size per kept row.", _check_images)]
+
+    def preview(self, item: Item[Take], built: Built) -> Picture | None:
+        views = []
+        for name in filter(None, built.receipts):
+            with _stored(built, name) as camera:
+                rows = range(0, len(camera), max(1, len(camera) // _PREVIEW_FRAMES))[:_PREVIEW_FRAMES]
+                views.append([tile([frame], 1, 120) for frame in camera.frames(rows)])
+        strips = [tile(moment, columns=3, height=120) for moment in zip(*views, strict=True)]
+        return animation(strips, 8, f"Episode {item.id}: {', '.join(built.receipts)}") if strips else None
+
+    def columns(self) -> Sequence[Column]:
+        return [Column("<camera>.images", "bytes list", "A JPEG or PNG file per row, as a tf.train.BytesList.")]
+
+
+def _files(camera: Camera, size: Size, where: str) -> Iterator[tuple[bytes, str]]:
+    """Each with the count that it adds to."""
+
+    def encoded(frame: Pixels) -> tuple[bytes, str]:
+        if frame.shape[:2] != size:
+            raise BadInput(f"{where} has a frame of {list(frame.shape[:2])}; wanted {list(size)}, or set `size`")
+        return simplejpeg.encode_jpeg(np.ascontiguousarray(frame), **_JPEG), "encoded_frames"
+
+    rows = range(len(camera))
+    if (images := camera.images(rows)) is None:
+        yield from map(encoded, camera.frames(rows))
+        return
+    for row, image in enumerate(images):
+        yield (image, "copied_frames") if _is_right(image, size) else encoded(*camera.frames([row]))
+
+
+def _is_right(image: bytes, size: Size) -> bool:
+    """Whether trainers see what we would. They turn nothing upright, keep a file's channels, and stop at damage."""
+    try:
+        header = read_header(image)
+        if (header.height, header.width, header.orientation) != (*size, 1):
+            return False
+        if header.plain_jpeg:
+            simplejpeg.decode_jpeg(image, "GRAY", min_height=1, min_width=1)  # The cheapest way through every byte.
+            return simplejpeg.decode_jpeg_header(image)[2] != "Gray"
+        decode(image, header)
+    except ValueError:
+        return False
+    return image.startswith(_PNG) and image[24:26] == _PNG_RGB8 and b"tRNS" not in image.partition(b"IDAT")[0]
+
+
+@contextmanager
+def _stored(built: Built, name: str) -> Iterator[Camera]:
+    with open(path := built.output(name), "rb") as file:
+        entries = Entries(file, 0, path.stat().st_size, str(path))
+        yield ImageCamera(entries.__getitem__, len(entries), str(path))
+
+
+def _check_images(built: Built) -> None:
+    for name in filter(None, built.receipts):
+        facts = built.facts(name)
+        try:
+            with _stored(built, name) as camera:
+                sizes = [list(frame.shape[:2]) for frame in camera.frames(range(len(camera)))]
+        except BadInput as error:
+            raise CheckFailed(str(error)) from None
+        if sizes != [facts["size"]] * facts["frames"]:
+            raise CheckFailed(f"{built.output(name)} should hold {facts['frames']:,} images of {facts['size']}")

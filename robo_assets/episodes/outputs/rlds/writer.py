@@ -1,0 +1,141 @@
+"""Packs episodes into shards, and writes the files that describe them. Nothing is decoded."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from robo_assets.engine.errors import UsageError, first_few
+from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.splitter import SplitRun
+from robo_assets.engine.step import WHOLE
+from robo_assets.episodes.outputs.catalog import write_json
+from robo_assets.episodes.outputs.kept import Kept, packs, row_load
+from robo_assets.episodes.outputs.rlds.fields import Fields, metadata_fields
+from robo_assets.episodes.outputs.rlds.images import Images
+from robo_assets.episodes.outputs.statistics import Arrays, Summaries, as_lists, read_summary, statistics, summarise
+from robo_assets.episodes.rows import Rows
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.formats import tfds
+from robo_assets.formats.large_example import write_example
+from robo_assets.formats.tfds import STEPS, Leaf
+from robo_assets.formats.tfrecord import FRAMING_BYTES
+
+VERSION = "1.0.0"
+STATISTICS = "dataset_statistics.json"
+SHARD_BYTES = 256 << 20
+# Without the number of shards, so that a new one renames no other.
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"
+_RECORD_VERSION = 1
+
+
+class Writer:
+    def __init__(self, run: SplitRun, name: str, settings: EpisodeSettings, summaries: Summaries) -> None:
+        self._run, self._settings, self._summaries = run, settings, summaries
+        self._info, self._folder = tfds.Info(name, VERSION), f"{name}/{VERSION}"
+        self._splits: dict[str, tfds.Split] = {}
+        self._train: list[Path] = []
+        self._by_schema: dict[str, tuple[str, Fields]] = {}
+        self._metadata: list[set[tuple[str, str]]] = []
+        """For each shard, the fields that all its episodes have, with their types."""
+        self._with_jpegs: set[str] = set()
+        self._unlabelled = 0
+
+    def add(self, batch: Sequence[Kept]) -> None:
+        split = self._splits.setdefault(batch[0].split, tfds.Split(batch[0].split, filepath_template=_TEMPLATE))
+        for pack in packs(batch, _load):
+            path = f"{self._folder}/{self._info.shard(split, len(split.shard_lengths))}"
+            key = hash_value([_RECORD_VERSION, self._settings.rename, self._settings.size, list(map(_key, pack))])
+            fields = list(map(self._fields_of, pack))
+            if not self._run.reuse(path, key):
+                _write_shard(self._run.output(path, key), pack, fields)
+            split.shard_lengths.append(len(pack))
+            split.num_bytes += self._run.size(path) - FRAMING_BYTES * len(pack)
+            summary = self._summaries.get(["rlds", [at.key for at in pack]], partial(_summary, pack))
+            self._train += [summary] if split.name == "train" else []
+            self._metadata.append(set(map(tuple, json.loads(read_summary(summary, "")["metadata"].tobytes()))))
+        for images in (episode.upstream[Images.name].receipts for episode in batch):
+            self._with_jpegs.update(name for name, at in images.items() if at.facts.get("format") == "jpeg")
+        self._unlabelled += sum(not any(episode.tasks) for episode in batch)
+
+    def finish(self) -> None:
+        if not self._splits:
+            return
+        first, *others = (fields for _, fields in self._by_schema.values())
+        leaves = {path: at for path, at in first.leaves.items() if all(each.leaves.get(path) == at for each in others)}
+        for key in (STEPS + key for key, name in first.cameras.items() if name not in self._with_jpegs):
+            leaves[key] = Leaf("uint8", leaves[key].shape, "png")
+        # A record may hold more than is declared, so a new episode's metadata rewrites no other shard.
+        leaves |= {path: Leaf(dtype) for path, dtype in set.intersection(*self._metadata)}
+        self._info.splits = [self._splits[name] for name in sorted(self._splits)]
+        has_deltas = any(each.schema.delta_actions for each in (first, *others))
+        legend = msgspec.structs.replace(first.legend(), delta_actions=has_deltas)
+        self._write(tfds.FEATURES, tfds.features_json(leaves))
+        self._write(tfds.METADATA, {tfds.LEGEND_KEY: msgspec.to_builtins(legend)})
+        if self._train and first.schema.action:
+            self._write(STATISTICS, self._statistics())
+        self._write(tfds.INFO, tfds.info_json(self._info))
+        if self._unlabelled:
+            self._run.note(
+                f"OpenVLA skips episodes without an instruction, {self._unlabelled:,} here; set `instruction`"
+            )
+
+    def _write(self, name: str, value: object) -> None:
+        write_json(self._run.output(f"{self._folder}/{name}"), value)
+
+    def _statistics(self) -> dict[str, Any]:
+        found = {name: statistics(self._train, name) for name in ("action", "proprio")}
+        lists = {name: as_lists(at, ("mean", "std", "min", "max", "q01", "q99")) for name, at in found.items()}
+        # Octo calls the quantiles p01 and p99.
+        lists = {name: at | {f"p{key[1:]}": at[key] for key in at if key[0] == "q"} for name, at in lists.items()}
+        episodes = sum(self._splits["train"].shard_lengths)
+        return lists | {"num_transitions": int(found["action"]["count"][0]), "num_trajectories": episodes}
+
+    def _fields_of(self, episode: Kept) -> Fields:
+        schema = episode.upstream[Rows.name].receipts[WHOLE].values["schema"]
+        if schema not in self._by_schema:
+            self._by_schema[schema] = episode.id, (fields := Fields(episode.read()[0], self._settings))
+            first_id, first = next(iter(self._by_schema.values()))
+            odd = {path for path, _ in fields.leaves.items() ^ first.leaves.items()} - fields.spare - first.spare
+            if odd := odd | ({"fps"} if fields.schema.fps != first.schema.fps else set()):
+                raise UsageError(
+                    f"episodes {first_id} and {episode.id} differ in {first_few(sorted(odd))}. "
+                    "If the raw data of one is gone for good, build with --retire-missing"
+                )
+        return self._by_schema[schema][1]
+
+
+def _load(episode: Kept) -> float:
+    size = sum(file.size for receipt in episode.upstream[Images.name].receipts.values() for file in receipt.outputs)
+    return max((size + episode.row_bytes) / SHARD_BYTES, row_load(episode))
+
+
+def _key(episode: Kept) -> list[object]:
+    return [episode.id, episode.key, episode.upstream[Images.name].hashes()]
+
+
+def _write_shard(path: Path, pack: Sequence[Kept], fields: Sequence[Fields]) -> None:
+    with open(path, "wb") as file:
+        for episode, own in zip(pack, fields, strict=True):
+            images = {name: episode.upstream[Images.name].output(name) for name in own.schema.cameras}
+            try:
+                write_example(file, own.lists(episode.id, episode.read()[1], images))
+            except OverflowError as error:
+                raise UsageError(f"episode {episode.id}: {error}; add it to `exclude`, or set `frame_step`") from None
+
+
+def _summary(pack: Sequence[Kept]) -> dict[str, Arrays]:
+    read = [episode.read() for episode in pack]
+    action = np.vstack([episode.joined(schema.action) for schema, episode in read])
+    state = np.vstack([episode.joined(schema.state) for schema, episode in read])
+    fields = (metadata_fields("", episode.metadata).items() for _, episode in read)
+    shared = set.intersection(*({(path, leaf.dtype) for path, (leaf, _) in each} for each in fields))
+    summary = {"": {"metadata": np.frombuffer(json.dumps(sorted(shared)).encode(), np.uint8)}}
+    if not action.size:
+        return summary
+    # Where there is no state, OpenVLA puts zeros.
+    return summary | {"action": summarise(action), "proprio": summarise(state if state.size else np.zeros_like(action))}
