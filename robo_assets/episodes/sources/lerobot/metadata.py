@@ -1,0 +1,277 @@
+"""What a LeRobot dataset's `meta/` folder says, for v2.0, v2.1 and v3.0. Nothing here looks at the data itself."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from robo_assets.engine.errors import BadInput, UsageError, unknown
+from robo_assets.engine.files import lfs_complaint, list_folder, read_text
+
+MAX_INFO_MIB = 16
+MAX_LINE_LENGTH = 1 << 20
+
+_PICTURES = ("video", "image")
+_HELD_OUT = {"val": "val", "validation": "val", "test": "test"}
+
+Index = Annotated[int, Meta(ge=0, lt=2**53)]
+T = TypeVar("T")
+
+
+class Feature(Struct):
+    dtype: str = ""
+    shape: Any = None
+    names: Any = None
+    info: Any = None
+    video_info: Any = None
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What the writer found out about a video."""
+        notes = [each for each in (self.video_info, self.info) if isinstance(each, dict)]
+        return {key.removeprefix("video."): value for each in notes for key, value in each.items() if value}
+
+    @property
+    def sides(self) -> tuple[int, ...] | None:
+        """Its shape, if that is one."""
+        is_shape = isinstance(self.shape, list) and all(type(side) is int and side > 0 for side in self.shape)
+        return tuple(self.shape) if is_shape else None
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """A camera's height and width. The notes were measured, while the shape was typed in, channels first or last."""
+        height, width, sides = self.notes.get("height"), self.notes.get("width"), self.sides or ()
+        if type(height) is int and type(width) is int:
+            return height, width
+        sides = sides[1:] if len(sides) == 3 and sides[0] <= 4 < sides[2] else sides
+        return (sides[0], sides[1]) if len(sides) > 1 else None
+
+    def is_depth(self, key: str) -> bool:
+        """Images are seldom marked, so their name and their single channel count too."""
+        is_flat = len(self.sides or ()) == 2 or 1 in (self.sides or ())
+        return "is_depth_map" in self.notes or (self.dtype == "image" and (is_flat or "depth" in key.lower()))
+
+    @property
+    def width(self) -> int | None:
+        """How many values it holds, if it is declared as a vector."""
+        is_vector = isinstance(self.shape, list) and len(self.shape) == 1 and isinstance(self.shape[0], int)
+        return self.shape[0] if is_vector else None
+
+
+class Info(Struct):
+    """`meta/info.json`. Its totals are often stale, so they are not read."""
+
+    codebase_version: str
+    fps: Annotated[float, Meta(ge=0.01, le=10_000)]
+    chunks_size: Annotated[int, Meta(gt=0)] = 1000
+    data_path: str | None = None
+    video_path: str | None = None
+    features: dict[str, Feature] = {}
+    robot_type: Any = None
+    splits: Any = None
+
+    @property
+    def shares_files(self) -> bool:
+        """From v3.0 on, one file holds many episodes."""
+        return self.codebase_version.startswith("v3")
+
+    @property
+    def cameras(self) -> list[str]:
+        """The colour ones, as videos or as images in the tables."""
+        return [key for key, at in self.features.items() if at.dtype in _PICTURES and not at.is_depth(key)]
+
+    @property
+    def videos(self) -> list[str]:
+        return [key for key in self.cameras if self.features[key].dtype == "video"]
+
+    @property
+    def columns(self) -> list[str]:
+        return [key for key, feature in self.features.items() if feature.dtype not in _PICTURES]
+
+    @property
+    def held_out(self) -> list[tuple[range, str]]:
+        """The episodes of `splits` such as {"val": "80:100"}."""
+        splits = self.splits if isinstance(self.splits, dict) else {}
+        found = ((_HELD_OUT.get(name), re.fullmatch(r"(\d{1,16}):(\d{1,16})", str(at))) for name, at in splits.items())
+        return [(range(int(ends[1]), int(ends[2])), split) for split, ends in found if split and ends]
+
+    @property
+    def vectors(self) -> list[str]:
+        """The columns that hold a number, or a flat list of them."""
+        numeric = ("float", "int", "uint", "bool")
+        return [key for key, feature in self.features.items() if feature.width and feature.dtype.startswith(numeric)]
+
+    @property
+    def actions(self) -> list[str]:
+        return [key for key in self.vectors if key.partition(".")[0] in ("action", "actions")]
+
+    def width_of(self, columns: Sequence[str]) -> int | None:
+        """How many numbers the columns are declared to hold together, if each is declared as a vector."""
+        widths = [self.features.get(column, Feature()).width for column in columns]
+        return None if None in widths else sum(filter(None, widths))
+
+    def why_no_camera(self, key: str) -> str:
+        """For a key that is not among `cameras`."""
+        if not self.cameras:
+            return "meta/info.json declares no colour camera"
+        if key in self.features:
+            problem = f"{key!r} is {'a column' if key in self.columns else 'a depth map'}, not a colour camera"
+        else:
+            problem = unknown("camera", key, self.cameras)
+        return f"{problem}. Set `cameras` to some of {self.cameras}"
+
+
+class Span(Struct, array_like=True, frozen=True, gc=False):
+    """An episode's stretch of a shared file: dataset-wide rows, or seconds. The end is excluded."""
+
+    chunk: Index
+    file: Index
+    start: float
+    end: float
+
+
+class Listed(Struct, array_like=True, frozen=True, gc=False):
+    """One episode's entry in the metadata."""
+
+    id: int
+    length: int
+    task: str
+    spans: tuple[Span, ...] = ()
+    """For v3.0: the rows, then each video."""
+    fault: str = ""
+    """Why the entry cannot be trusted, which rejects its episode."""
+    has_one_task: bool = True
+    """Otherwise only its rows can say which comes first: LeRobot lists an episode's tasks in the order of a set."""
+    metadata: str = ""
+    """A JSON object, which our own output keeps of its source."""
+
+
+class _Line(Struct, gc=False):
+    episode_index: Index
+    length: int
+    tasks: list[str | None] | str | None = None
+    source_metadata: str | None = None
+
+    def listed(self, spans: tuple[Span, ...] = (), fault: str = "") -> Listed:
+        tasks = self.tasks if isinstance(self.tasks, list) else [self.tasks]
+        texts = [task for task in tasks if task is not None]
+        task, has_one_task = texts[0] if texts else "", len(set(texts)) == 1
+        return Listed(self.episode_index, self.length, task, spans, fault, has_one_task, self.source_metadata or "")
+
+
+def read_info(raw: Path) -> Info:
+    path = raw / "meta" / "info.json"
+    if not path.is_file():
+        raise UsageError(f"{raw} has no episodes: looked for meta/info.json, which the root of a LeRobot dataset has")
+    try:
+        info = msgspec.convert(json.loads(read_text(path, MAX_INFO_MIB)), Info, strict=False)
+    except BadInput as error:
+        raise UsageError(str(error)) from None
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise UsageError(f"{path} is not a LeRobot info file: {error}") from None
+    if not info.codebase_version.startswith(("v2", "v3")):
+        raise UsageError(f"{path} has codebase_version {info.codebase_version!r}; wanted v2.0, v2.1 or v3.0")
+    return info
+
+
+def episode_lists(raw: Path, info: Info) -> list[str]:
+    """The files that list the episodes."""
+    if info.shares_files:
+        pattern = "meta/episodes/chunk-*/file-*.parquet"
+        chunks = list_folder(raw / "meta" / "episodes")
+        files = [file.path for chunk in chunks for file in list_folder(chunk.path) if file.name.endswith(".parquet")]
+    else:
+        pattern = "meta/episodes.jsonl"
+        files = [str(raw / pattern)] if (raw / pattern).is_file() else []
+    if not files:
+        raise UsageError(
+            f"{raw} has no episodes: looked for {pattern}, where LeRobot {info.codebase_version} lists them"
+        )
+    return files
+
+
+def read_episodes(files: Sequence[str], info: Info, cameras: Sequence[str]) -> list[Listed]:
+    """Each episode once, by id."""
+    episodes: dict[int, Listed] = {}
+    for file in files:
+        for entry in _read_list(file, info, cameras):
+            if episodes.setdefault(entry.id, entry) != entry:
+                fault = f"{os.path.basename(file)} lists episode {entry.id} twice, with different values; wanted once"
+                episodes[entry.id] = msgspec.structs.replace(entry, fault=fault)
+    return [episodes[number] for number in sorted(episodes)]
+
+
+def _read_list(file: str, info: Info, cameras: Sequence[str]) -> Iterator[Listed]:
+    try:
+        if info.shares_files:
+            yield from _read_table(file, info, cameras)
+        else:
+            yield from (line.listed() for line in read_lines(file, _Line, "episode"))
+    except BadInput as error:
+        raise UsageError(lfs_complaint(file) or str(error)) from None
+
+
+def read_lines(file: str | Path, shape: type[T], noun: str) -> Iterator[T]:
+    """The objects of a JSON Lines file. `BadInput` names the line that is not one."""
+    decoder = msgspec.json.Decoder(shape, strict=False)
+    # Bytes that are not UTF-8 get as far as `encode`, where their line is known.
+    with open(file, encoding="utf-8-sig", errors="surrogateescape") as text:
+        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 1), ""), 1):
+            if len(line.rstrip("\n")) > MAX_LINE_LENGTH:
+                raise BadInput(f"{file}, line {number}: too long; wanted at most {MAX_LINE_LENGTH:,} characters")
+            try:
+                if line.strip():
+                    yield decoder.decode(line.encode())
+            except UnicodeEncodeError:
+                raise BadInput(f"{file}, line {number}: not UTF-8 text; save the file as UTF-8") from None
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise BadInput(f"{file}, line {number}: {error}; wanted one {noun} as a JSON object") from None
+
+
+def _read_table(file: str, info: Info, cameras: Sequence[str]) -> Iterator[Listed]:
+    from robo_assets.episodes.sources.lerobot.parquet import open_parquet
+
+    groups = [("data/chunk_index", "data/file_index", "dataset_from_index", "dataset_to_index")]
+    for camera in cameras:
+        prefix = f"videos/{camera}/"
+        groups.append(
+            (f"{prefix}chunk_index", f"{prefix}file_index", f"{prefix}from_timestamp", f"{prefix}to_timestamp")
+        )
+    required = ["episode_index", "length", *(name for group in groups for name in group)]
+    with open_parquet(Path(file)) as table:
+        names = table.schema_arrow.names
+        for camera, group in zip(cameras, groups[1:], strict=True):
+            if group[0] not in names and camera not in info.cameras:
+                raise UsageError(f"{Path(file).parents[3]}: {info.why_no_camera(camera)}")
+        if missing := [name for name in required if name not in names]:
+            raise UsageError(f"{file} has no column {missing[0]!r}; it declares the cameras {_cameras_in(names)}")
+        for batch in table.iter_batches(4096, columns=[*required, "tasks", "source_metadata"], use_threads=False):
+            yield from (_listed_row(file, row, groups) for row in batch.to_pylist())
+
+
+def _cameras_in(columns: Sequence[str]) -> list[str]:
+    return [name.split("/")[1] for name in columns if name.startswith("videos/") and name.endswith("/file_index")]
+
+
+def _listed_row(file: str, row: dict[str, Any], groups: Sequence[Sequence[str]]) -> Listed:
+    try:
+        line = msgspec.convert(row, _Line, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{file}, episode {row['episode_index']}: {error}") from None
+    spans = []
+    for names in groups:
+        values = [row[name] for name in names]
+        try:
+            span = msgspec.convert(values, Span, strict=False)
+        except msgspec.ValidationError:
+            span = None
+        if span is None or not (abs(span.start) < 2**53 and abs(span.end) < 2**53):
+            found = dict(zip(names, values, strict=True))
+            return line.listed(fault=f"meta/episodes gives {found}; wanted four finite numbers")
+        spans.append(span)
+    return line.listed(tuple(spans))

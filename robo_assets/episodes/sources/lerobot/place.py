@@ -1,0 +1,59 @@
+"""Where one episode lies in a LeRobot folder: all that a worker needs to read it."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from robo_assets.episodes.cameras import ImageCamera, VideoCamera
+from robo_assets.episodes.record import Camera
+from robo_assets.episodes.source import Ref
+
+
+class Video(Struct, array_like=True, frozen=True, gc=False):
+    file: str
+    seconds: list[float]
+    """Its start and its end, if it shares the file."""
+    drops_extra: bool
+    """Frames after the last row's are passed over."""
+
+
+class Place(Struct, array_like=True, frozen=True, gc=False):
+    number: int
+    length: int
+    fps: float
+    table: str
+    first_row: int | None = None
+    """Its first row's dataset-wide `index`, if it shares its table."""
+    videos: dict[str, Video] = {}
+    images: list[str] = []
+    """The cameras that are in its table."""
+    task: str = ""
+    task_table: str | None = None
+    """The file to look its rows' `task_index` up in, if its entry does not name exactly one task."""
+    metadata: str = ""
+    fault: str = ""
+
+    @property
+    def files(self) -> list[str]:
+        return list(filter(None, [self.table, *(video.file for video in self.videos.values()), self.task_table]))
+
+    def ref(self, split: str, absent: bool) -> Ref:
+        return Ref(str(self.number), self.files, msgspec.to_builtins(self), split, self.fault, self.length, absent)
+
+    def camera(self, folder: Path, name: str, decode_all: bool = False) -> Camera:
+        """It reads nothing until asked."""
+        if name in self.images:
+            from robo_assets.episodes.sources.lerobot.images import StoredImages
+
+            where = f"{folder / self.table}: {name} of episode {self.number}"
+            return ImageCamera(StoredImages(folder, self, name, where).read, self.length, where)
+        from robo_assets.media.video.reader import Clip
+
+        video = self.videos[name]
+        seconds = (video.seconds[0], video.seconds[1]) if video.seconds else None
+        if seconds and video.drops_extra:
+            # A clip takes the length of a frame from its span, so that is cut to about the frames that are wanted.
+            seconds = seconds[0], min(seconds[1], seconds[0] + 1.01 * self.length / self.fps)
+        clip = Clip(folder / video.file, self.length, seconds, self.fps if video.drops_extra else None)
+        return VideoCamera(clip, decode_all)
