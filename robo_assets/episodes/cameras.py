@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
@@ -84,6 +85,10 @@ class ImageCamera(Camera):
 @dataclass
 class VideoCamera(Camera):
     stretch: Clip
+    decode_all: bool = False
+    """Even the frames that no wanted one depends on, so that damage in them is seen."""
+    advice: str = ""
+    """What to add to the complaint that it has too many frames."""
 
     def __len__(self) -> int:
         return self.stretch.frames
@@ -96,7 +101,8 @@ class VideoCamera(Camera):
     def video_frames(self, rows: Sequence[int]) -> Iterator[VideoFrame]:
         from robo_assets.media.video.reader import decode_rows
 
-        return decode_rows(self.stretch, rows)
+        with self._advising():
+            yield from decode_rows(self.stretch, rows, self.decode_all)
 
     def clip(self) -> Clip:
         return self.stretch
@@ -104,7 +110,17 @@ class VideoCamera(Camera):
     def digest(self) -> str:
         from robo_assets.media.video.copying import scan
 
-        return scan(self.stretch).digest
+        with self._advising():
+            return scan(self.stretch).digest
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
+        from robo_assets.media.video.reader import ExtraFrames
+
+        try:
+            yield
+        except ExtraFrames as error:
+            raise ExtraFrames(f"{error}{self.advice}") from None
 
 
 @dataclass

@@ -13,6 +13,7 @@ from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.episodes.record import Episode, Schema
 
 EPISODES_PER_PARTITION = 1000
+EXTRA_FRAMES_ADVICE = ". If a discarded take follows the episode, `allow_extra_frames` builds from the first frames"
 
 
 class Ref(Struct, frozen=True, gc=False):
@@ -43,6 +44,7 @@ class Named:
     action: Sequence[str] | None = None
     instruction: str = ""
     """Given to episodes that have none, so a source need not make one from a folder's name."""
+    allow_extra_frames: bool = False
 
 
 class Source(ABC):

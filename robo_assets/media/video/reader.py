@@ -59,10 +59,10 @@ def as_rgb(frames: Iterable[av.VideoFrame]) -> Generator[Pixels, None, None]:
         yield cast(Pixels, converter.reformat(frame, format="rgb24", threads=1).to_ndarray())
 
 
-def decode_rows(clip: Clip, rows: Sequence[int]) -> Iterator[av.VideoFrame]:
+def decode_rows(clip: Clip, rows: Sequence[int], decode_all: bool = False) -> Iterator[av.VideoFrame]:
     """The frames with these numbers, which never fall and may repeat."""
     step, times = math.gcd(*rows) or clip.frames, Counter(rows)
-    for number, frame in enumerate(decode_frames(clip, step, False)):
+    for number, frame in enumerate(decode_frames(clip, step, decode_all)):
         yield from repeat(frame, times[number * step])
 
 

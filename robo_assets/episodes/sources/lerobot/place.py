@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from robo_assets.episodes.cameras import ImageCamera, VideoCamera
 from robo_assets.episodes.record import Camera
-from robo_assets.episodes.source import Ref
+from robo_assets.episodes.source import EXTRA_FRAMES_ADVICE, Ref
 
 
 class Video(Struct, array_like=True, frozen=True, gc=False):
@@ -56,4 +56,4 @@ class Place(Struct, array_like=True, frozen=True, gc=False):
             # A clip takes the length of a frame from its span, so that is cut to about the frames that are wanted.
             seconds = seconds[0], min(seconds[1], seconds[0] + 1.01 * self.length / self.fps)
         clip = Clip(folder / video.file, self.length, seconds, self.fps if video.drops_extra else None)
-        return VideoCamera(clip, decode_all)
+        return VideoCamera(clip, decode_all, EXTRA_FRAMES_ADVICE)
