@@ -49,7 +49,8 @@ def scan(clip: Clip) -> Scan:
             if is_own:
                 ticks.append(packet.pts or 0)
         order = np.argsort(np.argsort(ticks)).tolist()
-        stands_alone &= order[0] == 0 and context.pix_fmt == "yuv420p" and kind[0] in ("av1", "h264", "hevc")
+        stands_alone &= len(order) == clip.frames and order[0] == 0
+        stands_alone &= context.pix_fmt == "yuv420p" and kind[0] in ("av1", "h264", "hevc")
         return Scan(digest.hexdigest(), kind[0], (context.height, context.width), parameters, order, stands_alone)
 
 

@@ -44,7 +44,7 @@ class Feature(Struct):
 
     @property
     def size(self) -> tuple[int, int] | None:
-        """A camera's height and width. The notes were measured, while the shape was typed in, channels first or last."""
+        """A camera's height and width. The notes were measured; the shape was typed in, channels first or last."""
         height, width, sides = self.notes.get("height"), self.notes.get("width"), self.sides or ()
         if type(height) is int and type(width) is int:
             return height, width

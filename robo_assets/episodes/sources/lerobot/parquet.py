@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 from robo_assets.engine.errors import BadInput
 from robo_assets.formats.arrow_errors import arrow_damage
 
-
 Stamp = tuple[int, int, int]
 
 

@@ -66,7 +66,9 @@ class LeRobot(Source):
             tasks = task_texts(self.root / place.task_table, integers(table, TASK, path).tolist())
         spare = spare_instruction(table)
         cameras = {name: place.camera(self.root, name) for name in (*place.videos, *place.images)}
-        yield Episode(values, [task if task.strip() else spare for task in tasks], cameras, self._metadata(place, table))
+        yield Episode(
+            values, [task if task.strip() else spare for task in tasks], cameras, self._metadata(place, table)
+        )
 
     def warnings(self) -> Sequence[str]:
         return self._listing.warnings()

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.sources.lerobot.columns import integers
 from robo_assets.episodes.sources.lerobot.parquet import Stamp, open_parquet, stamp_of
 from robo_assets.episodes.sources.lerobot.place import Place
-from robo_assets.engine.errors import BadInput
 
 _BATCH_ROWS = 2048
 _SPILL_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)

@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
+from robo_assets.engine.errors import BadInput
+from robo_assets.episodes.sources.lerobot.columns import first_value
 from robo_assets.episodes.sources.lerobot.metadata import read_lines
 from robo_assets.episodes.sources.lerobot.parquet import Stamp, open_parquet, stamp_of
-from robo_assets.episodes.sources.lerobot.columns import first_value
-from robo_assets.engine.errors import BadInput
 
 TASK = "task_index"
 INSTRUCTIONS = ("language_instruction", "language_instruction_2", "language_instruction_3")
