@@ -79,6 +79,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
+.venv/converters/installed: .venv/installed
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'forge-robotics[lerobot,video,zarr]==0.2.0' 'macrodata-refiner[video,zarr]==0.3.9'
+	touch $@
+
+bench: install .venv/lerobot/installed .venv/converters/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks --reference '$(REFERENCE)' $(BENCH)

@@ -90,7 +90,8 @@ def built_tree(kind: str, share: float, trees: Path) -> Path:
         write_settings(folder / "robo_assets.toml", {kind: {**table, "out": "out"}})
     if not (folder / "out/manifest").exists():
         # An index holds its shard's own ids, so it cannot be copied.
-        fill(load_project(folder / "robo_assets.toml").datasets[kind], copy_first=kind != "laion")
+        dataset = load_project(folder / "robo_assets.toml").datasets[kind]
+        fill(dataset, copied=[step.name for step in dataset.steps() if kind != "laion"])
         robo_assets("build", f"--workers={WORKERS}", cwd=folder)
     return folder
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections.abc import Collection
 from functools import cache
 from unittest import mock
 
@@ -15,9 +16,9 @@ from robo_assets.engine.workers.crew import Workers
 from robo_assets.engine.workers.pool import Backend, Lane, Pool
 
 
-def fill(dataset: AnyDataset, copy_first: bool) -> None:
-    """With `copy_first`, each step builds one item and gives the others that item's files and facts."""
-    pool = Pool(_InThread(copy_first))
+def fill(dataset: AnyDataset, copied: Collection[str]) -> None:
+    """Each step in `copied` builds one item and gives the others that item's files and facts."""
+    pool = Pool(_InThread(copied))
     with (
         mock.patch.object(os, "fsync", lambda _: None),
         mock.patch.object(Workers, "claim", lambda *_: pool),
@@ -30,8 +31,8 @@ def fill(dataset: AnyDataset, copy_first: bool) -> None:
 
 
 class _InThread(Backend):
-    def __init__(self, copy_first: bool) -> None:
-        self._copy_first = copy_first
+    def __init__(self, copied: Collection[str]) -> None:
+        self._copied = copied
 
     def capacity(self) -> int:
         return 1
@@ -46,7 +47,7 @@ class _InThread(Backend):
     def _unpack(self, pickled: bytes) -> Step:
         step = pickle.loads(pickled)
         step.prepare()
-        if self._copy_first:
+        if step.name in self._copied:
             step.build = _Copier(step.build)
         return step
 

@@ -23,7 +23,7 @@ from robo_assets.media.images.fitting import Size
 from robo_assets.media.images.pictures import animation, tile
 
 # Training fetches single frames at random, so every second one is a keyframe, as in LeRobot's own videos.
-_ENCODERS = {
+ENCODERS = {
     "h264": ("libx264", {"preset": "veryfast", "crf": "21", "g": "2", "bf": "0"}),
     "av1": ("libsvtav1", {"preset": "12", "crf": "30", "g": "2", "svtav1-params": "lp=1"}),
 }
@@ -93,7 +93,7 @@ class Videos(Step[Take]):
                     raise BadInput(f"{where} has a frame of {list(found)}; wanted {list(size)}, or set `size`")
                 yield np.ascontiguousarray(frame) if isinstance(frame, np.ndarray) else frame
 
-        write_video(path, frames(), rate, *_ENCODERS[self.settings.codec or "h264"])
+        write_video(path, frames(), rate, *ENCODERS[self.settings.codec or "h264"])
 
     def checks(self) -> Sequence[Check]:
         return [Check("frames_match_rows", "Each clip decodes to a frame per kept row.", _check_frames)]
