@@ -11,6 +11,7 @@ from robo_assets.episodes.source import Source
 
 SOURCES = {
     "lerobot": "robo_assets.episodes.sources.lerobot.source:LeRobot",
+    "rlds": "robo_assets.episodes.sources.rlds.source:Rlds",
     "zarr": "robo_assets.episodes.sources.replay_buffer:ReplayBuffer",
     "rh20t": "robo_assets.episodes.sources.rh20t.source:Rh20t",
     "hdf5": "robo_assets.episodes.sources.hdf5.source:Hdf5",
