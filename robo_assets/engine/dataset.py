@@ -11,7 +11,7 @@ from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger
-from robo_assets.engine.step import Built, Item, Step
+from robo_assets.engine.step import Built, Item, Step, Upstream
 
 S = TypeVar("S", bound=DatasetSettings)
 T = TypeVar("T")
@@ -81,6 +81,10 @@ class Dataset(ABC, Generic[S, T]):
 
     def unwanted(self, partition: str, item: str) -> str | None:
         """For a held item, which may not be listed: why today's settings would leave it out."""
+        return None
+
+    def why_unfit(self, held: Upstream) -> str | None:
+        """Like `unwanted`, from what every step recorded of the item. Asked only if all else speaks for keeping it."""
         return None
 
     def contents(self, built: Built) -> Set[str]:

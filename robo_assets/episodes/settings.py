@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from robo_assets.engine.settings import Settings, SettingsPath
 from robo_assets.engine.split_rule import Group, SplitSettings
+from robo_assets.episodes.quality import QualitySettings
 from robo_assets.episodes.record import MAX_PIXELS, Flip, Schema
 from robo_assets.episodes.source import Named
 from robo_assets.media.encoders.settings import TextSettings, VaeSettings
@@ -30,7 +31,7 @@ class Groot(Settings):
     action: dict[str, tuple[int, int]] = Field({}, description="The action's groups, likewise.")
 
 
-class EpisodeSettings(VaeSettings, TextSettings, SplitSettings):
+class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings):
     raw: SettingsPath = Field(description="One dataset, or a folder of several to merge. It is only ever read.")
     output: Literal["lerobot", "lerobot_v21", "rlds"] = Field("lerobot", description="The trainer's format.")
 

@@ -10,7 +10,9 @@ from robo_assets.engine.dataset import Dataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.splitter import Splitter
-from robo_assets.engine.step import Built, Item, Step
+from robo_assets.engine.step import Built, Item, Step, Upstream
+from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.measures.step import Measures
 from robo_assets.episodes.outputs.openpi import require_fit
 from robo_assets.episodes.outputs.output import Output
 from robo_assets.episodes.rows import EXCLUDED, Rows
@@ -42,11 +44,16 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         output: Output = resolve_name(OUTPUTS[self.settings.output])(self.name, self.settings, self.cache)
         return output
 
+    @cached_property
+    def _filters(self) -> Filters:
+        return Filters(self.settings)
+
     def partitions(self) -> Sequence[str]:
         if needs := self.collection.needs():
             asks = "; ".join(f"{reason}, so set `{setting}`" for setting, reason in needs.items())
             raise UsageError(f"{self.settings.raw}: {asks}")
         self._output.review(self.collection.schema)
+        Measures(self.settings).require_fit(self.collection.schema)
         if self.settings.openpi:
             require_fit(self.settings.openpi, self.collection.schema)
         return list(self.collection.partitions)
@@ -61,11 +68,14 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
     def unwanted(self, partition: str, item: str) -> str | None:
         return EXCLUDED if item in self.settings.exclude else None
 
+    def why_unfit(self, held: Upstream) -> str | None:
+        return self._filters.why_unfit(held)
+
     def contents(self, built: Built) -> Set[str]:
         return {hash_value([built.facts()["fingerprint"], built.facts()["cameras"]])}
 
     def steps(self) -> Sequence[Step[Take]]:
-        return [Rows(self.settings), *self._output.steps()]
+        return [Rows(self.settings), Measures(self.settings), *self._output.steps()]
 
     def splitter(self) -> Splitter:
         return self._output.splitter()

@@ -61,7 +61,7 @@ class Survey:
                 entries, decisions, self.inputs, has_raw and dataset.lists_all(self.partition)
             )
         for key in self.findings.held:
-            self._hold(key, decisions[key].item, dataset.unwanted(self.partition, key))
+            self._hold(key, decisions[key].item, dataset)
         if unreadable is not None and not self.findings.held:
             self._note(first, self.partition, first.settle(self.partition, "rejected", str(unreadable)))
 
@@ -142,16 +142,18 @@ class Survey:
                 return f"{name}: {why}. Run a full `build{flag}`"
         return None
 
-    def _hold(self, key: str, item: Item[Any] | None, unwanted: str | None) -> None:
-        upstream, why = dict[str, Built](), unwanted
+    def _hold(self, key: str, item: Item[Any] | None, dataset: AnyDataset) -> None:
+        upstream, why = dict[str, Built](), dataset.unwanted(self.partition, key)
         for judge in self._judges:
             entry = judge.ledger.entry(key)
             why = why or judge.why_unfit_to_hold(key, item, upstream)
+            upstream |= {judge.step.name: built} if (built := judge.ledger.built(key)) else {}
+            if not why and len(upstream) == len(self._judges):
+                why = dataset.why_unfit(upstream) or ""
             if entry.outcome in ("filtered", "rejected"):
                 self._note(judge, key, None)
             else:
                 self._note(judge, key, Decision(key, Action.HOLD, "built", why, item))
-            upstream |= {judge.step.name: built} if (built := judge.ledger.built(key)) else {}
 
     def _give_up(self, unlisted: set[str]) -> None:
         first = self._judges[0]

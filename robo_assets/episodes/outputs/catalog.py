@@ -4,16 +4,19 @@ import json
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robo_assets.engine.errors import Filtered
 from robo_assets.engine.listing_cache import ListingCache
-from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitRun, Splitter
+from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import WHOLE, Column, Upstream
+from robo_assets.episodes.copies import COPY_OF, Copies, candidates, check_manifest
 from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.measures.keep_ranges import KEEP_RANGES
+from robo_assets.episodes.measures.step import COLUMNS, Measures, measured, openpi_entry
+from robo_assets.episodes.outputs.account import give_account
 from robo_assets.episodes.outputs.kept import Kept, natural, packs
 from robo_assets.episodes.outputs.openpi import NORM_STATS, norm_stats
 from robo_assets.episodes.outputs.statistics import Summaries
@@ -26,6 +29,8 @@ _COLUMNS = (
     Column("episode_index", "int64", "The episode's number in its split of the output."),
     Column("frames", "int64", "Its rows in the output."),
     Column("instruction", "string", "The first task in words, which may be empty."),
+    Column(COPY_OF, "string", "The id of the episode that it is a copy of, if it is one."),
+    *COLUMNS,
 )
 
 
@@ -45,40 +50,65 @@ class EpisodeSplitter(Splitter):
     def columns(self) -> Sequence[Column]:
         return _COLUMNS
 
+    def reads(self) -> Sequence[Path]:
+        return [self.settings.marks_file]
+
+    def checks(self) -> Sequence[SplitCheck]:
+        description = "No episode stands in one of the source's own splits and, as a copy, in another."
+        return [SplitCheck("no_copies_across_splits", description, partial(check_manifest, self.settings.out))]
+
     def write(self, run: SplitRun) -> None:
+        settings, filters = self.settings, Filters(self.settings)
+        copies = Copies(candidates(upstream for each in _wanted(run, filters) for upstream in each))
         train: list[Sequence[Kept]] = []
-        self.assemble(run, self._batches(run, train))
-        if self.settings.openpi and train:
-            write_json(run.output(NORM_STATS), norm_stats(self.settings.openpi, train, self.summaries))
-        self.summaries.forget_the_unused()
+        splits, ranges = dict[str, str](), dict[str, list[list[int]]]()
 
-    def _batches(self, run: SplitRun, train: list[Sequence[Kept]]) -> Iterator[list[Kept]]:
-        import pyarrow as pa
-
-        schema, filters = pa.schema((at.name, at.type) for at in self.columns()), Filters(self.settings)
-        sizes: Counter[str] = Counter()
-        for partition in sorted(run.partitions, key=natural):
-            splits: dict[str, list[Kept]] = {}
-            for upstream in sorted(run.built(partition), key=lambda each: natural(each[Rows.name].id)):
-                with suppress(Filtered):  # One whose raw data is gone has met no filter yet.
-                    episode = self._kept(upstream, filters)
-                    episode.index = sizes[episode.split]
-                    sizes[episode.split] += 1
-                    splits.setdefault(episode.split, []).append(episode)
-            for batch in splits.values():
-                run.add(pa.Table.from_pylist(list(map(self._manifest_row, batch)), schema))
-                if self.settings.openpi and batch[0].split == "train":
-                    train += packs([replace(episode, upstream={}) for episode in batch])
+        def batches() -> Iterator[list[Kept]]:
+            for batch in self._batches(run, filters, copies):
+                splits.update((episode.id, episode.split) for episode in batch)
+                if settings.keep_ranges_column:
+                    ranges.update(openpi_entry(at.upstream[Measures.name], at.rows) for at in batch)
+                if settings.openpi and batch[0].split == "train":
+                    train.extend(packs([replace(episode, upstream={}) for episode in batch]))
                 yield batch
 
-    def _kept(self, upstream: Upstream, filters: Filters) -> Kept:
-        built, rows, listed = upstream[Rows.name], filters.kept_rows(upstream), self.settings.listed_groups
+        self.assemble(run, batches())
+        if settings.openpi and train:
+            write_json(run.output(NORM_STATS), norm_stats(settings.openpi, train, self.summaries))
+        if settings.keep_ranges_column:
+            run.output(KEEP_RANGES).write_text(json.dumps(ranges), encoding="ascii")
+        for note in copies.notes(splits):
+            run.note(note)
+        give_account(run, filters, copies.original if settings.drop_duplicates else {})
+        self.summaries.forget_the_unused()
+
+    def _batches(self, run: SplitRun, filters: Filters, copies: Copies) -> Iterator[list[Kept]]:
+        import pyarrow as pa
+
+        schema, sizes = pa.schema((at.name, at.type) for at in self.columns()), Counter[str]()
+        dropped = copies.original if self.settings.drop_duplicates else {}
+        for wanted in _wanted(run, filters):
+            splits: dict[str, list[Kept]] = {}
+            for episode in (self._kept(at, filters, copies) for at in wanted if at[Rows.name].id not in dropped):
+                episode.index = sizes[episode.split]
+                sizes[episode.split] += 1
+                splits.setdefault(episode.split, []).append(episode)
+            for batch in splits.values():
+                rows = [self._manifest_row(episode) | {COPY_OF: copies.original.get(episode.id)} for episode in batch]
+                run.add(pa.Table.from_pylist(rows, schema))
+                yield batch
+
+    def _kept(self, upstream: Upstream, filters: Filters, copies: Copies) -> Kept:
+        built, rows, listed = upstream[Rows.name], filters.trimmed(upstream), self.settings.listed_groups
         facts, own_split = built.facts(), built.receipts[WHOLE].values["split"]
-        group = facts.get("group", built.id if facts.get("is_still") else facts["fingerprint"])
+        own_group = facts.get("group", built.id if facts.get("is_still") else facts["fingerprint"])
+        group = copies.group.get(built.id) or own_group
         split = listed.get(group) or (self.settings.split_of(group) if own_split == "train" else own_split)
-        tasks, file = _tasks(facts["instructions"], rows), built.receipts[WHOLE].outputs[0]
+        file, corrected = built.receipts[WHOLE].outputs[0], filters.instruction(upstream)
+        tasks = _tasks(facts["instructions"], rows) if corrected is None else [corrected]
         path, size = f"{built.out}/{file.path}", file.size * len(rows) // facts["rows"]
-        return Kept(built.id, upstream, split, group, rows, tasks, path, size, f"{file.hash} {rows}")
+        key = f"{file.hash} {rows}" + ("" if corrected is None else f" {corrected!r}")
+        return Kept(built.id, upstream, split, group, rows, tasks, path, size, key, corrected)
 
     def _manifest_row(self, episode: Kept) -> dict[str, Any]:
         return {
@@ -89,7 +119,15 @@ class EpisodeSplitter(Splitter):
             "episode_index": episode.index,
             "frames": len(episode.rows),
             "instruction": episode.tasks[0],
+            **measured(episode.upstream[Measures.name]),
         }
+
+
+def _wanted(run: SplitRun, filters: Filters) -> Iterator[list[Upstream]]:
+    """Each partition's episodes in order. A mark may be newer than the steps' look at them."""
+    for partition in sorted(run.partitions, key=natural):
+        wanted = (upstream for upstream in run.built(partition) if not filters.objection(upstream))
+        yield sorted(wanted, key=lambda each: natural(each[Rows.name].id))
 
 
 def write_json(path: Path, value: object) -> None:

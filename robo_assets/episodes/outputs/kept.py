@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robo_assets.engine.split_rule import position
@@ -31,12 +31,16 @@ class Kept:
     row_bytes: int
     key: str
     """Stands for all that `read` gives."""
+    instruction: str | None = None
+    """A review's correction, for all of its rows."""
     index: int = 0
     """Its number in its split."""
 
     def read(self) -> tuple[Schema, Episode]:
         """Its kept rows, without cameras."""
         schema, episode = read_rows(Path(self.file))
+        if self.instruction is not None:
+            episode = replace(episode, instructions=[self.instruction] * len(episode))
         return schema, taken(episode, self.rows)
 
 

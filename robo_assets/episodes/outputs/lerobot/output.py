@@ -60,7 +60,7 @@ class LeRobotSplits(EpisodeSplitter):
 
     def checks(self) -> Sequence[SplitCheck]:
         description = "Indices have no gaps, timestamps are within LeRobot's tolerance, and videos hold their frames."
-        return [SplitCheck("lerobot_can_index", description, partial(_check, self))]
+        return [*super().checks(), SplitCheck("lerobot_can_index", description, partial(_check, self))]
 
 
 def _check(splits: LeRobotSplits) -> None:

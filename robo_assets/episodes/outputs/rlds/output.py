@@ -66,7 +66,7 @@ class RldsSplits(EpisodeSplitter):
     def checks(self) -> Sequence[SplitCheck]:
         description = "Shards hold the listed number of records, and those hold every declared feature for every step."
         folder = self.settings.out / self.name / VERSION
-        return [SplitCheck("tfds_can_read", description, partial(check_dataset, folder))]
+        return [*super().checks(), SplitCheck("tfds_can_read", description, partial(check_dataset, folder))]
 
 
 def tfds_name(name: str) -> str:

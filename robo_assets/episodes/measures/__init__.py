@@ -1,0 +1,1 @@
+"""What is measured of each episode. Measures rank; only the user's filters reject."""

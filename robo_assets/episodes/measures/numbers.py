@@ -1,0 +1,70 @@
+"""The measures of an episode's numbers: a function for each."""
+
+import numpy as np
+
+from robo_assets.episodes.measures.findings import Findings, runs
+from robo_assets.episodes.measures.motion import Motion, largest_steps
+from robo_assets.episodes.record import Episode, Schema
+
+
+def measure_numbers(schema: Schema, episode: Episode, motion: Motion) -> Findings:
+    found = Findings({"seconds": len(episode) / motion.fps})
+    if isinstance(success := episode.metadata.get("success"), bool):
+        found.values["failed"] = int(not success)
+    if schema.clock and len(episode) > 1:
+        _gap(episode.columns[schema.clock], schema.clock, motion.fps, found)
+    if motion.pose.names and len(episode) > 1:
+        for measure in (_idle, _spike, _roughness, _constant, _stuck):
+            measure(motion, found)
+    return found
+
+
+def _idle(motion: Motion, found: Findings) -> None:
+    moving, steps = np.flatnonzero(motion.is_moving), len(motion.is_moving)
+    found.values["idle_share"] = 1 - len(moving) / steps
+    found.values["idle_start_seconds"] = moving.min(initial=steps) / motion.fps
+    found.values["idle_end_seconds"] = (steps - 1 - moving.max(initial=-1)) / motion.fps
+    found.mark("idle", "", runs(~motion.is_moving) + np.array([0, 1]))
+
+
+def _spike(motion: Motion, found: Findings) -> None:
+    worst, row, name = 0.0, 0, ""
+    for signal in (motion.state, motion.action):
+        steps, is_arm = largest_steps(signal.smooth), ~signal.is_gripper
+        # A dimension that hardly changes has no ordinary step, so the others lend it a tenth of theirs.
+        ordinary = np.maximum(steps, steps[is_arm].max(initial=0) / 10 * signal.is_noise)
+        jumps = np.abs(signal.values - signal.smooth)
+        sizes = np.divide(jumps, ordinary, out=np.zeros_like(jumps), where=is_arm & (ordinary > 0))
+        if sizes.max(initial=0) > worst:
+            row, dimension = divmod(int(sizes.argmax()), len(signal.names))
+            worst, name = sizes.max(), signal.names[dimension]
+    found.values["spike"] = worst
+    found.spans += [("spike", name, row, row + 1)] if name else []
+
+
+def _roughness(motion: Motion, found: Findings) -> None:
+    pose = motion.pose
+    velocity = np.diff(pose.values[:, ~pose.is_gripper & ~pose.is_noise], axis=0)
+    if velocity.size and len(velocity) > 1:
+        ratios = np.square(np.diff(velocity, axis=0)).mean(axis=0) / np.square(velocity).mean(axis=0)
+        found.values["roughness_hz"] = np.median(np.sqrt(ratios)) * motion.fps / (2 * np.pi)
+
+
+def _constant(motion: Motion, found: Findings) -> None:
+    constant = ((np.ptp(each.values, axis=0) == 0) & ~each.is_gripper for each in (motion.state, motion.action))
+    found.values["constant_dimensions"] = sum(int(each.sum()) for each in constant)
+
+
+def _stuck(motion: Motion, found: Findings) -> None:
+    state = motion.state
+    if len(watched := np.flatnonzero(~state.is_gripper & ~state.is_noise)):
+        repeats = np.diff(state.values[:, watched], axis=0) == 0
+        so_far = (repeats & motion.is_moving[:, None]).cumsum(axis=0)
+        held = so_far - np.maximum.accumulate(np.where(repeats, 0, so_far), axis=0)
+        found.values["stuck_seconds"] = held.max() / motion.fps
+
+
+def _gap(clock: np.ndarray, name: str, fps: float, found: Findings) -> None:
+    errors = np.abs(np.diff(clock.reshape(len(clock), -1)[:, 0].astype(np.float64)) - 1 / fps)
+    found.values["gap_seconds"] = errors[row := int(errors.argmax())]
+    found.spans.append(("clock gap", name, row, row + 2))

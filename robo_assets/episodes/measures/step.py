@@ -1,0 +1,85 @@
+"""The `measures` step. It writes no file: its findings are facts in the ledger, where filters read them for nothing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from robo_assets.engine.errors import UsageError, first_few, unknown
+from robo_assets.engine.step import Built, Column, Item, Job, Part, Step, Upstream
+from robo_assets.episodes.measures.findings import Findings
+from robo_assets.episodes.measures.keep_ranges import in_output_rows, keep_ranges, openpi_key
+from robo_assets.episodes.measures.motion import Motion
+from robo_assets.episodes.measures.numbers import measure_numbers
+from robo_assets.episodes.measures.pictures import measure_pictures
+from robo_assets.episodes.quality import MEASURES, QualitySettings
+from robo_assets.episodes.record import Schema
+from robo_assets.episodes.rows import Rows, read_rows
+from robo_assets.episodes.take import Take
+
+NUMBERS, PICTURES = "numbers", "pictures"
+COLUMNS = [Column(name, "float64", measure.description) for name, measure in MEASURES.items()]
+_DECIMALS = 4
+
+
+class Measures(Step[Take]):
+    name = "measures"
+    description = "How idle, spiky, black or frozen each episode is, as numbers to rank and filter by."
+    version = 1
+    tools = ("numpy", "opencv")
+
+    def __init__(self, settings: QualitySettings) -> None:
+        self.settings = settings
+
+    def recipes(self) -> Mapping[str, Mapping[str, Any]]:
+        pictures: dict[str, dict[str, Any]] = {PICTURES: {}} if self.settings.measure_pictures else {}
+        return {NUMBERS: {"keep_ranges_column": self.settings.keep_ranges_column}, **pictures}
+
+    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
+        rows, schema = upstream[Rows.name], item.source.member.schema
+        parts = {NUMBERS: Part(uses=(rows.path(),))}
+        if self.settings.measure_pictures:
+            # Not the file of rows, which changes with each instruction.
+            facts = rows.facts()
+            values = {"cameras": facts["cameras"], "numbers": facts["fingerprint"], "state": list(schema.state)}
+            parts[PICTURES] = Part(values=values | {"fps": schema.fps})
+        return parts
+
+    def build(self, job: Job[Take]) -> None:
+        schema, episode = read_rows(job.upstream[Rows.name].output())
+        motion = Motion(schema, episode)
+        if NUMBERS in job.parts:
+            job.record(NUMBERS, fps=motion.fps, **_as_facts(measure_numbers(schema, episode, motion)))
+            if column := self.settings.keep_ranges_column:
+                job.record(NUMBERS, keep_ranges=keep_ranges(episode.columns[column]), openpi_key=openpi_key(episode))
+        if PICTURES in job.parts:
+            with job.item.source.open(()) as source:
+                job.record(PICTURES, **_as_facts(measure_pictures(source.cameras, motion)))
+
+    def columns(self) -> Sequence[Column]:
+        return COLUMNS
+
+    def require_fit(self, schema: Schema) -> None:
+        """Before any work."""
+        numeric = [name for name, feature in schema.columns.items() if feature.dtype != "string"]
+        if (column := self.settings.keep_ranges_column) and column not in numeric:
+            problem = unknown("column", column, numeric)
+            raise UsageError(f"{problem}. Set `keep_ranges_column` from among {first_few(numeric, 40)}")
+
+
+def measured(built: Built) -> dict[str, float]:
+    """An episode's measures, without those that do not apply to it."""
+    return {name: value for each in built.receipts.values() for name, value in each.facts["measures"].items()}
+
+
+def spans(built: Built) -> list[tuple[str, str, int, int]]:
+    return [span for each in built.receipts.values() for span in each.facts["spans"]]
+
+
+def openpi_entry(built: Built, rows: range) -> tuple[str, list[list[int]]]:
+    """An episode's key and value in `keep_ranges.json`, if the output keeps these rows."""
+    facts = built.facts(NUMBERS)
+    return facts["openpi_key"] or built.id, in_output_rows(facts["keep_ranges"], rows)
+
+
+def _as_facts(found: Findings) -> dict[str, Any]:
+    values = {name: round(float(value), _DECIMALS) for name, value in found.values.items()}
+    return {"measures": values, "spans": found.spans}

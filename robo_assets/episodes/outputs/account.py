@@ -1,0 +1,44 @@
+"""What the user's filters did: each episode that they leave out, with its reason, and the filters that met nothing."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from robo_assets.engine.errors import counted, first_few
+from robo_assets.engine.splitter import SplitRun
+from robo_assets.engine.state.layout import Layout
+from robo_assets.episodes.census import Met, census
+from robo_assets.episodes.copies import DUPLICATE
+from robo_assets.episodes.filters import Filters, Objection
+from robo_assets.episodes.outputs.kept import natural
+
+FILTERED = "filtered.jsonl"
+
+
+def give_account(run: SplitRun, filters: Filters, dropped: Mapping[str, str]) -> None:
+    """`dropped` has the copies that are left out, each with its original."""
+    settings = filters.settings
+    if settings.marks and not settings.marks.exists():
+        run.note(f"`marks` names {settings.marks.name}, which does not exist yet, so no mark applies")
+    if not (dropped or filters.are_set):
+        return
+    lines, names, measures = [], set[str](), set[str]()
+    for episode in _everything(run, Layout(settings.out)):
+        names.update((episode.id, episode.fingerprint, episode.key))
+        measures.update(episode.measures)
+        objection = Objection(DUPLICATE, dropped[episode.id]) if episode.id in dropped else episode.objection(filters)
+        if objection and not episode.fault:
+            line = {"id": episode.id, "fingerprint": episode.fingerprint or None, **objection._asdict()}
+            lines.append(json.dumps(line) + "\n")
+    if lines:
+        run.output(FILTERED).write_text("".join(lines), encoding="ascii")
+        run.note(f"{FILTERED} lists the {counted(len(lines), 'episodes')} that filters leave out, and why")
+    for where, wanted in (("`exclude`", settings.exclude), (settings.marks_file.name, filters.marks)):
+        if strangers := [name for name in wanted if name not in names]:
+            run.note(f"{where} names {first_few(strangers)}, which no episode here is")
+    if idle := [name for name in settings.limits if name not in measures]:
+        run.note(f"`limits` has {first_few(idle)}, which applies to no episode here")
+
+
+def _everything(run: SplitRun, layout: Layout) -> Iterator[Met]:
+    for partition in sorted(run.partitions, key=natural):
+        yield from sorted(census(layout, partition), key=lambda episode: natural(episode.id))
