@@ -21,6 +21,10 @@ def write_with_tfds(data_dir):
     return _ask("write", str(data_dir))
 
 
+def names_in_tfds():
+    return _ask("names")["names"]
+
+
 def _ask(*request):
     judge, folder = _judge()
     answer = Path(folder.name, "answer")

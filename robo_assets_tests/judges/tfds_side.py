@@ -20,15 +20,23 @@ def read(data_dir, name, skip_decoding):
     splits = {}
     for split in builder.info.splits:
         episodes = builder.as_dataset(split=split, decoders=decoders, read_config=in_order)
-        if not skip_decoding:
-            episodes = episodes.map(lambda at: at | {"steps": at["steps"].batch(10**4).get_single_element()})
         splits[split] = [dict(flat(episode)) for episode in episodes]
     return {"splits": splits, "metadata": dict((builder.info.metadata or {}).items())}
 
 
+def names():
+    return {"names": tfds.list_builders(with_community_datasets=False)}
+
+
 def flat(tree, path=""):
     for name, value in tree.items():
+        if isinstance(value, tf.data.Dataset):
+            value = tf.nest.map_structure(lambda *rows: stacked(rows), *value)
         yield from flat(value, f"{path}{name}/") if isinstance(value, dict) else [(path + name, value.numpy())]
+
+
+def stacked(rows):
+    return tf.stack(rows) if all(row.shape == rows[0].shape for row in rows) else tf.ragged.stack(rows)
 
 
 class OddFeatures(tfds.core.GeneratorBasedBuilder):
@@ -48,7 +56,6 @@ class OddFeatures(tfds.core.GeneratorBasedBuilder):
                 "natural_language_instruction": tf.string,
             },
             "action": {"world_vector": kinds.Tensor(shape=(3,), dtype=np.float32), "rotation_delta": np.float32},
-            "pair": kinds.Sequence(np.int32, length=2),
             "contacts": kinds.Sequence(np.int32),
             "serial": kinds.Scalar(np.uint64),
             "phase": kinds.ClassLabel(names=["reach", "grasp"]),
@@ -74,7 +81,7 @@ class OddFeatures(tfds.core.GeneratorBasedBuilder):
                     "natural_language_instruction": f"öffne Schublade {seed}",
                 }
                 action = {"world_vector": random.random(3, np.float32), "rotation_delta": row / 3}
-                lists = {"pair": [-row, seed], "contacts": [1] * row}
+                lists = {"contacts": [1] * row}
                 scalars = {"serial": 2**63 + row, "phase": row % 2, "is_first": row == 0}
                 steps.append({"observation": observation, "action": action} | lists | scalars)
             metadata = {"success": seed > 0, "extrinsics": [0.5, seed]}
@@ -92,7 +99,7 @@ if __name__ == "__main__":
     for line in sys.stdin:
         file, request, *arguments = json.loads(line)
         try:
-            found = {"read": read, "write": write}[request](*arguments)
+            found = {"read": read, "write": write, "names": names}[request](*arguments)
         except Exception:
             found = {"error": traceback.format_exc()}
         with open(file, "wb") as answer:

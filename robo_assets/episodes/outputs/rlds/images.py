@@ -38,9 +38,8 @@ class Images(Step[Take]):
         self.settings, self._filters = settings, Filters(settings)
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
-        shaping = {"size", "frame_step", *(["fit"] if self.settings.size else [])}
-        # WHOLE lets an episode without cameras pass.
-        return {WHOLE: {}, ANY_PART: self.settings.model_dump(mode="json", include=shaping)}
+        shaping = {"size", "frame_step", "flip", "swap_colours", *(["fit"] if self.settings.size else [])}
+        return {ANY_PART: self.settings.model_dump(mode="json", include=shaping)}
 
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
         rows, digests, parts = self._filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"], {}

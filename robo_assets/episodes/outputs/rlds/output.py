@@ -20,10 +20,10 @@ from robo_assets.episodes.take import Take
 from robo_assets.formats.tfds import INFO
 
 # Given one of these names and no version, TFDS looks for its own dataset. Its other names are long, or not of robots.
-TFDS_OWN = re.compile(
-    "aloha_mobile|bc_z|bridge|dobbe|fmb|jaco_play|kuka|mimic_play|mt_opt|robo_set|robomimic_(mg|mh|ph)|robonet|roboturk"
-    "|taco_play|tidybot|toto|viola"
-)
+TFDS_OWN = {
+    *("aloha_mobile", "bc_z", "bridge", "dobbe", "fmb", "jaco_play", "kuka", "mimic_play", "mt_opt", "robo_set"),
+    *("robomimic_mg", "robomimic_mh", "robomimic_ph", "robonet", "roboturk", "taco_play", "tidybot", "toto", "viola"),
+}
 
 
 class Rlds(Output):
@@ -38,7 +38,7 @@ class Rlds(Output):
         warnings = ["`codec` does nothing here, since RLDS holds images and no video"] if self.settings.codec else []
         if (name := tfds_name(self.name)) != self.name:
             warnings.append(f"TFDS cannot open a dataset called {self.name!r}, so there it is {name!r}")
-        if TFDS_OWN.fullmatch(name):
+        if name in TFDS_OWN:
             warnings.append(f"TFDS has a {name!r} of its own, so give trainers this one as '{name}:{VERSION}'")
         return warnings
 
