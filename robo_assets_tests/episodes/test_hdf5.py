@@ -1,5 +1,7 @@
 import json
+import re
 import tracemalloc
+from functools import partial
 
 import h5py
 import numpy as np
@@ -12,9 +14,11 @@ from robo_assets.episodes.sources.hdf5 import contents
 from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.episodes import hdf5_files as files
 from robo_assets_tests.episodes.hdf5_files import scene, write_aloha, write_aloha_task, write_libero, write_robomimic
+from robo_assets_tests.judges.lerobot import read_with_lerobot
 from robo_assets_tests.support import build, configure, outcomes
 
 QPOS, HIGH = "observations/qpos", "observations/images/cam_high"
+ARM = ["obs/robot0_eef_pos", "obs/robot0_eef_quat", "obs/robot0_gripper_qpos"]
 
 
 def frames(episode, camera):
@@ -96,7 +100,7 @@ def test_robomimic_keeps_its_masks_as_splits(tmp_path, images):
     assert table["masks"]["demo_0"] == ["better", "train"]
     assert (episodes.schema.fps, episodes.schema.delta_actions) == (10, True)
     assert list(episodes.schema.left_out) == ["next_obs"]
-    state = ["obs/robot0_eef_pos", "obs/robot0_eef_quat", "obs/robot0_gripper_qpos"] + ["obs/object"] * (not images)
+    state = ARM + ["obs/object"] * (not images)
     with h5py.File(path) as file:
         assert_numbers_equal(episodes["demo_10"], file["data/demo_10"], state, ["actions"])
     assert not images or np.array_equal(frames(episodes["demo_2"], "agentview_image"), scene(8, 2, (84, 84)))
@@ -168,6 +172,7 @@ DAMAGE = {
     "never filled": lambda file: replace(file, "observations/qvel", shape=(8, 14), dtype="f4"),
     "only in part": _half_filled,
     "qpos is all zeros in row 5": lambda file: file[QPOS].__setitem__(slice(5, None), 0),
+    "action is all zeros in row 6": lambda file: file["action"].__setitem__(slice(6, None), 0),
     "cam_high is all zeros in frame 3": lambda file: file[HIGH].__setitem__(3, 0),
     "qvel has 7 rows; wanted 8": lambda file: replace(file, "observations/qvel", data=np.ones((7, 14))),
     "cam_high has 5 rows; wanted 8": lambda file: replace(file, HIGH, data=scene(5)),
@@ -204,6 +209,18 @@ def test_a_truncated_file_costs_one_episode(tmp_path, place):
         open_episodes(path)
 
 
+@pytest.mark.timeout(60, method="thread")  # No signal gets through to a library that loops.
+@pytest.mark.parametrize("heap", [0, 1])
+def test_a_hole_among_texts_or_frames_of_varying_length_costs_one_episode(tmp_path, heap):
+    raw = files.write_rdt_task(tmp_path / "Würfel 100%41", jpeg="vlen")
+    stored = bytearray((path := raw / "episode_0.hdf5").read_bytes())
+    at = [found.start() for found in re.finditer(b"GCOL", stored)][heap] + 16
+    stored[at : at + 512] = bytes(512)
+    path.write_bytes(stored)
+    ((episode, message),) = faults(raw).items()
+    assert episode == "episode_0" and str(path) in message and f"damaged at byte {at:,}" in message
+
+
 def test_a_damaged_demo_leaves_the_rest_of_its_file(tmp_path):
     with h5py.File(path := write_robomimic(tmp_path / "lift.hdf5"), "a") as file:
         _linked(file, "data/demo_1")
@@ -228,6 +245,34 @@ def test_raw_frames_among_swapped_jpegs_are_not_given_their_colour_order(tmp_pat
     assert list(found) == ["episode_1", "episode_3"]
     assert "frame 4: it was never filled" in found["episode_1"] and "colour order" in found["episode_3"]
     assert any("resnet18_features0.hdf5" in text for text in open_episodes(tmp_path).collection.warnings())
+
+
+LAYOUTS = {
+    "aloha": (partial(write_aloha, jpeg="padded"), "/", [QPOS], ["action"], "cam_high", {}),
+    "mobile": (partial(write_aloha, mobile=True), "/", [QPOS], ["action", "base_action"], "cam_high", {}),
+    "rdt": (lambda path: files.write_rdt_task(path.parent, 1), "/", [QPOS], ["action"], "cam_high", {}),
+    "robomimic": (partial(write_robomimic, demos=(0, 2)), "data/demo_0", ARM, ["actions"], "agentview_image", {}),
+    "libero": (
+        partial(write_libero, demos=[0]),
+        *("data/demo_0", ["obs/ee_states", "obs/gripper_states"], ["actions"], "agentview_rgb", {}),
+    ),
+    "other": (files.write_other, "/", ["arm/joints", "arm/grip"], ["command"], "front.rgb", files.OTHER_SETTINGS),
+}
+
+
+@pytest.mark.readers
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_lerobot_gets_h5pys_numbers_and_upright_frames_in_true_colours(tmp_path, layout):
+    write, group, state, action, camera, settings = LAYOUTS[layout]
+    write(path := tmp_path / "raw/episode_0.hdf5")
+    build(configure(EpisodesDataset, path.parent, tmp_path / "out", **settings))
+    rows = read_with_lerobot(tmp_path / "out").rows
+    with h5py.File(path) as file:
+        for key, names in (("observation.state", state), ("action", action)):
+            assert np.array_equal(rows[key], np.column_stack([file[group][name] for name in names]).astype("f4"))
+    seen = rows[f"observation.images.{camera}"]
+    assert difference(seen, scene(len(rows["action"]), 0, seen.shape[1:3])) < 12
+    assert layout != "robomimic" or read_with_lerobot(tmp_path / "out/val").episodes == 1
 
 
 def test_memory_does_not_grow_with_the_frames(tmp_path):

@@ -9,7 +9,7 @@ import msgspec
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.source import Named
-from robo_assets.episodes.sources.hdf5.file import find, is_text, open_file, read, reading
+from robo_assets.episodes.sources.hdf5.file import find, is_text, open_file, read, reading, where_is
 from robo_assets.episodes.sources.hdf5.outline import Contents, Entry, leaf
 from robo_assets.episodes.sources.hdf5.recording import Recording
 
@@ -40,7 +40,7 @@ def read_contents(path: Path, named: Named, has_rdt_texts: bool) -> Contents:
 
 
 def open_recording(file: h5py.File, group: str, named: Named, has_rdt_texts: bool) -> Recording:
-    with reading(where := f"{file.filename}: {group}" if group else file.filename):
+    with reading(where := f"{where_is(file)}: {group}" if group else where_is(file)):
         if not isinstance(found := find(file, group), h5py.Group):
             raise BadInput(f"{where} is not a group of arrays")
         return Recording(found, named, has_rdt_texts)

@@ -2,11 +2,14 @@
 
 import errno
 import math
+import os
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import h5py
 import numpy as np
@@ -14,9 +17,11 @@ import numpy as np
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import naming_lfs_pointers
 from robo_assets.episodes.record import require_modest
+from robo_assets.episodes.sources.hdf5.heaps import HeapCheckedFile
 
 MAX_ROW_BYTES = 64 << 20
 _MAX_BYTES = 1 << 30
+_BLOCK_BYTES = 1 << 19
 _MAX_NODES = 2000
 _MAX_SOFT_LINKS = 4
 
@@ -26,26 +31,28 @@ def reading(where: object) -> Iterator[None]:
     """Tells damage, for which h5py has no error of its own, from a failing disk."""
     try:
         yield
-    except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
+    except (OSError, LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         if getattr(error, "errno", None) not in (None, 0, errno.EINVAL):
             raise
         raise BadInput(f"{where} cannot be read: {error}") from None
 
 
-def open_file(path: Path) -> h5py.File:
-    with naming_lfs_pointers([path]), reading(path):
+@contextmanager
+def open_file(path: Path) -> Iterator[h5py.File]:
+    """Without a lock, which read-only and network storage would refuse."""
+    with HeapCheckedFile(path) as stored:
+        with naming_lfs_pointers([path]), reading(path):
+            file = h5py.File(stored, "r")
+        # Also at exit: the library crashes if it has to close a Python file once Python has ended.
+        close = weakref.finalize(stored, file.close)
         try:
-            # Locks fail on read-only and network storage.
-            return h5py.File(path, "r", locking=False)
-        except OSError as error:
-            if "locking flag" not in str(error):
-                raise
-            # This process, a notebook's perhaps, already has it open with a lock.
-            return h5py.File(path, "r")
+            yield file
+        finally:
+            close()
 
 
 def where_is(node: h5py.HLObject) -> str:
-    return node.file.filename + ("" if node.name == "/" else f": {node.name[1:]}")
+    return os.fsdecode(unquote_to_bytes(node.file.filename)) + ("" if node.name == "/" else f": {node.name[1:]}")
 
 
 def find(group: h5py.Group, path: str, soft_links: int = _MAX_SOFT_LINKS) -> Any:
@@ -113,7 +120,7 @@ def first_row(array: h5py.Dataset) -> Any:
 
 @dataclass
 class RowReader:
-    """Gives a row at a time. It keeps the rows that share chunks with the last, so that those are unpacked once."""
+    """Gives a row at a time. It reads whole chunks, so that each is unpacked once, and small rows in blocks."""
 
     array: h5py.Dataset
     _start: int = 0
@@ -126,8 +133,9 @@ class RowReader:
                 row_bytes = _require_within(array, array.shape[1:], MAX_ROW_BYTES)
                 if not len(self._kept):
                     require_filled(array)
-                shares_chunks = array.chunks and array.dtype.kind != "O"
-                step = min(array.chunks[0], MAX_ROW_BYTES // row_bytes) if shares_chunks else 1
+                chunk_rows = min(array.chunks[0], MAX_ROW_BYTES // row_bytes) if array.chunks else 1
+                is_of_any_size = array.dtype.kind == "O"
+                step = 1 if is_of_any_size else chunk_rows * max(1, _BLOCK_BYTES // (chunk_rows * row_bytes))
                 self._start = row // step * step
                 self._kept = array[self._start : self._start + step]
         return self._kept[row - self._start]

@@ -11,6 +11,7 @@ import numpy as np
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import read_text
+from robo_assets.episodes.sources.hdf5.file import where_is
 from robo_assets.episodes.sources.hdf5.outline import OTHER, Layout
 
 QPOS = "observations/qpos"
@@ -100,7 +101,7 @@ def _json(found: Mapping[str, Any], name: str, group: h5py.Group) -> dict[str, A
     try:
         value = json.loads(found.get(name, "{}"))
     except (ValueError, TypeError) as error:
-        raise BadInput(f"{group.file.filename}: the attribute {name} is not valid JSON: {error}") from None
+        raise BadInput(f"{where_is(group.file)}: the attribute {name} is not valid JSON: {error}") from None
     return value if isinstance(value, dict) else {}
 
 

@@ -20,6 +20,7 @@ from robo_assets.media.images.decoding import Undecodable, read_header
 from robo_assets.media.images.pictures import Pixels
 
 _NEXT = "next_obs"
+_ALOHA_JOINTS = 14
 _MAX_WIDTH = 1 << 16
 _SMALLEST_PICTURE = 16
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
@@ -101,11 +102,15 @@ class Recording:
         return []
 
     def _require_recorded(self, values: dict[str, np.ndarray]) -> None:
-        """The recorder creates its arrays and then fills them. A simulated arm may start at zero."""
+        """The recorder creates its arrays and then fills them. A simulated arm may start at zero.
+
+        Other robots borrow the layout for actions that are changes, which may well be zero.
+        """
         for path in (layouts.QPOS, "action"):
             if path in values and values[path].ndim == 2:
                 is_set = values[path].any(axis=1)
-                if not (is_set[is_set.argmax() :].all() if path == layouts.QPOS else is_set.any()):
+                is_position = path == layouts.QPOS or values[path].shape[1] == _ALOHA_JOINTS
+                if not (is_set[is_set.argmax() :].all() if is_position else is_set.any()):
                     row = is_set.argmax() + is_set[is_set.argmax() :].argmin()
                     raise BadInput(f"{file.where_is(self.arrays[path])} is all zeros in row {row}: it was never filled")
 
