@@ -19,7 +19,7 @@ from robo_assets.project import KINDS
 from robo_assets_tests.support import published
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^( *)```(bash|python)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 # A python block that starts with "# name.py" is a file for later blocks to use.
 FILE_NAME = re.compile(r"# (\w+\.py)\n")

@@ -100,7 +100,7 @@ def test_only_images_that_a_trainer_would_see_differently_are_encoded(raw, out):
     written[0]["steps/observation/image"] = right + wrong
     written[1]["steps/observation/image"][4] = right[0][:-40]
     written[2]["steps/observation/image"][4] = jpeg(frame[:16])
-    report = build(from_rlds(root := write_rlds(raw, {"train": written}), out))
+    report = build(from_rlds(root := write_rlds(raw, {"train": written}), out, measure_pictures=False))
     reasons = {each.item: each.reason for each in report.steps["images"].rejects}
     assert "frame 4: the JPEG is cut short" in reasons["train-0-1"] and "frame of [16, 48]" in reasons["train-0-2"]
     (episode,) = open_episodes(out / FOLDER)
@@ -119,6 +119,26 @@ def test_thinned_episodes_begin_and_end_anew(raw, out):
     assert stored_images(episode, "image") == source["steps/observation/image"][::2]
     build(from_rlds(root, out, size=[15, 21]))
     assert next(open_episodes(out / FOLDER)[0].frames("image")).shape == (15, 21, 3)
+
+
+def test_filters_marks_and_trimming_apply_and_only_trimming_makes_images(raw, out):
+    written = [plain_episode(seed, rows=rows) for seed, rows in [(0, 20), (1, 20), (1, 20), (2, 20), (3, 3)]]
+    for path in ("steps/action", "steps/observation/state"):
+        written[0][path][:10] = written[0][path][10]
+    build(from_rlds(root := write_rlds(raw, {"train": written}), out))
+    fingerprints = manifest_of(out).fingerprint.tolist()
+    (out / "marks.txt").write_text(f'{fingerprints[1]} instruction "pour"\n{fingerprints[3]} exclude\n')
+    settings = {"drop_duplicates": True, "limits": {"seconds": {"min": 1}}}
+    assert outcomes(build(from_rlds(root, out, **settings)), "images")[0] == 0
+    assert outcomes(build(from_rlds(root, out, **settings, trim_idle=True, trim_margin_seconds=0)), "images")[0] == 1
+    trimmed, relabelled = open_episodes(out / FOLDER)
+    assert relabelled.instructions == ["pour"] * 20
+    rows = len(trimmed)
+    assert 10 <= rows <= 12
+    assert np.array_equal(trimmed.action, written[0]["steps/action"][-rows:]) and trimmed.columns["is_first"][0]
+    assert stored_images(trimmed, "image") == written[0]["steps/observation/image"][-rows:]
+    statistics = json.loads((out / FOLDER / "dataset_statistics.json").read_text())
+    assert (statistics["num_trajectories"], statistics["num_transitions"]) == (2, rows + 20)
 
 
 def test_a_change_to_one_episode_rewrites_few_shards_and_equals_a_build_from_scratch(raw, out, monkeypatch):
@@ -225,7 +245,7 @@ def test_what_would_surprise_a_trainer_is_told(raw, out):
 def test_the_check_fails_on_what_would_break_tfds(raw, out, monkeypatch):
     monkeypatch.setattr(writer, "SHARD_BYTES", 1)
     build(dataset := from_rlds(write_rlds(raw, {"train": map(plain_episode, range(9))}), out))
-    (check,) = dataset.splitter().checks()
+    check = dataset.splitter().checks()[-1]
     unread = "episodes-train.tfrecord-00007"
     for name, damage, message in [
         ("dataset_info.json", lambda data: data.replace(b'"1"', b'"2"', 1), "has 1 records, and dataset_info.json"),

@@ -105,7 +105,7 @@ def _read_index(store: Store) -> _Index:
         ):
             cameras[name], scales[name] = View(sides[0], sides[1]), _scale(store, name, array)
         elif len(sides) == 2 and math.prod(shape) > 4096:
-            left_out[name] = "depth and other pictures that are not RGB do not survive video"
+            left_out[name] = "depth and other pictures that are not RGB do not survive video or JPEG"
         elif dtype.kind in "biufOSU" and 0 not in shape:
             columns[name] = Feature(dtype.name if dtype.kind in "biuf" else "string", shape)
         else:

@@ -69,7 +69,7 @@ class Recording:
 
     def _why_no_column(self, path: str, array: h5py.Dataset) -> str:
         if path in self.pictures:
-            return "depth and other pictures that are not 8-bit RGB do not survive video"
+            return "depth and other pictures that are not 8-bit RGB do not survive video or JPEG"
         if not array.shape or path == "compress_len" or (path in layouts.INSTRUCTIONS and file.is_text(array)):
             return "it does not have a row per step"
         if not array.size or not (array.dtype.kind in "biuf" or file.is_text(array)):

@@ -16,7 +16,7 @@ STATES = ("observation.state", "state", "observation.states", "observation.qpos"
 _NUMBERING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _NUMBERS = {"bool", "float16", "float32", "float64", *(f"{sign}int{8 << n}" for sign in ("", "u") for n in range(4))}
 _TABLES_ASKED = 3
-_DEPTH = "depth and other pictures that are not RGB do not survive video"
+_DEPTH = "depth and other pictures that are not RGB do not survive video or JPEG"
 
 Stored = dict[str, Feature | None]
 """A table's columns, with the type of those that `info.json` does not declare."""

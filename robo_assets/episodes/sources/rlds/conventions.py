@@ -120,5 +120,5 @@ def _why_not(leaf: Leaf, is_per_step: bool) -> str:
     if is_picture and leaf.dtype == "uint8" and leaf.shape[2:] == (3,):
         return "its pixels are one list of integers, which cannot be read a frame at a time"
     if leaf.is_image or is_picture:
-        return "depth and other pictures that are not RGB do not survive video"
+        return "depth and other pictures that are not RGB do not survive video or JPEG"
     return "its shape varies" if min(leaf.shape, default=1) < 0 else ""
