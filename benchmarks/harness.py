@@ -31,6 +31,8 @@ class Timing:
     worker_peak_mb: float
     """The same, among robo_assets' worker processes only."""
     stdout: str
+    cpu_seconds: float
+    """Of the command, and of the processes that it waited for."""
 
 
 @dataclass
@@ -74,16 +76,16 @@ def ratios(numerators: Sequence[float], denominators: Sequence[float]) -> list[f
     return [top / bottom for top, bottom in zip(numerators, denominators, strict=True)]
 
 
-def per_added_item(large: Sequence[Timing], small: Sequence[Timing], added: int) -> list[float]:
+def per_added_item(large: Sequence[Timing], small: Sequence[Timing], added: int, of: str = "seconds") -> list[float]:
     """Seconds per item with start-up set aside: the difference between a large and a small run of each round."""
-    return [(big.seconds - little.seconds) / added for big, little in zip(large, small, strict=True)]
+    return [(getattr(big, of) - getattr(little, of)) / added for big, little in zip(large, small, strict=True)]
 
 
 def time_command(
     command: Sequence[str | Path], cwd: Path, env: Mapping[str, str] | None = None, statuses: Sequence[int] = (0,)
 ) -> Timing:
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-        started = time.perf_counter()
+        started, cpu_before = time.perf_counter(), _children_cpu_seconds()
         process = psutil.Popen(command, cwd=cwd, env={**os.environ, **(env or {})}, stdout=stdout, stderr=stderr)
         peaks = {False: 0.0, True: 0.0}
         while True:
@@ -96,12 +98,16 @@ def time_command(
         stderr.seek(0)
         if status not in statuses:
             raise RuntimeError(f"{command} exited with {status}:\n{stderr.read()[-3000:]}")
-        return Timing(seconds, max(peaks.values()), peaks[True], stdout.read())
+        return Timing(seconds, max(peaks.values()), peaks[True], stdout.read(), _children_cpu_seconds() - cpu_before)
 
 
 def robo_assets(*arguments: str | Path, cwd: Path) -> Timing:
     """Times the real command, Dagster included. Its instance is made in `cwd`."""
     return time_command([sys.executable, "-m", "robo_assets", *arguments], cwd)
+
+
+def _children_cpu_seconds() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def _note_peaks(root: psutil.Process, peaks: dict[bool, float]) -> None:

@@ -150,6 +150,12 @@ def speed(bench: Bench) -> None:
     bench.report("RH20T, per added camera against the script", faster, "times as fast", at_least=1.7)
     bench.report("RH20T, per added camera against decoding alone", slower, "times as long", at_most=2.2)
     bench.report("floor: decoding and JPEG encoding alone", ratios(each["script"], each["jpeg"]), "times the script")
+    cpu = {
+        name: per_added_item(runs[f"{name} {LARGE}"], runs[f"{name} {SMALL}"], added, "cpu_seconds") for name in jobs
+    }
+    for measure, costs in (("time", each), ("CPU time", cpu)):
+        share = ratios(costs["jpeg"], costs["ours"])
+        bench.report(f"RH20T, {measure} per added camera against the floor", share, "of its speed", at_least=0.9)
 
 
 def memory(bench: Bench) -> None:

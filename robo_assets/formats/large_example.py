@@ -9,12 +9,23 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.formats.tfrecord import BytesList, Int64List, Record, blocks, is_intact, write_pieces
+from robo_assets.formats.tfrecord import (
+    BYTES,
+    FLOATS,
+    INTEGERS,
+    LENGTH_DELIMITED,
+    BytesList,
+    Int64List,
+    Record,
+    blocks,
+    entry_head,
+    field_head,
+    is_intact,
+    write_pieces,
+)
 
 MAX_EXAMPLE_BYTES = (1 << 31) - 1
 """Protobuf's limit, and so TensorFlow's."""
-_BYTES, _FLOATS, _INTEGERS = 1, 2, 3
-_LENGTH_DELIMITED = 2
 _LONGEST_KEY = 4096
 
 
@@ -44,7 +55,7 @@ class LargeExample:
                 entry = {number: (first, last) for number, first, last in _fields(file, start, stop, where)}
                 first, last = entry.get(1, (0, 0))
                 key = _read(file, first, min(last, first + _LONGEST_KEY)).decode(errors="replace")
-                self._lists[key] = next(_fields(file, *entry.get(2, (0, 0)), where), (_BYTES, 0, 0))
+                self._lists[key] = next(_fields(file, *entry.get(2, (0, 0)), where), (BYTES, 0, 0))
 
     def __contains__(self, key: str) -> bool:
         return key in self._lists
@@ -52,10 +63,10 @@ class LargeExample:
     def values(self, key: str) -> np.ndarray:
         """A whole list, flat: float32, int64, or `bytes` objects."""
         kind, start, stop = self._list(key)
-        if kind == _FLOATS:
+        if kind == FLOATS:
             packed = b"".join(_read(self._file, *span) for _, *span in _fields(self._file, start, stop, self.where))
             return np.frombuffer(packed, "<f4", len(packed) // 4)
-        message, dtype = (Int64List, np.int64) if kind == _INTEGERS else (BytesList, np.object_)
+        message, dtype = (Int64List, np.int64) if kind == INTEGERS else (BytesList, np.object_)
         try:
             values = message.FromString(_read(self._file, start, stop)).value
         except DecodeError:
@@ -64,7 +75,7 @@ class LargeExample:
 
     def entries(self, key: str) -> Entries:
         kind, start, stop = self._list(key)
-        if kind != _BYTES:
+        if kind != BYTES:
             raise BadInput(f"{self.where}: {key} holds numbers; wanted bytes")
         return Entries(self._file, start, stop, self.where)
 
@@ -77,19 +88,16 @@ class LargeExample:
 def write_entries(file: BinaryIO, entries: Iterable[bytes]) -> None:
     """A list of bytes as it stands in a record, for `write_example` and `Entries`."""
     for entry in entries:
-        file.writelines((_head(1, len(entry)), entry))
+        file.writelines((field_head(1, len(entry)), entry))
 
 
 def write_example(file: BinaryIO, lists: Mapping[str, np.ndarray | Path]) -> None:
     """One record. Floats become float32, and a path is a file from `write_entries`. `OverflowError` if too large."""
     pieces: list[bytes | Path] = []
     for key, values in sorted(lists.items()):
-        kind, body = (_BYTES, values) if isinstance(values, Path) else _serialized(values.ravel())
-        size, head = _size(body), b""
-        for number, before in ((kind, b""), (2, _head(1, len(key.encode())) + key.encode()), (1, b"")):
-            head = before + _head(number, len(head) + size) + head
-        pieces += [head, body]
-    head = _head(1, size := sum(map(_size, pieces)))
+        kind, body = (BYTES, values) if isinstance(values, Path) else _serialized(values.ravel())
+        pieces += [entry_head(key, kind, _size(body)), body]
+    head = field_head(1, size := sum(map(_size, pieces)))
     if (size := size + len(head)) > MAX_EXAMPLE_BYTES:
         raise OverflowError(f"it takes {size:,} bytes, and a record holds at most {MAX_EXAMPLE_BYTES:,}")
     write_pieces(file, size, (block for piece in (head, *pieces) for block in _blocks(piece)))
@@ -97,10 +105,10 @@ def write_example(file: BinaryIO, lists: Mapping[str, np.ndarray | Path]) -> Non
 
 def _serialized(values: np.ndarray) -> tuple[int, bytes]:
     if values.dtype.kind == "f":
-        return _FLOATS, _head(1, 4 * len(values)) + values.astype("<f4").tobytes()
+        return FLOATS, field_head(1, 4 * len(values)) + values.astype("<f4").tobytes()
     if values.dtype.kind == "O":
-        return _BYTES, BytesList(value=values.tolist()).SerializeToString()
-    return _INTEGERS, Int64List(value=values.astype(np.int64).tolist()).SerializeToString()
+        return BYTES, BytesList(value=values.tolist()).SerializeToString()
+    return INTEGERS, Int64List(value=values.astype(np.int64).tolist()).SerializeToString()
 
 
 def _size(piece: bytes | Path) -> int:
@@ -115,14 +123,6 @@ def _blocks(piece: bytes | Path) -> Iterator[bytes]:
         yield from blocks(file, 0, _size(piece))
 
 
-def _head(number: int, size: int) -> bytes:
-    head = [number << 3 | _LENGTH_DELIMITED]
-    while size > 0x7F:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*head, size])
-
-
 def _fields(file: BinaryIO, at: int, stop: int, where: str) -> Iterator[tuple[int, int, int]]:
     """A message's fields: number, start and stop. All of an Example's are length-delimited."""
     while at < stop:
@@ -132,7 +132,7 @@ def _fields(file: BinaryIO, at: int, stop: int, where: str) -> Iterator[tuple[in
             if byte < 0x80:
                 break
         start = at + 1 + used
-        if not used or head[0] & 0x87 != _LENGTH_DELIMITED or (at := start + size) > stop:
+        if not used or head[0] & 0x87 != LENGTH_DELIMITED or (at := start + size) > stop:
             raise BadInput(f"{where} is not a tf.train.Example")
         yield head[0] >> 3, start, at
 

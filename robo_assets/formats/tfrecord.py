@@ -8,6 +8,7 @@ import os
 import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -29,6 +30,9 @@ _BLOCK_BYTES = 1 << 18
 # The upper half of a length, its checksum, and an Example's first tag.
 _HEADER_END = re.compile(rb"\0\0\0\0(?=....\n)", re.DOTALL)
 _DT_DOUBLE, _DT_STRING = 2, 7
+BYTES, FLOATS, INTEGERS = 1, 2, 3
+"""The kinds of a feature's list."""
+LENGTH_DELIMITED = 2
 
 # The parts of TensorFlow's example.proto and tensor.proto in use: field -> (number, type), repeated if in a list.
 _SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
@@ -59,6 +63,7 @@ def _message_classes() -> Mapping[str, Any]:
 _Example, _Tensor, BytesList, Int64List = map(
     _message_classes().__getitem__, ("Example", "Tensor", "BytesList", "Int64List")
 )
+_STRING_TENSOR: bytes = _Tensor(dtype=_DT_STRING, shape={}).SerializeToString()
 
 
 class Record(NamedTuple):
@@ -70,15 +75,35 @@ class Record(NamedTuple):
 
 
 def write_record(file: BinaryIO, features: Mapping[str, Value]) -> None:
-    example = _Example()
+    """Each value follows a head that depends only on its length, so an image is copied into no message."""
+    pieces: list[bytes] = []
     for name, value in sorted(features.items()):
-        feature = example.features.feature.add(key=name).value
         if isinstance(value, int):
-            feature.int64_list.value.append(value)
+            kind, body = "integers", _integers(value)
+        elif isinstance(value, bytes):
+            kind, body = "string", value
         else:
-            feature.bytes_list.value.append(_serialize_tensor(value))
-    data = example.SerializeToString()
+            kind, body = "vector", value.astype("<f8", copy=False).tobytes()
+        pieces += _feature_head(name, kind, len(body)), body
+    data = b"".join([field_head(1, sum(map(len, pieces))), *pieces])
     write_pieces(file, len(data), [data])
+
+
+def field_head(number: int, size: int) -> bytes:
+    """What stands before a protobuf field of `size` bytes."""
+    head = [number << 3 | LENGTH_DELIMITED]
+    while size > 0x7F:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size])
+
+
+def entry_head(key: str, kind: int, size: int) -> bytes:
+    """What stands before a feature's list of `size` bytes."""
+    head = b""
+    for number, before in ((kind, b""), (2, field_head(1, len(key.encode())) + key.encode()), (1, b"")):
+        head = before + field_head(number, len(head) + size) + head
+    return head
 
 
 def write_pieces(file: BinaryIO, size: int, pieces: Iterable[bytes]) -> None:
@@ -167,14 +192,21 @@ def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _serialize_tensor(value: NDArray[np.float64] | bytes) -> Any:
-    if isinstance(value, bytes):
-        tensor = _Tensor(dtype=_DT_STRING, strings=[value])
-        tensor.shape.SetInParent()
+@lru_cache(16)
+def _integers(value: int) -> bytes:
+    return bytes(Int64List(value=[value]).SerializeToString())
+
+
+@lru_cache(64)
+def _feature_head(name: str, kind: str, size: int) -> bytes:
+    if kind == "integers":
+        return entry_head(name, INTEGERS, size)
+    if kind == "string":
+        head = _STRING_TENSOR + field_head(8, size)
     else:
-        tensor = _Tensor(dtype=_DT_DOUBLE, content=value.astype("<f8", copy=False).tobytes())
-        tensor.shape.dim.add(size=len(value))
-    return tensor.SerializeToString()
+        head = _Tensor(dtype=_DT_DOUBLE, shape={"dim": [{"size": size // 8}]}).SerializeToString() + field_head(4, size)
+    head = field_head(1, len(head) + size) + head
+    return entry_head(name, BYTES, len(head) + size) + head
 
 
 def _parse_feature(name: str, feature: Any) -> Value:
