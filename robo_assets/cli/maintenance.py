@@ -11,6 +11,7 @@ from robo_assets.cli.terminal import Exit
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, counted, first_few
 from robo_assets.engine.maintenance.prune import prune as prune_dataset
+from robo_assets.engine.maintenance.snapshots.store import Store, verify_snapshot
 from robo_assets.engine.maintenance.verify import verify as verify_out
 from robo_assets.engine.state.ledger import recorded_steps
 from robo_assets.engine.state.receipts import Output
@@ -26,10 +27,17 @@ def verify(
     out: arguments.Out = None,
     assignments: arguments.Assignments = None,
     inputs: Annotated[bool, Option("--inputs", help="Re-hash the raw files too.")] = False,
+    snapshot: Annotated[
+        str | None, Option("--snapshot", metavar="NAME", help="Re-hash this snapshot, and not `out`.")
+    ] = None,
 ) -> int:
     """Re-hash the outputs against their receipts. The next build replaces what is damaged."""
-    status = Exit.DONE
-    for dataset in _built(arguments.open_project(names, config, kind, raw, out, assignments)):
+    status, project = Exit.DONE, arguments.open_project(names, config, kind, raw, out, assignments)
+    if snapshot is not None:
+        if inputs:
+            raise UsageError("--inputs is about `out`, so it does not go with --snapshot")
+        return max(_verify_snapshot(store, snapshot) for store in having_snapshot(project, snapshot))
+    for dataset in built(project):
         with TerminalProgress(dataset.name, "files", dict.fromkeys(recorded_steps(dataset.layout))) as progress:
             result = verify_out(dataset.layout, progress, dataset.settings.raw if inputs else None)
         verdict = f"{len(result.damage):,} damaged" if result.damage else "all sound"
@@ -46,6 +54,17 @@ def verify(
     return status
 
 
+def _verify_snapshot(store: Store, name: str) -> Exit:
+    snapshot, dataset = store.get(name), store.dataset.name
+    with TerminalProgress(dataset, "files", {name: None}) as progress:
+        result = verify_snapshot(snapshot, progress)
+    verdict = f"{len(result.damage):,} damaged" if result.damage else f"all sound; id {snapshot.record.id}"
+    terminal.say(f"{dataset}, {name}: {counted(result.files, 'files')}, {byte_size(result.bytes)}, {verdict}")
+    for damage in result.damage:
+        terminal.say(f"  {snapshot.folder / damage.path}: {damage.problem}", "red")
+    return Exit.REJECTS if result.damage else Exit.DONE
+
+
 def prune(
     names: arguments.Names = None,
     config: arguments.Config = None,
@@ -55,7 +74,7 @@ def prune(
     assignments: arguments.Assignments = None,
 ) -> int:
     """Delete retired outputs that can be built again, or that --retire-missing gave up."""
-    for dataset in _built(arguments.open_project(names, config, kind, raw, out, assignments)):
+    for dataset in built(arguments.open_project(names, config, kind, raw, out, assignments)):
         result = prune_dataset(dataset)
         if result.deleted or not result.kept:
             terminal.say(
@@ -74,15 +93,25 @@ def _amount(outputs: Sequence[Output]) -> str:
     return f"{counted(len(outputs), 'retired files')}, {byte_size(sum(each.size for each in outputs))}"
 
 
-def _built(project: Project) -> list[AnyDataset]:
-    built = [dataset for dataset in project.datasets.values() if recorded_steps(dataset.layout)]
+def built(project: Project) -> list[AnyDataset]:
+    found = [dataset for dataset in project.datasets.values() if recorded_steps(dataset.layout)]
     others = [
         f"{dataset.name}: nothing has been built in {dataset.layout.out}"
         for dataset in project.datasets.values()
-        if dataset not in built
+        if dataset not in found
     ]
-    if not built:
+    if not found:
         raise UsageError("\n".join(others))
     for message in others:
         terminal.warn(message)
-    return built
+    return found
+
+
+def having_snapshot(project: Project, name: str) -> list[Store]:
+    stores = list(map(Store, project.datasets.values()))
+    if not (found := [store for store in stores if store.has(name)]):
+        max(stores, key=lambda store: store.folder.is_dir()).get(name)  # It raises, and names the nearest.
+    for store in stores:
+        if store not in found:
+            terminal.warn(f"{store.dataset.name} has no snapshot {name!r}")
+    return found

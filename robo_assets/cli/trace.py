@@ -12,6 +12,8 @@ from robo_assets.cli.terminal import Exit
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_file
 from robo_assets.engine.maintenance import trace as maintenance
+from robo_assets.engine.maintenance.snapshots.store import read_record
+from robo_assets.engine.planning.inputs import locate
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.receipts import ABSENT
@@ -28,10 +30,13 @@ def trace(
     layout, relative = Layout.around(file)
     found = maintenance.trace(layout, relative)
     terminal.say(str(layout.out / relative), "bold")
-    for label, text in _lines(found, _raw_folder(layout.out, config)):
+    record = read_record(layout.out) if layout.is_snapshot else None
+    lines = [("snapshot", f"{layout.out.name}, id {record.id}")] if record else []
+    for label, text in (*lines, *_lines(found, record.raw if record else str(_raw_folder(layout.out, config)))):
         terminal.say(f"  {label:<9}{text}")
     if not file.is_file() or hash_file(file) != found.output.hash:
-        terminal.warn("this file is no longer what the receipt describes; run `verify`, then `build`", terminal.out)
+        remedy = f"run `verify --snapshot {layout.out.name}`" if record else "run `verify`, then `build`"
+        terminal.warn(f"this file is no longer what the receipt describes; {remedy}", terminal.out)
     return Exit.DONE
 
 
@@ -42,7 +47,7 @@ def _raw_folder(out: Path, config: Path | None) -> Path:
     return next((each.settings.raw for each in datasets if each.layout.out.resolve() == out.resolve()), Path("<raw>"))
 
 
-def _lines(found: maintenance.Trace, raw: Path) -> Iterator[tuple[str, str]]:
+def _lines(found: maintenance.Trace, raw: str) -> Iterator[tuple[str, str]]:
     receipt, recipe = found.receipt, found.recipe
     yield "file", f"{found.output.size:,} bytes, hash {found.output.hash}"
     yield "step", f"{found.ledger.kind}/{found.ledger.step}" + (f", part {receipt.part}" if receipt.part else "")
@@ -53,10 +58,8 @@ def _lines(found: maintenance.Trace, raw: Path) -> Iterator[tuple[str, str]]:
     if receipt.adopted:
         yield "adopted", "something else wrote it; it was checked against the following"
     for each in receipt.inputs:
-        yield (
-            "input",
-            f"{raw / each.path} ({'absent' if each.size == ABSENT else f'{each.size:,} bytes, hash {each.hash}'})",
-        )
+        state = "absent" if each.size == ABSENT else f"{each.size:,} bytes, hash {each.hash}"
+        yield "input", f"{locate(raw, each.path)} ({state})"
     for path, digest in receipt.uses.items():
         yield "input", f"<out>/{path} (hash {digest})"
     for label, values in (("value", receipt.values), ("setting", recipe.settings if recipe else {})):

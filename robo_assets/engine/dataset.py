@@ -1,9 +1,9 @@
 """What a kind of dataset is to the engine: a listing, a chain of steps and a splitter."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.listing_cache import ListingCache
@@ -12,6 +12,9 @@ from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.step import Built, Item, Step, Upstream
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 S = TypeVar("S", bound=DatasetSettings)
 T = TypeVar("T")
@@ -41,6 +44,11 @@ class Dataset(ABC, Generic[S, T]):
     def fresh(self) -> Self:
         """The same dataset with nothing remembered, for a long-lived process that starts another run."""
         return type(self)(self.name, self.settings)
+
+    @property
+    def snapshot_folder(self) -> Path:
+        """By default beside `out`, where links can be made and no trainer's `**` finds them."""
+        return self.settings.snapshots or Path(f"{self.settings.out.resolve()}.snapshots")
 
     def once_built(self, step: str, partition: str) -> list[str]:
         """The items that have files, published or retired: for a kind that would not list them otherwise."""
@@ -99,6 +107,18 @@ class Dataset(ABC, Generic[S, T]):
     def warnings(self) -> Sequence[str]:
         """What users should know about the raw data as a whole, such as listed logs that the download lacks."""
         return ()
+
+    def reads_raw(self) -> bool:
+        """Whether its readers fetch samples from `raw`, which a snapshot does not freeze."""
+        return False
+
+    def raw_pointers(self, folder: Path) -> Mapping[str, bytes]:
+        """The files in `.robo_assets/` that tell its readers where `raw` is, as a snapshot in `folder` needs them."""
+        return {}
+
+    def sample_versions(self, folder: Path, rows: "pa.RecordBatch", items: Mapping[str, str]) -> Iterable[str | None]:
+        """For `diff`: what stands for the content of each of these manifest rows. `items` has that of each item."""
+        return map(items.get, rows["id"].to_pylist())
 
     @classmethod
     def recognise(cls, folder: Path) -> dict[str, Any] | None:

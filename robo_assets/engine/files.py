@@ -14,6 +14,8 @@ from uuid import uuid4
 
 from robo_assets.engine.errors import BadInput, UsageError
 
+NO_LINKS = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP)
+"""How a disk declines a hard link."""
 _UNFINISHED = (".part", ".partial", ".incomplete", ".crdownload", ".download", ".aria2", ".tmp")
 # Syncs that wait together share a journal commit, or a round trip to the server.
 _SYNCING_THREADS = 16
@@ -142,7 +144,7 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
     try:
         os.link(source, target)
     except OSError as error:
-        if error.errno not in (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP):
+        if error.errno not in NO_LINKS:
             raise
         shutil.copyfile(source, target)
 

@@ -52,11 +52,23 @@ class DatasetSettings(Settings):
     max_reject_share: float = Field(
         0.05, ge=0, le=1, description="The share of rejected items above which a partition's check fails."
     )
+    snapshots: SettingsPath | None = Field(
+        None, description="The folder of this dataset's [snapshots](snapshots.md). By default `<out>.snapshots`."
+    )
+    keep_snapshots: int = Field(
+        0, ge=0, description="Take a snapshot after each scheduled backfill, and keep this many of those."
+    )
+    retry_seconds: float = Field(
+        300, ge=0, description="How long a request to a URL is tried again before the run fails."
+    )
 
     @model_validator(mode="after")
     def _raw_stays_read_only(self) -> Self:
         if self.out.resolve().is_relative_to(self.raw.resolve()):
             raise ValueError(f"out ({self.out}) lies inside raw ({self.raw}), which is never written to")
+        for name, folder in (("raw", self.raw), ("out", self.out)) if self.snapshots else ():
+            if self.snapshots and self.snapshots.resolve().is_relative_to(folder.resolve()):
+                raise ValueError(f"snapshots ({self.snapshots}) lies inside {name}, whose readers would find its files")
         return self
 
 

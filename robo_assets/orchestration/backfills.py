@@ -18,12 +18,13 @@ from robo_assets.orchestration.due import SPLITS_DUE_TAG, find_due, splits_owed
 from robo_assets.orchestration.looking import Look
 from robo_assets.orchestration.partitions import UNFINISHED, is_in_a_run, key_of, partition_of, register, splits_key
 from robo_assets.orchestration.session import RESOURCE, LoggedProgress
+from robo_assets.orchestration.snapshots import SNAPSHOT_TAG
 from robo_assets.project import Project
 
 OUTCOME_TAG = "outcome"
 """On a planning run: what it launched, or why nothing."""
 BACKFILL_TAG = "robo_assets/launched_backfill"
-_SCHEDULE_TAG, _SENSOR_TAG = "dagster/schedule_name", "dagster/sensor_name"
+_HANDED_ON = ("dagster/schedule_name", "dagster/sensor_name", SNAPSHOT_TAG)
 # These runs are short, and must not queue behind the hundreds of runs of a backfill.
 _GO_FIRST = {"dagster/priority": "1"}
 
@@ -52,6 +53,7 @@ def planning_job(
             make_plan = partial(build.plan, options, steps=None, progress=progress)
             due = find_due(instance, build.dataset, upstream, make_plan, build.current_splits, only)
             tags = {OUTCOME_TAG: due.outcome(), **({SPLITS_DUE_TAG: dataset.name} if due.only_splits else {})}
+            tags |= {} if only else {SNAPSHOT_TAG: "true"}
             if due.partitions:
                 register(instance, dataset, due.partitions)
                 tags[BACKFILL_TAG] = internals.launch_backfill(
@@ -59,7 +61,7 @@ def planning_job(
                     assets,
                     list(map(key_of, due.partitions)),
                     f"Missing and stale partitions of {dataset.name}",
-                    {name: value for name, value in context.run.tags.items() if name in (_SCHEDULE_TAG, _SENSOR_TAG)},
+                    {name: value for name, value in {**context.run.tags, **tags}.items() if name in _HANDED_ON},
                     {"ops": {each.op.name: {"config": flags} for each in assets}} if any(flags.values()) else None,
                 )
             instance.add_run_tags(context.run_id, tags)
@@ -128,7 +130,9 @@ def splits_sensor(project: Project, planning: Sequence[dg.JobDefinition]) -> dg.
         lately = datetime.now(UTC) - timedelta(hours=1)
         for dataset in datasets:
             if not is_in_a_run(instance, splits_key(dataset)) and (run_id := splits_owed(instance, dataset)):
-                yield dg.RunRequest(run_id, job_name=f"{dataset.name}_splits", tags=_GO_FIRST)
+                run = instance.get_run_by_id(run_id)
+                tags = _GO_FIRST | ({SNAPSHOT_TAG: "true"} if run and SNAPSHOT_TAG in run.tags else {})
+                yield dg.RunRequest(run_id, job_name=f"{dataset.name}_splits", tags=tags)
             for each in project.upstream(dataset):
                 ended = dg.RunsFilter(None, f"{each.name}_splits", [dg.DagsterRunStatus.SUCCESS], updated_after=lately)
                 for run in instance.get_runs(ended, limit=1):

@@ -19,7 +19,7 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import all_partitions, plan_dataset
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.running.inspection import Inspection
-from robo_assets.orchestration import checks, internals
+from robo_assets.orchestration import checks, internals, snapshots
 from robo_assets.orchestration.metadata import (
     Metadata,
     column_schema,
@@ -68,6 +68,8 @@ def splits(context: dg.AssetExecutionContext, session: Session, options: Options
         # The report's own warnings cover the other checks.
         if "groups" in result.metadata or (is_the_kinds_own and not result.passed and any(report.sizes.values())):
             session.report.warnings.append(str(result.metadata["problem"].value))
+    if context.selected_asset_keys:
+        snapshots.after_splits(context, dataset, LoggedProgress(context, session))
 
 
 def _partitions(context: dg.AssetExecutionContext, session: Session) -> Sequence[str]:

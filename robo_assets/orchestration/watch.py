@@ -26,6 +26,7 @@ from robo_assets.orchestration.partitions import (
     shown_as_built,
     splits_key,
 )
+from robo_assets.orchestration.snapshots import show_snapshots
 
 # Dagster takes a check for older than a materialization of the same second, and hides it.
 _SAME_SECOND = 1.1
@@ -41,6 +42,7 @@ def watch_sensor(dataset: AnyDataset) -> dg.SensorDefinition:
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         pace = Pace.read(context.cursor)
+        show_snapshots(context.instance, dataset)
         summary = _tick(context.instance, dataset.fresh(), pace)
         return dg.SensorResult(skip_reason=summary, cursor=pace.cursor())
 

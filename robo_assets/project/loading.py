@@ -133,10 +133,16 @@ def _require_own_folders(datasets: Mapping[str, AnyDataset], source: str) -> Non
     for dataset in datasets.values():
         if os.path.isfile(dataset.settings.out):
             raise UsageError(f"{source}the `out` of {dataset.name} is the file {dataset.settings.out}; wanted a folder")
+        if dataset.layout.is_snapshot:
+            raise UsageError(
+                f"{source}the `out` of {dataset.name} is the snapshot {dataset.settings.out}, which nothing may change"
+            )
     for one, other in permutations(datasets.values(), 2):
         out = one.settings.out.resolve()
         if out == other.settings.out.resolve():
             raise UsageError(f"{source}{one.name} and {other.name} share the `out` {out}; give each its own")
+        if one.snapshot_folder.resolve() == other.snapshot_folder.resolve():
+            raise UsageError(f"{source}{one.name} and {other.name} share their `snapshots`; give each its own")
         if other.settings.raw.resolve() in out.parents:
             raise UsageError(
                 f"{source}the `out` of {one.name} ({out}) lies inside the `raw` of {other.name}, "

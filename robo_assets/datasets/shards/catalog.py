@@ -6,17 +6,21 @@ published files are the same wherever they are built.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from robo_assets.datasets.shards.shard import Format, Packing
+from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.state.layout import STATE_FOLDER
 
@@ -95,8 +99,21 @@ class CatalogWriter(ExitStack):
     def finish(self, kind: str, raw: Path, out: Path) -> None:
         catalog = Catalog(FORMAT, kind, self._shortest_side, self._shards, self._samples)
         self._output(SHARDS_FILE).write_bytes(msgspec.json.encode(catalog))
-        place = RawFolder(str(raw), os.path.relpath(raw.resolve(), out.resolve()), os.path.relpath(raw, out))
-        self._output(RAW_FILE).write_bytes(msgspec.json.encode(place))
+        self._output(RAW_FILE).write_bytes(raw_pointer(raw, out))
+
+
+def raw_pointer(raw: Path, out: Path) -> bytes:
+    place = RawFolder(str(raw), os.path.relpath(raw.resolve(), out.resolve()), os.path.relpath(raw, out))
+    return msgspec.json.encode(place)
+
+
+def sample_versions(out: Path, rows: pa.RecordBatch) -> Iterator[str]:
+    """Of rows of the manifest: a hash of the image, its caption and its packing."""
+    shards = {at.id: at for at in msgspec.json.decode((out / SHARDS_FILE).read_bytes(), type=Catalog).shards}
+    for name, run in groupby(zip(rows["shard"].to_pylist(), rows["row"].to_pylist(), strict=True), itemgetter(0)):
+        index = pq.ParquetFile(out / shards[name].index.path).read(["content_hash", "caption"])
+        for sample in index.take([row for _, row in run]).to_pylist():
+            yield hash_bytes(msgspec.json.encode([sample, shards[name].packing]))
 
 
 def records_of(kept: pa.Table) -> Records:

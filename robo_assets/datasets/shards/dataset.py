@@ -1,9 +1,10 @@
 """The chain of steps that both kinds of image shard share."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from robo_assets.datasets.shards.index import IndexStep
 from robo_assets.datasets.shards.packed import PackedStep
@@ -11,6 +12,9 @@ from robo_assets.datasets.shards.settings import ShardSettings
 from robo_assets.datasets.shards.shard import Packing, Rules, Shard
 from robo_assets.engine.dataset import Dataset
 from robo_assets.engine.step import Item, Step
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 S = TypeVar("S", bound=ShardSettings)
 
@@ -46,6 +50,19 @@ class ShardDataset(Dataset[S, Shard]):
 
     def unwanted(self, partition: str, item: str) -> str | None:
         return 'with pack = "none", readers need the raw shard' if self.settings.pack == "none" else None
+
+    def reads_raw(self) -> bool:
+        return self.settings.pack == "none"
+
+    def raw_pointers(self, folder: Path) -> Mapping[str, bytes]:
+        from robo_assets.datasets.shards.catalog import RAW_FILE, raw_pointer
+
+        return {RAW_FILE: raw_pointer(self.settings.raw, folder)}
+
+    def sample_versions(self, folder: Path, rows: "pa.RecordBatch", items: Mapping[str, str]) -> Iterable[str]:
+        from robo_assets.datasets.shards.catalog import sample_versions
+
+        return sample_versions(folder, rows)
 
     def steps(self) -> Sequence[Step[Shard]]:
         settings = self.settings

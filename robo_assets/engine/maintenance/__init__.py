@@ -1,1 +1,1 @@
-"""Looking after what is built: `verify`, `trace` and `prune`."""
+"""Looking after what is built: `verify`, `trace`, `prune` and snapshots."""

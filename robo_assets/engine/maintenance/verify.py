@@ -22,7 +22,7 @@ from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import recover
 from robo_assets.engine.state.receipts import Input, Output, Receipt
 
-_HASHING_THREADS = 8
+HASHING_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def verify(layout: Layout, progress: Progress | None = None, raw: Path | None = 
     layout.require_reachable()
     result = Verification(os.access(layout.ledgers, os.W_OK))
     is_swapped = cache(partial(_is_swapped, str(raw)))
-    with ThreadPoolExecutor(_HASHING_THREADS) as threads:
+    with ThreadPoolExecutor(HASHING_THREADS) as threads:
         for step, partition in all_recorded(layout):
             with (
                 PartitionLock(layout, None if step == SPLITS_STEP else partition) if result.is_noted else nullcontext()
@@ -59,7 +59,7 @@ def verify(layout: Layout, progress: Progress | None = None, raw: Path | None = 
                 receipts = [receipt for entry in ledger.entries.values() for receipt in entry.receipts]
                 outputs = [output for receipt in receipts for output in receipt.outputs]
                 inputs = list({state for receipt in receipts for state in receipt.inputs if raw and state.hash})
-                problems = dict(zip(outputs, threads.map(partial(_problem, layout), outputs), strict=True))
+                problems = dict(zip(outputs, threads.map(partial(problem_with, layout), outputs), strict=True))
                 swapped = {at for at, found in zip(inputs, threads.map(is_swapped, inputs), strict=True) if found}
                 if result.is_noted:
                     _note(ledger, partial(_marked, problems, swapped))
@@ -74,7 +74,7 @@ def verify(layout: Layout, progress: Progress | None = None, raw: Path | None = 
     return result
 
 
-def _problem(layout: Layout, output: Output) -> str | None:
+def problem_with(layout: Layout, output: Output) -> str | None:
     file = layout.out / output.path
     if (size := size_of(file)) != output.size:
         return "missing" if size is None else f"{size:,} bytes, wanted {output.size:,}"

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,13 @@ from robo_assets.engine.planning.recipes import shaping_settings, splits_recipe
 from robo_assets.engine.planning.reports import SplitsReport
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
-from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions, recorded_steps
 
 SPLITS_PARTITION = "all"
 SUMMARY = "/summary"
 """No file can have this path, so it names the entry that is written last and says what the run saw."""
+BUILT = "built"
+"""Among the summary's values: how many items stood built in each step."""
 
 
 @dataclass
@@ -42,6 +45,23 @@ def last_splits(dataset: AnyDataset) -> SplitsReport | None:
     """The report of the last finished run, current or not. None while its files are withdrawn."""
     summary = splits_ledger(dataset.layout).built(SUMMARY)
     return None if summary is None else msgspec.convert(summary.facts(), SplitsReport)
+
+
+def built_settings(dataset: AnyDataset) -> Any:
+    """Those of the last splits, or else today's."""
+    settings, ledger = dataset.settings, splits_ledger(dataset.layout)
+    with suppress(ValueError):
+        for receipt in ledger.entry(SUMMARY).receipts:
+            return settings.model_validate(settings.model_dump() | ledger.recipes[receipt.recipe].settings)
+    return settings
+
+
+def built_counts(layout: Layout) -> dict[str, int]:
+    counts = Counter[str]()
+    for step in set(recorded_steps(layout)) - {SPLITS_STEP}:
+        for partition in recorded_partitions(layout, step):
+            counts[step] += sum(at.outcome == "built" for at in Ledger(layout, step, partition).entries.values())
+    return dict(sorted((+counts).items()))
 
 
 @environment_errors()

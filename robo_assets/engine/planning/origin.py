@@ -11,7 +11,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.files import replacing, size_of
 from robo_assets.engine.planning.inputs import locate
-from robo_assets.engine.planning.last_splits import SUMMARY, splits_ledger
+from robo_assets.engine.planning.last_splits import built_settings
 from robo_assets.engine.planning.listing import files_read
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
@@ -67,12 +67,7 @@ def _recorded(dataset: AnyDataset) -> _Origin | None:
 
 def _inferred(dataset: AnyDataset) -> _Origin:
     """With no record, today's `raw` under the settings of the last splits."""
-    settings, ledger = dataset.settings, splits_ledger(dataset.layout)
-    with suppress(ValueError):
-        for receipt in ledger.entry(SUMMARY).receipts:
-            then = settings.model_validate(settings.model_dump() | ledger.recipes[receipt.recipe].settings)
-            return _origin(type(dataset)(dataset.name, then))
-    return _origin(dataset)
+    return _origin(type(dataset)(dataset.name, built_settings(dataset)))
 
 
 def _built_items(planner: Planner) -> Iterator[tuple[bool, dict[str, int]]]:

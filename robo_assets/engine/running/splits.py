@@ -9,7 +9,7 @@ import msgspec
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.files import confined, link_or_copy, size_of
 from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.planning.last_splits import SUMMARY, overview, splits_ledger
+from robo_assets.engine.planning.last_splits import BUILT, SUMMARY, built_counts, overview, splits_ledger
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.recipes import splits_recipe
@@ -31,6 +31,7 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
     dataset, splitter = planner.dataset, planner.dataset.splitter()
     with PartitionLock(dataset.layout, None) as lock:
         recover(ledger := splits_ledger(dataset.layout))
+        counts = built_counts(dataset.layout)
         now, recipe, run = (
             overview(planner),
             splits_recipe(dataset),
@@ -55,7 +56,8 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
             item_noun=dataset.item_noun,
             seed_can_fill=list(filter(settings.seed_can_fill, wanted)) if is_seeded else [],
         )
-        summary = Receipt(WHOLE, recipe.id, values={"fingerprint": now.fingerprint}, facts=msgspec.to_builtins(report))
+        seen = {"fingerprint": now.fingerprint, BUILT: counts}
+        summary = Receipt(WHOLE, recipe.id, values=seen, facts=msgspec.to_builtins(report))
         ledger.append([] if recipe.id in ledger.recipes else [recipe])
         report.displaced = publish_split_files(ledger, splitter, made)
         ledger.append([Entry(SUMMARY, "built", receipts=[summary])])

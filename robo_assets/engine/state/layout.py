@@ -12,6 +12,9 @@ from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.state.receipts import Output
 
 STATE_FOLDER = ".robo_assets"
+CARD_FILE = "dataset_card.html"
+SNAPSHOT_RECORD = f"{STATE_FOLDER}/snapshot.json"
+SNAPSHOT_FILES = f"{STATE_FOLDER}/files.jsonl"
 _LONGEST_NAME = 200
 
 
@@ -71,6 +74,10 @@ class Layout:
     @property
     def origin(self) -> Path:
         return self.state / "origin.json"
+
+    @property
+    def is_snapshot(self) -> bool:
+        return os.path.isfile(self.out / SNAPSHOT_RECORD)
 
     def require_reachable(self, relative: str | None = None) -> None:
         """Outputs on a disk that is unplugged must not be built again. With no path, it looks at the top folders."""

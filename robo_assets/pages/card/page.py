@@ -13,6 +13,7 @@ from robo_assets.engine.files import sync
 from robo_assets.engine.planning.last_splits import SPLITS_PARTITION, last_splits
 from robo_assets.engine.planning.reports import SplitsReport
 from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.state.layout import CARD_FILE as CARD_FILE
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.receipts import FORMAT
 from robo_assets.engine.workers.crew import Workers
@@ -20,7 +21,6 @@ from robo_assets.pages.card import facts, units
 from robo_assets.pages.card.recorded import RejectGroups
 from robo_assets.pages.card.split_sizes import split_colour
 
-CARD_FILE = "dataset_card.html"
 # The ledger has no receipt for the card, so its first line says whose it is.
 _OPENING = b"<!doctype html><!-- A robo_assets dataset card. Each build writes it anew. -->\n"
 _ENDING = b"</html>"

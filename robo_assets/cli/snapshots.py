@@ -1,0 +1,200 @@
+"""`snapshot`, `snapshots`, `diff` and `push`."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+from typer import Argument, Option
+
+from robo_assets.cli import arguments, terminal
+from robo_assets.cli.maintenance import built, having_snapshot
+from robo_assets.cli.progress import TerminalProgress
+from robo_assets.cli.terminal import Exit
+from robo_assets.engine.errors import UsageError, counted, first_few
+from robo_assets.engine.maintenance.snapshots.push import STEP, Push
+from robo_assets.engine.maintenance.snapshots.store import Snapshot, Store
+from robo_assets.engine.maintenance.snapshots.taking import take
+from robo_assets.engine.remote.storage import Storage, plain_url
+from robo_assets.engine.running.progress import Progress
+from robo_assets.engine.settings import local_path
+from robo_assets.pages.card.units import byte_size
+
+if TYPE_CHECKING:
+    from robo_assets.engine.maintenance.snapshots.diff import Diff
+
+Name = Annotated[str, Argument(metavar="NAME", help="The snapshot's name.")]
+_MOST_SHIFTS = 8
+_LONGEST_VALUE = 80
+
+
+def snapshot(
+    name: Name,
+    names: arguments.Names = None,
+    config: arguments.Config = None,
+    kind: arguments.Kind = None,
+    raw: arguments.Raw = None,
+    out: arguments.Out = None,
+    assignments: arguments.Assignments = None,
+    partial: Annotated[bool, Option("--partial", help="Freeze a half-built dataset too.")] = False,
+    delete: Annotated[bool, Option("--delete", help="Delete the snapshot of this name.")] = False,
+    as_json: arguments.Json = False,
+) -> int:
+    """Freeze what is built, in a folder that no later build changes."""
+    project = arguments.open_project(names, config, kind, raw, out, assignments)
+    if delete:
+        stores = having_snapshot(project, name)
+        for store in stores:
+            store.delete(name)
+            (terminal.note if as_json else terminal.say)(f"{store.dataset.name}: deleted {store.place(name)}")
+        found = {store.dataset.name: {"path": str(store.place(name))} for store in stores}
+    else:
+        if kind is None and name in arguments.open_project((), config, None, None, None, ()).datasets:
+            raise UsageError(f"{name!r} is a dataset. The snapshot's name comes first, as in `snapshot v1 {name}`")
+        datasets = built(project)
+        taken = dict(zip((each.name for each in datasets), take(datasets, name, partial, Progress()), strict=True))
+        for dataset, each in taken.items():
+            _announce(dataset, each, as_json)
+        found = {dataset: _described(each) for dataset, each in taken.items()}
+    if as_json:
+        terminal.print_json({"datasets": found})
+    return Exit.DONE
+
+
+def snapshots(
+    names: arguments.Names = None,
+    config: arguments.Config = None,
+    kind: arguments.Kind = None,
+    raw: arguments.Raw = None,
+    out: arguments.Out = None,
+    assignments: arguments.Assignments = None,
+    as_json: arguments.Json = False,
+) -> int:
+    """List the snapshots."""
+    stores = map(Store, arguments.open_project(names, config, kind, raw, out, assignments).datasets.values())
+    if as_json:
+        terminal.print_json({"datasets": {at.dataset.name: list(map(_described, at.all())) for at in stores}})
+        return Exit.DONE
+    for store in stores:
+        found = store.all()
+        terminal.say(f"{store.dataset.name}: {counted(len(found), 'snapshots')} in {store.folder}", "bold")
+        if found:
+            terminal.table(["name", "taken", "id", "samples", "size", ""], map(_row, found))
+    return Exit.DONE
+
+
+def diff(
+    name: Name,
+    others: Annotated[
+        list[str] | None,
+        Argument(metavar="[NAME] [DATASET]", help="A later snapshot, by default what is built today; then datasets."),
+    ] = None,
+    config: arguments.Config = None,
+    kind: arguments.Kind = None,
+    raw: arguments.Raw = None,
+    out: arguments.Out = None,
+    assignments: arguments.Assignments = None,
+    as_json: arguments.Json = False,
+) -> int:
+    """Compare a snapshot with another, or with what is built today."""
+    from robo_assets.engine.maintenance.snapshots.diff import diff as compare  # It imports pyarrow.
+
+    names, known = list(others or ()), arguments.open_project((), config, kind, raw, out, assignments).datasets
+    later = names.pop(0) if names and names[0] not in known else None
+    found = {}
+    for store in having_snapshot(arguments.open_project(names, config, kind, raw, out, assignments), name):
+        after = store.get(later).folder if later else store.dataset.layout.out
+        found[store.dataset.name] = compare(store.dataset, store.get(name).folder, after)
+    if as_json:
+        terminal.print_json({"datasets": msgspec.to_builtins(found)})
+    else:
+        for dataset, each in found.items():
+            _print_diff(f"{dataset}, from {name} to {later or 'today'}", each)
+    return Exit.DONE
+
+
+def push(
+    name: Name,
+    url: Annotated[str, Argument(metavar="URL", help="Such as s3://BUCKET/DIR. Several datasets get a folder each.")],
+    names: arguments.Names = None,
+    config: arguments.Config = None,
+    kind: arguments.Kind = None,
+    raw: arguments.Raw = None,
+    out: arguments.Out = None,
+    assignments: arguments.Assignments = None,
+    as_json: arguments.Json = False,
+) -> int:
+    """Upload a snapshot. Run again, it sends only what differs."""
+    try:
+        url = plain_url(url) or str(plain_url(f"file://{local_path(url)}"))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    project, pushes, done = arguments.open_project(names, config, kind, raw, out, assignments), {}, {}
+    for store in having_snapshot(project, name):
+        dataset, taken = store.dataset.name, store.get(name)
+        place = f"{url}/{dataset}" if len(project.datasets) > 1 else url
+        pushes[dataset] = Push(taken, Storage(place, store.dataset.settings.retry_seconds))
+        for text in taken.warnings():
+            terminal.warn(f"{dataset}: {text}")
+        if foreign := pushes[dataset].foreign:
+            terminal.warn(f"{place} also holds files that no push put there, which stay: {first_few(foreign, 3)}")
+    for dataset, each in pushes.items():
+        with TerminalProgress(dataset, "files", {STEP: len(each.wanted)}) as progress:
+            done[dataset] = at = each.run(progress)
+        if not as_json:
+            amount = f"{counted(at.uploaded, 'files')}, {byte_size(at.uploaded_bytes)}"
+            terminal.say(f"{dataset}: {at.url} holds {name}, id {at.id}", "bold")
+            terminal.say(f"  uploaded {amount}; {at.unchanged:,} were there already; deleted {at.deleted:,}")
+    if as_json:
+        terminal.print_json({"datasets": msgspec.to_builtins(done)})
+    return Exit.DONE
+
+
+def _announce(dataset: str, taken: Snapshot, as_json: bool) -> None:
+    record = taken.record
+    if not as_json:
+        terminal.say(f"{dataset}: {taken.folder}", "bold")
+        amount = f"{counted(record.files, 'files')}, {byte_size(record.bytes)}"
+        terminal.say(f"  id {record.id}; {amount}; it took {byte_size(record.copied_bytes)} of disk")
+    for text in taken.warnings():
+        terminal.warn(f"{dataset}: {text}")
+
+
+def _described(each: Snapshot) -> dict[str, Any]:
+    return {"name": each.name, "path": str(each.folder), **msgspec.to_builtins(each.record)}
+
+
+def _row(each: Snapshot) -> Sequence[str]:
+    record = each.record
+    notes = ", ".join(["partial"] * bool(record.lacks) + ["reads raw shards"] * record.reads_raw)
+    samples = f"{sum(record.splits.values()):,}"
+    return [
+        each.name,
+        f"{record.taken.astimezone():%Y-%m-%d %H:%M}",
+        record.id,
+        samples,
+        byte_size(record.bytes),
+        notes,
+    ]
+
+
+def _print_diff(title: str, found: "Diff") -> None:
+    lists = {"added": found.added, "removed": found.removed, "changed": found.changed, "moved": found.moved}
+    terminal.say(f"{title}: {', '.join(f'{len(ids):,} {word}' for word, ids in lists.items())}", "bold")
+    moves = ", ".join(f"{count:,} from {move}" for move, count in found.moves.items())
+    lines = [(word, first_few(ids) + f" ({moves})" * (word == "moved")) for word, ids in lists.items() if ids]
+    lines += [("setting", f"{key}: {_short(old)} -> {_short(new)}") for key, (old, new) in found.settings.items()]
+    for at in found.statistics[:_MOST_SHIFTS]:
+        moved = " came, went or has another length"
+        if at.index is not None:
+            moved = f"[{at.index}]: {at.before:.6g} -> {at.after:.6g}, by {at.share:.1%} of the list's largest"
+        lines.append(("statistic", f"{at.file}, {at.key}{moved}"))
+    if (more := len(found.statistics) - _MOST_SHIFTS) > 0:
+        lines.append(("", f"and {more:,} more, which --json gives"))
+    for label, text in lines:
+        terminal.say(f"  {label:<11}{text}")
+
+
+def _short(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

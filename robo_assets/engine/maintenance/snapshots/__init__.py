@@ -1,0 +1,1 @@
+"""Frozen copies of what is built: taking, keeping, comparing and uploading them."""

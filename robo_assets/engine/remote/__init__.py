@@ -1,0 +1,1 @@
+"""Raw data behind a URL, and uploads."""

@@ -1,0 +1,57 @@
+"""Snapshots in the UI, and the one that follows a scheduled backfill."""
+
+import dagster as dg
+
+from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.errors import RunFailed, UsageError
+from robo_assets.engine.files import printable
+from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.maintenance.snapshots.store import Store
+from robo_assets.engine.maintenance.snapshots.taking import take_scheduled
+from robo_assets.engine.running.progress import Progress
+from robo_assets.orchestration.metadata import Metadata, path, table
+from robo_assets.orchestration.partitions import DATA_VERSION_TAG
+from robo_assets.pages.card.units import byte_size
+
+SNAPSHOT_TAG = "robo_assets/snapshot_follows"
+"""On a planning run that covers the whole dataset, on its backfill, and on the run of the splits after those."""
+_COLUMNS = ("name", "taken", "id", "samples", "size", "notes")
+
+
+def after_splits(context: dg.AssetExecutionContext, dataset: AnyDataset, progress: Progress) -> None:
+    if dataset.settings.keep_snapshots and SNAPSHOT_TAG in context.run.tags:
+        snapshot = take_scheduled(dataset, progress)
+        progress.note(f"The snapshot of this build is {snapshot.folder}, with the id {snapshot.record.id}.")
+        for warning in snapshot.warnings():
+            context.log.warning(printable(f"{snapshot.name}: {warning}"))
+        show_snapshots(context.instance, dataset)
+
+
+def show_snapshots(instance: dg.DagsterInstance, dataset: AnyDataset) -> None:
+    """As the asset NAME/snapshots, from the first one on. It has no definition, so no selection ever runs it."""
+    key, store = dg.AssetKey([dataset.name, "snapshots"]), Store(dataset)
+    metadata: Metadata = {"folder": path(store.folder)}
+    try:
+        found = store.all()[::-1]
+    except (UsageError, RunFailed) as error:
+        found, metadata["problem"] = [], printable(str(error))
+    latest = instance.get_latest_materialization_event(key)
+    shown = (latest and latest.asset_materialization and latest.asset_materialization.tags) or {}
+    version = hash_value([[[at.name, at.record.id] for at in found], str(store.folder), metadata.get("problem")])
+    if shown.get(DATA_VERSION_TAG) == version or not (found or shown or "problem" in metadata):
+        return
+    rows = [
+        (
+            each.name,
+            f"{each.record.taken:%Y-%m-%d %H:%M} UTC",
+            each.record.id,
+            f"{sum(each.record.splits.values()):,}",
+            byte_size(each.record.bytes),
+            "; ".join(each.warnings()),
+        )
+        for each in found
+    ]
+    metadata |= {"newest": path(found[0].folder), **table("snapshots", _COLUMNS, rows)} if found else {}
+    instance.report_runless_asset_event(
+        dg.AssetMaterialization(key, metadata=metadata | {"count": len(found)}, tags={DATA_VERSION_TAG: version})
+    )
