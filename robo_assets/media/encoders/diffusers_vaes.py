@@ -119,12 +119,12 @@ class ImageVae(DiffusersVae):
 
 
 class WanVae(DiffusersVae):
-    frames_per_latent = 4
+    frames_per_latent, patch = 4, 2
 
     def __init__(self, name: str, config: dict[str, Any]) -> None:
         super().__init__(name, config)
-        self._patch = config.get("patch_size") or 1
-        self.channels, self.shrink = config["z_dim"], self._patch * 2 ** (len(config["dim_mult"]) - 1)
+        self._folded = config.get("patch_size") or 1
+        self.channels, self.shrink = config["z_dim"], self._folded * 2 ** (len(config["dim_mult"]) - 1)
 
     def load(self) -> nn.Module:
         from robo_assets.media.encoders.vae_model import load_autoencoder
@@ -139,8 +139,8 @@ class WanVae(DiffusersVae):
     def flops(self, size: Size) -> float:
         """The convolutions. Each level but the last halves the sides, and the last two of those halve the rate."""
         widths = [self.config["base_dim"] * times for times in self.config["dim_mult"]]
-        cells, width = size[0] * size[1] / self._patch**2, self.config["base_dim"]
-        products = 27 * 3 * self._patch**2 * width * cells
+        cells, width = size[0] * size[1] / self._folded**2, self.config["base_dim"]
+        products = 27 * 3 * self._folded**2 * width * cells
         for later_levels, wanted in zip(reversed(range(len(widths))), widths, strict=True):
             for _ in range(self.config["num_res_blocks"]):
                 products += 27 * cells * wanted * (width + wanted)

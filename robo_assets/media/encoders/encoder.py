@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_file, hash_value
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.media.images.fitting import Size
@@ -27,6 +28,8 @@ class Encoder(ABC):
     """A frame's side over a latent's."""
     frames_per_latent: int = 1
     """Above 1 it is causal: a clip's first frame makes a latent alone, and then each group of this many."""
+    patch: int = 1
+    """A latent's sides must be multiples of this, for the model that is trained on it."""
     files: Sequence[str | Path] = ()
     """Its weights. Latents are stale once one of these changes, or the file that defines the class."""
 
@@ -62,3 +65,13 @@ class Encoder(ABC):
 
     def latent_shape(self, size: Size) -> tuple[int, int, int]:
         return self.channels, size[0] // self.shrink, size[1] // self.shrink
+
+    def require_fit(self, size: Size, subject: str, setting: str) -> None:
+        """Some models would drop the odd rows and columns without a word."""
+        unit = self.shrink * self.patch
+        if size[0] % unit or size[1] % unit:
+            nearest = [max(1, (side + unit // 2) // unit) * unit for side in size]
+            raise UsageError(
+                f"{subject} would be encoded at {list(size)}, and this VAE needs sides that are multiples of {unit}; "
+                f"the nearest `{setting}` that fits is {nearest}"
+            )

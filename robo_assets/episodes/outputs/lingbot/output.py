@@ -1,0 +1,68 @@
+"""The `lerobot_v21` output once `vae` is set."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from robo_assets.engine.errors import RunFailed, UsageError, first_few, unknown
+from robo_assets.engine.splitter import Splitter
+from robo_assets.engine.step import Step
+from robo_assets.episodes.outputs.lerobot.features import Features
+from robo_assets.episodes.outputs.lerobot.output import LeRobot, LeRobotSplits
+from robo_assets.episodes.outputs.lingbot.files import LatentFiles
+from robo_assets.episodes.outputs.lingbot.latents import Latents
+from robo_assets.episodes.outputs.lingbot.texts import Texts
+from robo_assets.episodes.record import Schema
+from robo_assets.episodes.take import Take
+from robo_assets.media.encoders.diffusers_vaes import ImageVae
+
+if TYPE_CHECKING:
+    from robo_assets.episodes.outputs.lerobot.writer import Writer
+
+
+class LingBot(LeRobot):
+    def steps(self) -> Sequence[Step[Take]]:
+        texts = [Texts(self.settings, self.cache)] if self.settings.text_encoder else []
+        return [*super().steps(), Latents(self.settings, self.cache), *texts, LatentFiles(self.settings)]
+
+    def splitter(self) -> Splitter:
+        return LingBotSplits(self.settings, self.cache)
+
+    def review(self, schema: Schema) -> Sequence[str]:
+        settings, warnings = self.settings, list(super().review(schema))
+        if not schema.cameras:
+            raise UsageError("`vae` is set, and the episodes have no camera to encode")
+        for name in settings.latent_size if isinstance(settings.latent_size, dict) else ():
+            if name not in schema.cameras:
+                problem = unknown("camera", name, schema.cameras)
+                raise UsageError(f"`latent_size`: {problem}. The source has {first_few(list(schema.cameras), 40)}")
+        if not settings.text_encoder:
+            warnings.append("Without `text_encoder` the latent files lack text_emb, which LingBot-VA needs")
+        if "action" not in Features(schema, settings).columns:
+            warnings.append("LingBot-VA needs a column called `action`; see `action_columns` and `rename`")
+        return [*warnings, *self._review_model(schema)]
+
+    def _review_model(self, schema: Schema) -> list[str]:
+        step = Latents(self.settings, self.cache)
+        try:
+            model = step.model
+        except RunFailed:  # The step reports it, and the steps before it can still run.
+            return []
+        if isinstance(model, ImageVae):
+            raise UsageError(f'{step.vae} is an image VAE, and LingBot-VA reads Wan\'s; output = "ctrl_world" takes it')
+        for name, view in schema.cameras.items():
+            model.require_fit(step.size(name, view), name, "latent_size")
+        if (model.channels, model.frames_per_latent) == (48, 4):
+            return []
+        found = f"{model.channels} channels for every {model.frames_per_latent}"
+        return [f"LingBot-VA's released models take 48 channels for every 4 frames, and {step.vae} gives {found}"]
+
+
+class LingBotSplits(LeRobotSplits):
+    description = "The LeRobot dataset of each split, with LingBot-VA's `action_config` and latent files."
+
+    def writer_class(self) -> type[Writer]:
+        from robo_assets.episodes.outputs.lingbot.writer import LingBotWriter  # It imports pyarrow.
+
+        return LingBotWriter

@@ -1,0 +1,40 @@
+"""LingBot-VA trains on segments: runs of an episode's rows that share an instruction, each encoded as its own clip."""
+
+from typing import NamedTuple
+
+from robo_assets.engine.step import Upstream
+from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.rows import Rows
+
+
+class Segment(NamedTuple):
+    """In the output's rows, without `end`."""
+
+    start: int
+    end: int
+    text: str
+
+
+def segments_of(filters: Filters, upstream: Upstream) -> list[Segment]:
+    rows = filters.kept_rows(upstream)
+    if (corrected := filters.instruction(upstream)) is not None:
+        return [Segment(0, len(rows), corrected)]
+    segments: list[Segment] = []
+    start = passed = 0
+    for length, text in upstream[Rows.name].facts()["instructions"]:
+        passed += length
+        if (end := len(range(rows.start, min(passed, rows.stop), rows.step))) > start:
+            # Thinning may have dropped all that stood between two runs of one instruction.
+            first = segments.pop().start if segments and segments[-1].text == text else start
+            segments.append(Segment(first, start := end, text))
+    return segments
+
+
+def frame_ids(start: int, end: int, stride: int, frames_per_latent: int) -> range:
+    """A first frame and whole groups, or nothing if there is no group.
+
+    The rest is cut. Padding would not do, since the loader wants `stride` recorded actions for every frame.
+    """
+    ids = range(start, end, stride)
+    groups = (len(ids) - 1) // frames_per_latent
+    return ids[: 1 + groups * frames_per_latent if groups else 0]

@@ -1,0 +1,83 @@
+"""What LingBot-VA wants beside a LeRobot 2.1 dataset: `action_config`, numbered latent files and the empty prompt."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from robo_assets.engine.errors import counted, first_few
+from robo_assets.engine.files import link_or_copy
+from robo_assets.engine.step import Built
+from robo_assets.episodes.outputs.catalog import write_json
+from robo_assets.episodes.outputs.kept import Kept
+from robo_assets.episodes.outputs.lerobot.pack import Pack
+from robo_assets.episodes.outputs.lerobot.v21 import Version21
+from robo_assets.episodes.outputs.lerobot.writer import FILES_PER_CHUNK
+from robo_assets.episodes.outputs.lingbot.files import LatentFiles
+from robo_assets.episodes.outputs.lingbot.latents import Latents
+from robo_assets.episodes.outputs.lingbot.texts import Texts, padded
+from robo_assets.episodes.outputs.statistics import Arrays
+from robo_assets.media.encoders import torch_files
+from robo_assets.media.encoders.text_step import embedding_key, embeddings_of
+
+_LATENTS = "latents/chunk-{:03d}/{}/episode_{:06d}_{}_{}.pth"
+
+
+class LingBotWriter(Version21):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._with_short: list[str] = []
+        self._without_text: list[str] = []
+
+    def add(self, batch: Sequence[Kept]) -> None:
+        if not self.episodes and self.settings.text_encoder:
+            texts = batch[0].upstream[Texts.name]
+            if path := self.wanted("empty_emb.pt", embedding_key(texts, "")):
+                torch_files.save(padded(embeddings_of(texts)[""]), path)
+        super().add(batch)
+        for episode in batch:
+            files, clips = episode.upstream[LatentFiles.name], _clips(episode)
+            for camera, name in self.features.cameras.items():
+                for (start, end, *_), file in zip(clips, files.receipts[name].outputs, strict=True):
+                    relative = _LATENTS.format(episode.index // FILES_PER_CHUNK, camera, episode.index, start, end)
+                    if path := self.wanted(relative, file.hash):
+                        link_or_copy(files.out / file.path, path)
+            if len(clips) < len(_of_any_camera(episode.upstream[Latents.name], "segments")):
+                self._with_short.append(episode.id)
+            if not all(text for *_, text in clips):
+                self._without_text.append(episode.id)
+
+    def episode_entries(self, pack: Pack, summary: Path) -> dict[str, list[Any]]:
+        segments = [
+            [{"start_frame": start, "end_frame": end, "action_text": text} for start, end, _, text in _clips(episode)]
+            for episode in pack.episodes
+        ]
+        return super().episode_entries(pack, summary) | {"action_config": segments}
+
+    def finish(self, statistics: Mapping[str, Arrays]) -> None:
+        super().finish(statistics)
+        action = statistics.get("action", {})
+        config = {
+            "obs_cam_keys": list(self.features.cameras),
+            "action_per_frame": 4 * self.settings.latent_frame_step,
+            **{label: action[label].ravel().tolist() for label in ("q01", "q99") if label in action},
+        }
+        write_json(self.output("meta/lingbot_va.json"), config)
+        for ids, problem in (
+            (self._with_short, "a segment is too short for a latent, and is not in action_config"),
+            (self._without_text, "a segment has no instruction; `instruction` would give it one"),
+        ):
+            if ids:
+                self.run.note(f"{self.split}: in {counted(len(ids), 'episodes')} ({first_few(ids, 3)}), {problem}")
+        if self.folder:
+            self.run.note(
+                f"LingBot-VA trains on every dataset under its dataset_path, {self.folder} included; give it a folder "
+                "of hard links to meta, data, videos and latents"
+            )
+
+
+def _clips(episode: Kept) -> list[Any]:
+    return _of_any_camera(episode.upstream[LatentFiles.name], "clips")
+
+
+def _of_any_camera(built: Built, value: str) -> list[Any]:
+    return list(next(iter(built.receipts.values())).values[value])
