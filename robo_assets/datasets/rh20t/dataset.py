@@ -9,6 +9,7 @@ from typing import Any
 from robo_assets.datasets.rh20t.filters import unwanted
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.datasets.rh20t.splits import Rh20tSplitter
+from robo_assets.datasets.rh20t.texts import Texts
 from robo_assets.datasets.rh20t.tfrecords import TfrecordsStep
 from robo_assets.engine.dataset import Dataset
 from robo_assets.engine.errors import UsageError, first_few, unknown
@@ -62,7 +63,8 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
         return {hash_value(sorted(built.input_hashes()))}
 
     def steps(self) -> Sequence[Step[Camera]]:
-        return (TfrecordsStep(self.settings),)
+        texts = [Texts(self.settings, self.cache)] if self.settings.text_encoder else []
+        return [TfrecordsStep(self.settings), *texts]
 
     def splitter(self) -> Splitter:
         return Rh20tSplitter(self.settings)

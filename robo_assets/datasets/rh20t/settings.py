@@ -1,20 +1,21 @@
 """The settings of an `rh20t` dataset."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from robo_assets.engine.settings import SettingsPath
 from robo_assets.engine.split_rule import SplitSettings
 from robo_assets.episodes.sources.rh20t.tree import INSTRUCTIONS_FILE
+from robo_assets.media.encoders.settings import TextSettings
 
 Side = Annotated[int, Field(ge=1, le=4096)]
 Configuration = Annotated[int, Field(ge=1, le=7)]
 Serial = Annotated[str, AfterValidator(lambda name: name.removeprefix("cam_"))]
 
 
-class Rh20tSettings(SplitSettings):
+class Rh20tSettings(TextSettings, SplitSettings):
     instructions: SettingsPath | None = Field(
         None, description=f"The JSON file of task descriptions. By default, `<raw>/{INSTRUCTIONS_FILE}`."
     )
@@ -48,6 +49,12 @@ class Rh20tSettings(SplitSettings):
     split_by: Literal["scene", "task"] = Field(
         "scene", description="The group that shares a split: a scene's folder name, or a task id such as `task_0001`."
     )
+
+    @model_serializer(mode="wrap")
+    def _without_unused_text_settings(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Splits go by a hash of the settings, and those of releases that had no text encoder stay current."""
+        unused = () if self.text_encoder else ("text_encoder", "text_precision")
+        return {key: value for key, value in dump(self).items() if key not in unused}
 
     @property
     def instructions_file(self) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 
 from robo_assets.datasets.rh20t.parts import RECORD, SUMMARISED_FEATURES
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
+from robo_assets.datasets.rh20t.texts import Texts, write_embeddings
 from robo_assets.datasets.rh20t.tfrecords import TfrecordsStep
 from robo_assets.engine.errors import counted
 from robo_assets.engine.split_rule import SPLITS
@@ -61,9 +62,13 @@ class Rh20tSplitter(Splitter):
         counts: Counter[str] = Counter()
         groups = set()
         folderless: list[str] = []
+        embedded: dict[str, Built] = {}
         for partition in run.partitions:
-            episodes = [upstream[TfrecordsStep.name] for upstream in run.built(partition)]
+            built = run.built(partition)
+            episodes = [upstream[TfrecordsStep.name] for upstream in built]
             rows = [self._row(episode) for episode in episodes]
+            if self.settings.text_encoder:
+                embedded |= {row["instruction"]: each[Texts.name] for row, each in zip(rows, built, strict=True)}
             run.add(pa.Table.from_pylist(rows, schema))
             for episode, row in zip(episodes, rows, strict=True):
                 paths[row["split"]].append(row["path"])
@@ -75,6 +80,8 @@ class Rh20tSplitter(Splitter):
         for split, listed in paths.items():
             run.output(file_list(split)).write_text("".join(f"{path}\n" for path in listed), "utf-8")
         run.output(STATISTICS_FILE).write_text(json.dumps(_statistics(summaries), indent=1) + "\n", "utf-8")
+        if self.settings.text_encoder:
+            write_embeddings(run, embedded)
         self._add_notes(run, counts, groups, folderless)
 
     def _row(self, episode: Built) -> dict[str, Any]:

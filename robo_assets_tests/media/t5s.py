@@ -1,0 +1,52 @@
+"""Narrow T5 family models of the real classes, saved as their publishers lay them out."""
+
+import string
+
+import pytest
+import torch
+import transformers
+
+from robo_assets.media.encoders.text_model import STAND_IN_CONFIG
+
+FLAN = "google/flan-t5-small"
+
+
+def write_t5(folder, seed=0):
+    """With its decoder, as Google's are."""
+    torch.manual_seed(seed)
+    model = transformers.T5ForConditionalGeneration(transformers.T5Config(**STAND_IN_CONFIG)).eval()
+    model.save_pretrained(folder)
+    return str(folder), model.encoder, _write_tokenizer(folder)
+
+
+def write_umt5(folder):
+    """In shards and in a pipeline, as Wan's is."""
+    torch.manual_seed(0)
+    model = transformers.UMT5EncoderModel(transformers.UMT5Config(**STAND_IN_CONFIG)).eval()
+    model.save_pretrained(folder / "text_encoder", max_shard_size="20KB")
+    return str(folder), model, _write_tokenizer(folder / "tokenizer")
+
+
+def _write_tokenizer(folder):
+    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_letters, *string.punctuation, "ä"]
+    tokenizer = transformers.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def served_flan():
+    from huggingface_hub import model_info
+
+    try:
+        model_info(FLAN)
+    except Exception as error:  # The client's errors share no base class.
+        pytest.skip(f"{FLAN} is not served here: {error}")
+    return FLAN, transformers.T5EncoderModel.from_pretrained(FLAN), transformers.AutoTokenizer.from_pretrained(FLAN)
+
+
+def by_transformers(t5, text, pad_to=None):
+    """bfloat16 [tokens, width]. Trainers pad first and mask, which changes only the rounding."""
+    _, model, tokenizer = t5
+    tokens = tokenizer(text, return_tensors="pt", **({"padding": "max_length", "max_length": pad_to} if pad_to else {}))
+    with torch.no_grad():
+        return model(**tokens).last_hidden_state[tokens.attention_mask.bool()].bfloat16()
