@@ -1,5 +1,6 @@
 """LingBot-VA trains on segments: runs of an episode's rows that share an instruction, each encoded as its own clip."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from robo_assets.engine.step import Upstream
@@ -19,9 +20,14 @@ def segments_of(filters: Filters, upstream: Upstream) -> list[Segment]:
     rows = filters.kept_rows(upstream)
     if (corrected := filters.instruction(upstream)) is not None:
         return [Segment(0, len(rows), corrected)]
+    return segments_in(upstream[Rows.name].facts()["instructions"], rows)
+
+
+def segments_in(runs: Sequence[tuple[int, str]], rows: range) -> list[Segment]:
+    """From each instruction with the number of the source's rows that it lasts."""
     segments: list[Segment] = []
     start = passed = 0
-    for length, text in upstream[Rows.name].facts()["instructions"]:
+    for length, text in runs:
         passed += length
         if (end := len(range(rows.start, min(passed, rows.stop), rows.step))) > start:
             # Thinning may have dropped all that stood between two runs of one instruction.
