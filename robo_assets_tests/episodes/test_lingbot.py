@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 from itertools import groupby
 
 import numpy as np
@@ -19,7 +20,7 @@ from robo_assets.media.encoders.vae_model import seeded_autoencoder
 from robo_assets_tests.episodes.recordings import CAMERAS, decoded, manifest_of, record, recordings, rows_of
 from robo_assets_tests.judges.lerobot import read_with_lerobot
 from robo_assets_tests.judges.lingbot import samples_of
-from robo_assets_tests.media.t5s import by_transformers, served_flan, write_umt5
+from robo_assets_tests.media.t5s import by_transformers, embedded, served_flan, write_umt5
 from robo_assets_tests.media.wans import by_diffusers, error, write_wan
 from robo_assets_tests.support import build, inspect, outcomes, published
 
@@ -77,20 +78,21 @@ def test_the_files_hold_diffusers_latents_and_transformers_text_and_a_change_red
         wanted = by_transformers(t5, text, pad_to=512)
         assert found.shape == (512, 32) and not found[len(wanted) :].any()
         assert error(found[: len(wanted)], wanted) < TOLERANCE
-    assert report.steps["text_embeddings"].counts["texts_embedded"] == 5
+    assert len(earlier := embedded(dataset)) == 5
     assert built(build(dataset.fresh())) == [0, 0, 0]
 
     # Renumbered and relabelled, with the same cuts.
     record(raw, 4, task=np.array(["put it down"] * 5 + ["lift"] * 8))
     report = build(lingbot(raw, out, **settings, exclude=["0"]))
-    assert built(report) == [0, 1, 1] and report.steps["text_embeddings"].counts["texts_embedded"] == 1
+    assert built(report) == [0, 1, 1] and len(embedded(dataset) - earlier) == 1
     assert [at["text"] for at in samples_of(out)] == [samples[1]["text"], "put it down", "put it down", "lift"]
 
     settings["latent_size"] = {"wrist": (32, 32)}
     with pytest.raises(UsageError, match="--replace"):
         build(lingbot(raw, out, **settings))
-    report = build(lingbot(raw, out, **settings, exclude=["0"]), replace=True)
-    assert report.steps["latents"].counts["frames"] == 4 * 5  # Of one camera.
+    before = {path: path.stat().st_mtime_ns for path in out.glob("latents/*/*/*")}
+    build(lingbot(raw, out, **settings, exclude=["0"]), replace=True)
+    assert {at.parent.name for at in before if at.stat().st_mtime_ns != before[at]} == {"observation.images.wrist"}
 
 
 @pytest.mark.weights
@@ -116,7 +118,8 @@ def test_marks_trimming_and_splits_reach_the_files(raw, out, tmp_path):
         "command": moving * np.ones(4, np.float32),
         "grip": np.zeros(13, np.float32),
     }
-    record(raw, 4, **still)
+    for number in (0, 2, 4):
+        record(raw, number, fps=5, **(still if number == 4 else {}))
     settings = {"vae": vae, "text_encoder": "stand-in", "trim_idle": True, "trim_margin_seconds": 0}
     build(dataset := lingbot(raw, out, **settings))
     keys, marks = manifest_of(out).fingerprint, dataset.settings.marks_file
@@ -132,6 +135,9 @@ def test_marks_trimming_and_splits_reach_the_files(raw, out, tmp_path):
     before = published(out)
     assert built(build(lingbot(raw, out, **settings, val_groups=[keys["4"]]), force=True)) == [2, 2, 2]
     assert published(out) == before
+    shutil.rmtree(raw / "2")
+    write_mark(marks, keys["2"], "instruction", "nod", "2")
+    assert "(2), the latents keep the instruction" in "".join(build(lingbot(raw, out, **settings)).splits.notes)
     build(lingbot(raw, out, vae=None))
     assert not list(out.glob("**/latents/*/*/*")) and b"action_config" not in (out / "meta/episodes.jsonl").read_bytes()
 

@@ -1,4 +1,4 @@
-"""The rules by which LingBot-VA's `LatentLeRobotDataset` makes samples, restated. Where it skips in silence, this fails."""
+"""How LingBot-VA's `LatentLeRobotDataset` makes samples, restated. Where it skips in silence, this fails."""
 
 import json
 
@@ -10,7 +10,7 @@ import torch
 def samples_of(root):
     """One for each segment. `latents` is [channels, frames, height, width] by camera, and `actions` is by latent."""
     info, config = (json.loads((root / f"meta/{name}.json").read_text()) for name in ("info", "lingbot_va"))
-    actions = np.concatenate([np.stack(pq.read_table(at)["action"]) for at in sorted(root.glob("data/*/*.parquet"))])
+    actions = np.array(pq.read_table(root / "data", partitioning=None)["action"].to_pylist())
     samples, used, first_row = [], set(), 0
     for episode in map(json.loads, (root / "meta/episodes.jsonl").read_bytes().splitlines()):
         number = episode["episode_index"]

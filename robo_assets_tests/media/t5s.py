@@ -50,3 +50,8 @@ def by_transformers(t5, text, pad_to=None):
     tokens = tokenizer(text, return_tensors="pt", **({"padding": "max_length", "max_length": pad_to} if pad_to else {}))
     with torch.no_grad():
         return model(**tokens).last_hidden_state[tokens.attention_mask.bool()].bfloat16()
+
+
+def embedded(dataset):
+    """Something for each time that a text went through the model, and whose result is still remembered."""
+    return {(path.name, path.stat().st_mtime_ns) for path in (dataset.layout.cache / "texts").iterdir()}

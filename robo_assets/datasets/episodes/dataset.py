@@ -26,6 +26,7 @@ OUTPUTS = {
     "lerobot_v21": "robo_assets.episodes.outputs.lerobot.output:LeRobot",
     "rlds": "robo_assets.episodes.outputs.rlds.output:Rlds",
 }
+_LINGBOT = "robo_assets.episodes.outputs.lingbot.output:LingBot"
 
 
 class EpisodesDataset(Dataset[EpisodeSettings, Take]):
@@ -41,7 +42,9 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
 
     @cached_property
     def _output(self) -> Output:
-        output: Output = resolve_name(OUTPUTS[self.settings.output])(self.name, self.settings, self.cache)
+        has_wan_latents = self.settings.output == "lerobot_v21" and self.settings.vae
+        name = _LINGBOT if has_wan_latents else OUTPUTS[self.settings.output]
+        output: Output = resolve_name(name)(self.name, self.settings, self.cache)
         return output
 
     @cached_property

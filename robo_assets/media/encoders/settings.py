@@ -39,14 +39,14 @@ class VaeSettings(DatasetSettings):
     )
     seed: int = Field(0, description="Seeds the posterior draw, together with the episode and the camera.")
     batch_size: PositiveInt | None = Field(
-        None, description="Frames per batch of an image VAE. By default, what suits the device."
+        None, description="Frames that the VAE takes at once. By default, what suits the device; for Wan, 4."
     )
     compile: bool = Field(False, description="Compile the VAE with `torch.compile`, for long runs on a GPU.")
 
 
 class TextSettings(DatasetSettings):
     text_encoder: Model | None = Field(
-        None, description="A T5 or UMT5 model, by hub id or folder, that embeds each distinct instruction."
+        None, description="A T5 family model that embeds each distinct instruction: a hub id, a folder or `stand-in`."
     )
     text_precision: Literal["float32", "bfloat16"] = Field(
         "float32", description="What the text encoder computes in. Files are always bfloat16."

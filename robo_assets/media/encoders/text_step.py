@@ -65,7 +65,7 @@ class TextStep(Step[T]):
 
         remembered, embeddings = ListingCache(self._cache.folder / "texts", writable=True), {}
         for instruction in job.parts[WHOLE].values["instructions"]:
-            embed = partial(self._embed, job, prompt := self.prompt(instruction))
+            embed = partial(self._embed, prompt := self.prompt(instruction))
             with self._turn:
                 key = [self.version, self._recipe]
                 tokens, data = remembered.get(hash_value(prompt), (), key, tuple[int, bytes], embed)
@@ -76,11 +76,10 @@ class TextStep(Step[T]):
     def columns(self) -> Sequence[Column]:
         return [Column("<instruction>", "bfloat16 [tokens, width]", "The last hidden state, without padding.")]
 
-    def _embed(self, job: Job[T], prompt: str) -> tuple[int, bytes]:
+    def _embed(self, prompt: str) -> tuple[int, bytes]:
         import torch
 
         states = self._model.embed(prompt, self.most_tokens)
-        job.count(texts_embedded=1)
         return len(states), states.view(torch.int16).numpy().tobytes()
 
     @cached_property

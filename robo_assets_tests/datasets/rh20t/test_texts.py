@@ -5,7 +5,7 @@ import torch
 
 from robo_assets.datasets.rh20t import sample
 from robo_assets_tests.datasets.rh20t.scenes import INSTRUCTIONS, A, B, clock
-from robo_assets_tests.media.t5s import by_transformers, served_flan, write_t5
+from robo_assets_tests.media.t5s import by_transformers, embedded, served_flan, write_t5
 from robo_assets_tests.media.wans import error
 from robo_assets_tests.support import build, outcomes
 
@@ -27,7 +27,7 @@ def test_each_distinct_instruction_is_embedded_once_and_no_frame_is_encoded_agai
     build(tree.dataset())
     report = build(tree.dataset(text_encoder=t5[0]))
     assert (outcomes(report, "tfrecords"), outcomes(report, STEP)) == ((0, 4, 0, 0), (4, 0, 0, 0))
-    assert report.steps[STEP].counts["texts_embedded"] == 2
+    assert len(earlier := embedded(tree.dataset())) == 2
     found = as_rdt_loads_them(tree.out)
     assert found.keys() == {INSTRUCTIONS["task_0001"], INSTRUCTIONS["task_0002"]}
     for text, tensor in found.items():
@@ -36,7 +36,7 @@ def test_each_distinct_instruction_is_embedded_once_and_no_frame_is_encoded_agai
     tree.scene(configuration=4)
     sample.write_instructions(tree.raw, INSTRUCTIONS | {"task_0002": "Lift it"})
     report = build(tree.dataset(text_encoder=t5[0]))
-    assert outcomes(report, STEP) == (3, 2, 0, 0) and report.steps[STEP].counts["texts_embedded"] == 2
+    assert outcomes(report, STEP) == (3, 2, 0, 0) and len(embedded(tree.dataset()) - earlier) == 1
     assert as_rdt_loads_them(tree.out).keys() == {INSTRUCTIONS["task_0001"], "Lift it"}
 
     build(tree.dataset())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
@@ -14,6 +15,9 @@ from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.output import Output
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.take import Take
+
+if TYPE_CHECKING:
+    from robo_assets.episodes.outputs.lerobot.writer import Writer
 
 
 class LeRobot(Output):
@@ -40,16 +44,17 @@ class LeRobotSplits(EpisodeSplitter):
     description = "The LeRobot dataset of each split: numbered rows, video files, tasks and statistics."
     version = 1
 
-    def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
+    def writer_class(self) -> "type[Writer]":
         from robo_assets.episodes.outputs.lerobot.v21 import Version21  # These import pyarrow.
         from robo_assets.episodes.outputs.lerobot.v30 import Version30
-        from robo_assets.episodes.outputs.lerobot.writer import Writer
 
+        return Version30 if self.settings.output == "lerobot" else Version21
+
+    def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
         writers: dict[str, Writer] = {}
-        version = Version30 if self.settings.output == "lerobot" else Version21
         for batch in batches:
             if (split := batch[0].split) not in writers:
-                writers[split] = version(run, self.settings, self.summaries, batch[0])
+                writers[split] = self.writer_class()(run, self.settings, self.summaries, batch[0])
             writers[split].add(batch)
         train = writers["train"].statistics() if "train" in writers else None
         for writer in writers.values():

@@ -47,7 +47,14 @@ class Latents(LatentStep[Take]):
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
         settings, asked = self.settings, self.settings.latent_size
-        shaping = {"size", "frame_step", "latent_frame_step", *(["fit"] if settings.size else [])}
+        shaping = {
+            "size",
+            "frame_step",
+            "latent_frame_step",
+            "flip",
+            "swap_colours",
+            *(["fit"] if settings.size else []),
+        }
         shared = self.model_recipe() | settings.model_dump(mode="json", include=shaping)
         sizes = {ANY_PART: None, **asked} if isinstance(asked, dict) else {ANY_PART: asked}
         return {part: shared | {"latent_size": size} for part, size in sizes.items()}

@@ -1,6 +1,6 @@
 """What LingBot-VA wants beside a LeRobot 2.1 dataset: `action_config`, numbered latent files and the empty prompt."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,7 @@ _LATENTS = "latents/chunk-{:03d}/{}/episode_{:06d}_{}_{}.pth"
 class LingBotWriter(Version21):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._with_short: list[str] = []
-        self._without_text: list[str] = []
+        self._noticed: dict[str, list[str]] = {}
 
     def add(self, batch: Sequence[Kept]) -> None:
         if not self.episodes and self.settings.text_encoder:
@@ -41,10 +40,8 @@ class LingBotWriter(Version21):
                     relative = _LATENTS.format(episode.index // FILES_PER_CHUNK, camera, episode.index, start, end)
                     if path := self.wanted(relative, file.hash):
                         link_or_copy(files.out / file.path, path)
-            if len(clips) < len(_of_any_camera(episode.upstream[Latents.name], "segments")):
-                self._with_short.append(episode.id)
-            if not all(text for *_, text in clips):
-                self._without_text.append(episode.id)
+            for problem in _problems(episode):
+                self._noticed.setdefault(problem, []).append(episode.id)
 
     def episode_entries(self, pack: Pack, summary: Path) -> dict[str, list[Any]]:
         segments = [
@@ -62,17 +59,23 @@ class LingBotWriter(Version21):
             **{label: action[label].ravel().tolist() for label in ("q01", "q99") if label in action},
         }
         write_json(self.output("meta/lingbot_va.json"), config)
-        for ids, problem in (
-            (self._with_short, "a segment is too short for a latent, and is not in action_config"),
-            (self._without_text, "a segment has no instruction; `instruction` would give it one"),
-        ):
-            if ids:
-                self.run.note(f"{self.split}: in {counted(len(ids), 'episodes')} ({first_few(ids, 3)}), {problem}")
+        for problem, ids in self._noticed.items():
+            self.run.note(f"{self.split}: in {counted(len(ids), 'episodes')} ({first_few(ids, 3)}), {problem}")
         if self.folder:
             self.run.note(
                 f"LingBot-VA trains on every dataset under its dataset_path, {self.folder} included; give it a folder "
                 "of hard links to meta, data, videos and latents"
             )
+
+
+def _problems(episode: Kept) -> Iterator[str]:
+    texts = [text for *_, text in _clips(episode)]
+    if len(texts) < len(_of_any_camera(episode.upstream[Latents.name], "segments")):
+        yield "a segment is too short for a latent, and is not in action_config"
+    if not all(texts):
+        yield "a segment has no instruction; `instruction` would give it one"
+    if not {*texts} <= {*episode.tasks}:
+        yield "the latents keep the instruction from before its correction, since the raw data is gone"
 
 
 def _clips(episode: Kept) -> list[Any]:
