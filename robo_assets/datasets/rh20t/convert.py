@@ -10,14 +10,14 @@ import numpy as np
 
 from robo_assets.datasets.rh20t.episode import Recording, align, read_episode
 from robo_assets.datasets.rh20t.frames import JpegEncoder, decode
-from robo_assets.datasets.rh20t.loader_rules import read_steps
+from robo_assets.datasets.rh20t.loader_rules import OPTIONAL_WIDTHS, read_steps
 from robo_assets.datasets.rh20t.moments import Moments
 from robo_assets.datasets.rh20t.parts import RECORD, SUMMARISED_FEATURES
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.engine.errors import BadInput, counted
 from robo_assets.engine.step import Job
 from robo_assets.episodes.sources.rh20t.logs import Logs
-from robo_assets.episodes.sources.rh20t.tree import Camera
+from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, Camera
 from robo_assets.formats.tfrecord import Value, write_record
 from robo_assets.media.video.frame_runs import in_runs
 
@@ -44,6 +44,8 @@ def adopt_record(job: Job[Camera], settings: Rh20tSettings) -> None:
 
 
 def _begin(camera: Camera, settings: Rh20tSettings, logs: Logs) -> tuple[Recording, JpegEncoder]:
+    widths = {"joint": DEGREES_OF_FREEDOM[camera.scene.configuration], **OPTIONAL_WIDTHS}
+    logs.share_out({settings.raw / camera.scene.log_file(name): width for name, width in widths.items()})
     alignment = align(settings.raw, camera, logs, settings.max_unmatched_share)
     episode = read_episode(settings.raw, camera, logs, alignment, settings.quaternion_order)
     return episode, JpegEncoder(settings.width, settings.height, settings.jpeg_quality)

@@ -1,4 +1,6 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import numpy as np
 import pytest
@@ -152,6 +154,21 @@ def test_a_log_is_parsed_once_for_all_cameras_and_leaves_nothing_behind(tree, tm
     monkeypatch.setattr(logs, "load_npy", lambda path: loads.append(path) or load_npy(path))
     tracks = [logs.Logs(tmp_path).track(scene / "transformed/joint.npy", serial, 6) for serial in (A, B, "absent")]
     assert ([track.values.shape for track in tracks], len(loads)) == ([(4, 6), (5, 6), (0, 6)], 1)
+
+
+def test_workers_that_begin_a_scene_together_share_its_logs_out(tree, tmp_path, monkeypatch):
+    folder, both_are_parsing, loads = tree.scene() / "transformed", Barrier(2, timeout=30), []
+
+    def load(path):
+        loads.append(path.stem)
+        both_are_parsing.wait()
+        return load_npy(path)
+
+    monkeypatch.setattr(logs, "load_npy", load)
+    widths = {folder / "joint.npy": 6, folder / "tcp.npy": 7}
+    with ThreadPoolExecutor(2) as workers:
+        list(workers.map(lambda _: logs.Logs(tmp_path / "scratch").share_out(widths), range(2)))
+    assert sorted(loads) == ["joint", "tcp"]
 
 
 def test_only_what_changed_is_rebuilt(tree):

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.state.locks import Lock
 from robo_assets.formats.unpickle import load_npy
 
 # No arm reaches this many metres, yet some logged poses do.
@@ -21,6 +24,7 @@ _Packed = tuple[bytes, bytes]
 _EMPTY = (b"", b"")
 _SERIAL = re.compile(r"[\w-]{1,64}")
 _MAX_SERIALS = 64
+_POLL_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,12 @@ class Logs:
     def __init__(self, scratch: Path) -> None:
         self._cache = ListingCache(scratch, writable=True)
 
+    def share_out(self, widths: Mapping[Path, int]) -> None:
+        """Workers that begin one scene together each parse the logs that no other has begun, and wait for the rest."""
+        waiting = list(widths)
+        while waiting := [path for path in waiting if not self._try_to_parse(path, widths[path])]:
+            sleep(_POLL_SECONDS)
+
     def track(self, path: Path, serial: str, width: int) -> Track:
         """One camera's values, `width` numbers each. It is empty if the log does not know the camera."""
         return _unpack(self._tracks(path, width).get(serial, _EMPTY), path, serial, width)
@@ -66,10 +76,20 @@ class Logs:
         logged = (serial for serial, packed in self._tracks(path, width).items() if packed != _EMPTY)
         return sorted(filter(_SERIAL.fullmatch, logged))[:_MAX_SERIALS]
 
+    def _try_to_parse(self, path: Path, width: int) -> bool:
+        lock = Lock(self._cache.folder / f"{_key(path)}.lock")
+        if not lock.try_acquire():
+            return False
+        try:
+            with suppress(BadInput, FileNotFoundError):  # `track` tells whoever needs it.
+                self._tracks(path, width)
+        finally:
+            lock.release()
+        return True
+
     def _tracks(self, path: Path, width: int) -> dict[str, _Packed | str]:
-        name = f"{path.parent.parent.name}-{path.stem}"
         return self._cache.get(
-            name, [path], width, dict[str, _Packed | str], lambda: _parse_log(load_npy(path), path, width)
+            _key(path), [path], width, dict[str, _Packed | str], lambda: _parse_log(load_npy(path), path, width)
         )
 
 
@@ -81,6 +101,10 @@ def read_tracks(path: Path, widths: Mapping[str, int]) -> dict[str, dict[str, Tr
         for field, width in widths.items()
         for parsed in [_parse_log(content, path, width, field)]
     }
+
+
+def _key(path: Path) -> str:
+    return f"{path.parent.parent.name}-{path.stem}"
 
 
 def _unpack(packed: _Packed | str, path: Path, serial: str, width: int) -> Track:
