@@ -1,0 +1,88 @@
+"""Every source to every output, judged by the trainer's own reader against the source's own library."""
+
+import numpy as np
+import pytest
+
+from robo_assets.datasets.episodes.dataset import EpisodesDataset
+from robo_assets_tests.episodes.recordings import manifest_of, record, recordings, rows_of
+from robo_assets_tests.episodes.samples import MADE, REAL, TOLD, Truth
+from robo_assets_tests.judges.lerobot import read_with_lerobot
+from robo_assets_tests.judges.tfds import read_with_tfds
+from robo_assets_tests.support import build, configure
+
+every_output = pytest.mark.parametrize("output", ["lerobot", "lerobot_v21", "rlds"])
+
+
+def seen_by_lerobot(out, camera):
+    camera = "observation.images." + camera.removeprefix("observation.images.").replace("/", ".")
+    for info in out.glob("**/meta/info.json"):
+        rows = read_with_lerobot(info.parents[1]).rows
+        for number in np.unique(rows["episode_index"]):
+            state, action, tasks, frames = (
+                rows[key][rows["episode_index"] == number] for key in ("observation.state", "action", "task", camera)
+            )
+            yield Truth(state, action, tasks[0], frames)
+
+
+def seen_by_tfds(out, camera):
+    camera = camera.removeprefix("observation.images.").replace("/", "_")
+    for episode in (each for split in read_with_tfds(out, "episodes")["splits"].values() for each in split):
+        keys = "observation/state", "action", "language_instruction", f"observation/{camera}"
+        state, action, tasks, frames = (episode[f"steps/{key}"] for key in keys)
+        yield Truth(state, action, tasks[0].decode(), frames)
+
+
+def by_numbers(episodes):
+    return sorted(
+        episodes, key=lambda at: (np.asarray(at.action, "f4").tobytes(), np.asarray(at.state, "f4").tobytes())
+    )
+
+
+def assert_converts(sample, out, output):
+    build(configure(EpisodesDataset, sample.raw, out, output=output, instruction=TOLD, **sample.settings))
+    seen = (seen_by_tfds if output == "rlds" else seen_by_lerobot)(out, sample.camera)
+    for found, wanted in zip(by_numbers(seen), by_numbers(sample.episodes), strict=True):
+        assert np.array_equal(found.state.astype("f4"), wanted.state.astype("f4"))
+        assert np.array_equal(found.action.astype("f4"), wanted.action.astype("f4"))
+        assert found.instruction == wanted.instruction
+
+        def error(frames, others):
+            return np.abs(frames.astype(np.int16) - others).mean()
+
+        assert error(found.frames, wanted.frames) < 9
+        if error(wanted.frames[1:], wanted.frames[:-1]) > 0.5:
+            neighbours = error(found.frames[1:], wanted.frames[:-1]), error(found.frames[:-1], wanted.frames[1:])
+            assert error(found.frames, wanted.frames) < min(neighbours)
+
+
+@pytest.mark.readers
+@every_output
+@pytest.mark.parametrize("write", MADE)
+def test_each_source(tmp_path, write, output):
+    (tmp_path / "raw").mkdir()
+    assert_converts(write(tmp_path / "raw"), tmp_path / "out", output)
+
+
+@pytest.mark.readers
+@pytest.mark.reference
+@pytest.mark.timeout(900)
+@every_output
+@pytest.mark.parametrize("name", REAL)
+def test_each_real_sample(tmp_path, name, output):
+    assert_converts(REAL[name](), tmp_path / "out", output)
+
+
+def test_a_trip_through_every_format_keeps_numbers_instructions_and_splits(tmp_path):
+    for number in range(5):
+        record(tmp_path / "raw", number)
+    build(recordings(tmp_path / "raw", first := tmp_path / "first", val_share=0.4))
+    last = first
+    for stop, output in enumerate(("lerobot_v21", "rlds", "lerobot")):
+        build(configure(EpisodesDataset, last, last := tmp_path / str(stop), output=output))
+    kept = ["fingerprint", "split", "frames", "instruction"]
+    before, after = (manifest_of(out)[kept].sort_values(kept).to_numpy().tolist() for out in (first, last))
+    assert before == after and {row[1] for row in before} == {"train", "val"}
+    for split in (".", "val"):
+        before, after = rows_of(first / split), rows_of(last / split)
+        assert [key for key in before if not np.array_equal(before[key], after.get(key))] == []
+        assert (first / split / "meta/tasks.parquet").read_bytes() == (last / split / "meta/tasks.parquet").read_bytes()
