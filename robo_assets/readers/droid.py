@@ -1,4 +1,4 @@
-"""Training windows over a built `droid` dataset, drawn as Ctrl-World's own loader draws them."""
+"""Training windows over a `droid` or `ctrl_world` output, drawn as Ctrl-World's own loader draws them."""
 
 import os
 from pathlib import Path
@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 import torch
 from torch.utils.data import Dataset
 
-from robo_assets.datasets.droid.annotations import Annotation
-from robo_assets.datasets.droid.stats import STAT_FILE, read_stat, window_count
+from robo_assets.episodes.outputs.ctrl_world.annotation import Annotation
+from robo_assets.episodes.outputs.ctrl_world.layout import annotation_path, episode_number
+from robo_assets.episodes.outputs.ctrl_world.lists import window_count
+from robo_assets.episodes.outputs.ctrl_world.stats import STAT_FILE, read_stat
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.manifest import manifest_files
@@ -96,7 +98,7 @@ class DroidWindows(Dataset[DroidWindow]):
         return np.concatenate([np.arange(-self._history, 0) * history_stride, np.arange(self._future) * stride])
 
     def _annotation(self, position: int) -> Annotation:
-        with self._opened.reading(self._out / "annotation" / self._split / f"{self._ids[position]}.json") as path:
+        with self._opened.reading(self._out / annotation_path(self._split, self._ids[position])) as path:
             annotation = msgspec.json.decode(path.read_bytes(), type=Annotation)
         if annotation.video_length != (listed := self._frames[position]):
             raise ValueError(f"{path} has {annotation.video_length} frames, and the manifest {listed}; {OPEN_AGAIN}")
@@ -122,7 +124,7 @@ def _read_episodes(opened: Opened, split: str) -> tuple[np.ndarray, np.ndarray]:
         raise UsageError(f"{out} has no manifest: {NOT_BUILT}")
     table = pa.concat_tables(tables).to_pydict()
     rows = zip(table["id"], table["split"], table["frames"], strict=True)
-    episodes = sorted((int(number), frames) for number, own_split, frames in rows if own_split == split)
+    episodes = sorted((episode_number(name), frames) for name, own_split, frames in rows if own_split == split)
     if not episodes:
         raise UsageError(f"{out} has no episodes in {split!r}; it has {sorted(set(table['split']))}")
     return np.array([number for number, _ in episodes]), np.array([frames for _, frames in episodes])

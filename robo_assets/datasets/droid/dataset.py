@@ -1,23 +1,32 @@
-"""The `droid` kind: raw_episodes -> videos -> latents -> annotations -> splits."""
+"""The `droid` kind: the LeRobot source and the Ctrl-World output, with DROID's defaults."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from robo_assets.datasets.droid.annotations import Annotations
-from robo_assets.datasets.droid.latents import Latents
-from robo_assets.datasets.droid.metadata import Info, read_info
+from robo_assets.datasets.droid.episode import Episode, Listed, ListedTake
+from robo_assets.datasets.droid.feed import PlaceFeed
 from robo_assets.datasets.droid.settings import DROID_CAMERAS, DROID_STATE, DroidSettings
-from robo_assets.datasets.droid.source import Episode, LeRobotSource
 from robo_assets.datasets.droid.splits import DroidSplitter
-from robo_assets.datasets.droid.trainer import trainer_warnings
-from robo_assets.datasets.droid.videos import Videos
+from robo_assets.datasets.droid.videos import DroidVideos
 from robo_assets.engine.dataset import Dataset
-from robo_assets.engine.errors import UsageError
+from robo_assets.engine.errors import UsageError, first_few, unknown
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.splitter import Splitter
-from robo_assets.engine.step import Item, Step
+from robo_assets.engine.step import Item, Step, Upstream
+from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.measures.step import Measures
+from robo_assets.episodes.outputs.ctrl_world.latents import Latents
+from robo_assets.episodes.outputs.ctrl_world.trainer import trainer_warnings
+from robo_assets.episodes.rows import EXCLUDED, Rows
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.sources.collection import Collection
+from robo_assets.episodes.sources.lerobot.features import STATES
+from robo_assets.episodes.sources.lerobot.listing import Listing
+from robo_assets.episodes.sources.lerobot.metadata import Info, read_info
 
 
 class DroidDataset(Dataset[DroidSettings, Episode]):
@@ -28,49 +37,101 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
     item_noun = "episodes"
 
     @cached_property
-    def _source(self) -> LeRobotSource:
-        return LeRobotSource(self.settings.raw, self.settings.cameras, self.settings.state_columns, self.cache)
+    def _listing(self) -> Listing:
+        raw, settings = self.settings.raw, self.settings
+        return Listing(raw, read_info(raw), settings.cameras, self.cache, settings.allow_extra_frames)
+
+    @cached_property
+    def _for_rows(self) -> EpisodeSettings:
+        """Cameras are read a second time only to be measured."""
+        shared = self.settings.as_episodes
+        return shared if self.settings.measures else shared.model_copy(update={"cameras": ()})
+
+    @cached_property
+    def _collection(self) -> Collection:
+        return Collection(self._for_rows, self.cache)
+
+    @cached_property
+    def _filters(self) -> Filters:
+        return Filters(self._for_rows)
 
     def partitions(self) -> Sequence[str]:
         return self._partitions
 
     @cached_property
     def _partitions(self) -> list[str]:
-        settings, source = self.settings, self._source
-        partitions = sorted(source.partitions)
+        settings, partitions = self.settings, sorted(self._listing.partitions)
         # A slip in a name would otherwise reject every episode.
-        if source.info.columns or not settings.is_droid:
-            source.require_columns(settings.state_columns, "state_columns")
+        if self._listing.info.columns or not settings.is_droid:
+            self._require_columns(settings.state_columns, "state_columns")
         if settings.group_by not in (None, "episode_index"):
-            source.require_columns([settings.group_by], "group_by")
+            self._require_columns([settings.group_by], "group_by")
         return partitions
 
+    def _require_columns(self, names: Sequence[str], setting: str) -> None:
+        """A name that info.json does not declare passes if the first readable table has it anyway."""
+        if missing := [name for name in names if name not in self._listing.info.columns]:
+            known = list(dict.fromkeys([*self._listing.info.columns, *self._listing.first_columns()]))
+            for name in missing:
+                if known and name not in known:
+                    problem = unknown("column", name, known)
+                    raise UsageError(f"{self.settings.raw}: {problem}. Set `{setting}` from among {first_few(known, 40)}")
+
     def items(self, partition: str) -> Sequence[Item[Episode]]:
-        return self._source.items(partition)
+        settings, listing = self.settings, self._listing
+        width = listing.info.width_of(settings.state_columns)
+        actions = () if settings.is_droid else tuple(listing.info.actions)
+        takes = {at.id: at.source for at in self._collection.items(partition)} if settings.needs_fingerprints else {}
+        items: list[Item[Episode]] = []
+        for place in map(listing.place, listing.partitions.get(partition, ())):
+            take, own = takes.get(name := str(place.number)), (place, width, actions)
+            episode = ListedTake(take.member, take.ref, take.folder, *own) if take else Listed(*own)
+            items.append(Item(name, episode, place.length if place.table else 0, listing.is_absent(place)))
+        return items
 
     def lists_all(self, partition: str) -> bool:
         return True
 
-    def steps(self) -> Sequence[Step[Episode]]:
-        latents = [Latents(self.settings, self.cache)] if self.settings.latents else []
-        return [Videos(self.settings), *latents, Annotations(self.settings)]
+    def unwanted(self, partition: str, item: str) -> str | None:
+        return EXCLUDED if item in self.settings.exclude else None
+
+    def why_unfit(self, held: Upstream) -> str | None:
+        objection = self._filters.objection(held) if Rows.name in held else None
+        return objection.reason if objection else None
+
+    def steps(self) -> Sequence[Step[Any]]:
+        settings = self.settings
+        rows = [Rows(self._for_rows)] if settings.needs_fingerprints else []
+        measures = [Measures(self._for_rows)] if settings.measures else []
+        return [DroidVideos(settings), *rows, *measures, *filter(None, [self._latents()]), Annotations(settings)]
+
+    def _latents(self) -> Latents[Episode] | None:
+        return Latents(PlaceFeed(self.settings), self.cache) if self.settings.latents else None
 
     def splitter(self) -> Splitter:
         return DroidSplitter(self.settings, self.cache)
 
     def warnings(self) -> Sequence[str]:
-        return [*self._source.warnings(), *trainer_warnings(self.settings)]
+        settings, warnings = self.settings, self._listing.warnings()
+        if excluded := set(settings.exclude).difference(self._for_rows.exclude):
+            listed = (str(entry.id) for entries in self._listing.partitions.values() for entry in entries)
+            if strangers := sorted(excluded.difference(listed), key=int):
+                warnings.append(f"`exclude` names {first_few(strangers)}, which meta/ does not list")
+        if not settings.needs_fingerprints and self._for_rows.marks_file.exists():
+            warnings.append(f"The marks in {self._for_rows.marks_file} apply only with measures = true")
+        shape = len(settings.cameras), settings.size, settings.frame_step
+        return [*warnings, *trainer_warnings(settings.is_droid, *shape, self._latents())]
 
     @classmethod
     def recognise(cls, folder: Path) -> dict[str, Any] | None:
         if not (folder / "meta" / "info.json").is_file():
             return None
         info = read_info(folder)
-        if info.features and not info.cameras:
-            raise UsageError(f"{folder}: {info.why_no_camera()}")
+        if info.features and not info.videos:
+            return None  # Such a dataset is seldom meant for a model of video, and `episodes` takes it.
         settings: dict[str, Any] = {}
-        if info.cameras and not set(info.cameras) >= set(DROID_CAMERAS):
-            settings["cameras"] = _cameras_with_videos(folder, info.cameras) or info.cameras
+        if info.videos and not set(info.videos) >= set(DROID_CAMERAS):
+            settings["cameras"] = _cameras_with_videos(folder, info) or info.videos
         if not info.features.keys() >= set(DROID_STATE) and (columns := _state_columns(info)):
             settings["state_columns"] = columns
         return settings
@@ -84,14 +145,12 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
 
 def _state_columns(info: Info) -> list[str]:
     """One column that holds the whole state, or else all of its parts."""
-    names = ("observation.state", "state", "observation.states", "observation.qpos")
-    whole = [name for name in names if name in info.columns]
-    return whole[:1] or [key for key in info.vectors if key.startswith(tuple(f"{name}." for name in names))]
+    whole = [name for name in STATES if name in info.columns]
+    return whole[:1] or [key for key in info.vectors if key.startswith(tuple(f"{name}." for name in STATES))]
 
 
-def _cameras_with_videos(folder: Path, cameras: list[str]) -> list[str]:
-    try:
-        source = LeRobotSource(folder, cameras, (), ListingCache(folder / "meta"))
-    except UsageError:
-        return []
-    return [camera for number, camera in enumerate(cameras) if source.has_videos(number)]
+def _cameras_with_videos(folder: Path, info: Info) -> list[str]:
+    with suppress(UsageError):
+        listing = Listing(folder, info, info.videos, ListingCache(folder / "meta"), False)
+        return list(filter(listing.has_videos, info.videos))
+    return []

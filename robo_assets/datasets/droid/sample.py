@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from robo_assets.datasets.droid.sample_scene import BLOCKS, Motion, draw, pick_and_place
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
-from robo_assets.datasets.droid.source import V2_TABLES, V2_VIDEOS
+from robo_assets.episodes.sources.lerobot.listing import V2_TABLES, V2_VIDEOS
 from robo_assets.media.encoders.vae_source import STAND_IN
 from robo_assets.media.images.pictures import Pixels
 from robo_assets.media.video.writer import write_video

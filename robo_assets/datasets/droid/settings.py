@@ -1,43 +1,53 @@
 """The settings of the `droid` kind."""
 
-import os
 import re
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
     PositiveInt,
-    ValidationInfo,
+    SerializerFunctionWrapHandler,
+    ValidationError,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
-from robo_assets.engine.settings import SettingsPath, local_path, settings_folder
-from robo_assets.engine.split_rule import SplitSettings
-from robo_assets.media.encoders.vae_source import DEFAULT_VAE, STAND_IN
+from robo_assets.engine.settings import SettingsPath
+from robo_assets.engine.split_rule import Group, SplitSettings
+from robo_assets.episodes.outputs.ctrl_world.layout import id_rule_split
+from robo_assets.episodes.quality import Limit
+from robo_assets.episodes.settings import EpisodeSettings, Preset
+from robo_assets.media.encoders.settings import Model
+from robo_assets.media.encoders.vae_source import DEFAULT_VAE
+from robo_assets.media.images.fitting import Fit
 
 DROID_CAMERAS = tuple(f"observation.images.{name}" for name in ("exterior_1_left", "exterior_2_left", "wrist_left"))
 DROID_STATE = ("observation.state.cartesian_position", "observation.state.gripper_position")
 
 _ID_RULE_VAL_SHARE = 0.01
-
-Preset = Literal[
-    "turbo", "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"
-]
+_FINGERPRINT = re.compile(r"[0-9a-f]{16}")
+_OF_MEASURES = ("measure_pictures", "limits", "marks")
+_LATER = ("fit", "exclude", "measures", *_OF_MEASURES, "drop_duplicates", "split_by_fingerprint")
+_PASSED_ON = (
+    *("raw", "out", "cameras", "size", "fit", "frame_step", "x264_preset", "allow_extra_frames", "latents", "vae"),
+    *("precision", "sample_posterior", "seed", "batch_size", "compile", "drop_duplicates", *_OF_MEASURES),
+)
 
 
 class DroidSettings(SplitSettings):
     speed_only = frozenset({"batch_size", "compile"})
 
     cameras: tuple[str, ...] = Field(
-        DROID_CAMERAS, min_length=1, description="The video features to convert, in output order."
+        DROID_CAMERAS, min_length=1, description="The cameras to convert, in output order."
     )
     state_columns: tuple[str, ...] = Field(
         DROID_STATE, min_length=1, description="The columns that are joined to make `states`."
     )
     size: tuple[PositiveInt, PositiveInt] = Field(
-        (192, 320), description="The height and width that frames are stretched to."
+        (192, 320), description="The height and width of the output's frames."
     )
+    fit: Fit = Field("stretch", description="How frames of another shape get to `size`.")
     frame_step: PositiveInt = Field(3, description="Keep every nth frame. The output rate is the source's over this.")
     x264_preset: Preset = Field(
         "medium", description="One of x264's presets, or `turbo`: far faster than `medium`, at nearly its quality."
@@ -52,9 +62,8 @@ class DroidSettings(SplitSettings):
     )
 
     latents: bool = Field(True, description="Encode VAE latents. Turning this on later rebuilds no video.")
-    vae: str = Field(
+    vae: Model = Field(
         DEFAULT_VAE,
-        min_length=1,
         description="A hub id, a folder, or `stand-in`: a small seeded model whose latents are not for training.",
     )
     precision: Literal["float32", "bfloat16", "float16"] = Field(
@@ -69,6 +78,15 @@ class DroidSettings(SplitSettings):
     require_instruction: bool = Field(False, description="Leave out episodes that have no instruction.")
     min_frames: PositiveInt = Field(1, description="Leave out episodes with fewer output frames than this.")
     max_frames: PositiveInt | None = Field(None, description="Leave out episodes with more output frames than this.")
+    exclude: tuple[Group, ...] = Field((), description="The ids or fingerprints of episodes to leave out.")
+    drop_duplicates: bool = Field(False, description="Of the episodes with one fingerprint, list only the first.")
+
+    measures: bool = Field(False, description="Measure each episode, for the manifest, `limits` and the review page.")
+    measure_pictures: bool = Field(True, description="With `measures`, measure sampled frames too.")
+    limits: dict[str, Limit] = Field({}, description="With `measures`, from a measure to its `min`, its `max` or both.")
+    marks: SettingsPath | None = Field(
+        None, description="With `measures`, the text file of the review page's marks. By default, `marks.txt` in `out`."
+    )
 
     group_by: str | None = Field(
         None,
@@ -76,11 +94,14 @@ class DroidSettings(SplitSettings):
         description="Split by seeded shares, keeping together the episodes that share this column's value, such as "
         "`building` or `episode_index`. By default, ids that end in 99 go to `val`.",
     )
+    split_by_fingerprint: bool = Field(
+        False, description="Split by seeded shares of fingerprints, so that renumbering moves nothing and copies stay together."
+    )
     val_share: float = Field(
-        _ID_RULE_VAL_SHARE, ge=0, le=1, description="With `group_by`, the expected share of groups in `val`."
+        _ID_RULE_VAL_SHARE, ge=0, le=1, description="With `group_by` or `split_by_fingerprint`, the expected share of groups in `val`."
     )
     split_seed: int = Field(
-        0, ge=0, lt=2**63, description="Seeds the order of the sample lists and, with `group_by`, the splits."
+        0, ge=0, lt=2**63, description="Seeds the order of the sample lists and any shares."
     )
     stat_file: SettingsPath | None = Field(
         None,
@@ -94,13 +115,12 @@ class DroidSettings(SplitSettings):
             raise ValueError(f"{twice[0]!r} is listed twice")
         return names
 
-    @field_validator("vae")
+    @field_validator("exclude")
     @classmethod
-    def _anchor_folder(cls, vae: str, info: ValidationInfo) -> str:
-        # "owner/name" is a hub id unless there is such a folder.
-        folder = local_path(vae, settings_folder(info))
-        could_be_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+", vae, re.ASCII) and not os.path.isdir(folder)
-        return vae if vae == STAND_IN or could_be_id else str(folder)
+    def _name_episodes(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if odd := [name for name in names if not (re.fullmatch(r"0|[1-9][0-9]*", name) or _FINGERPRINT.fullmatch(name))]:
+            raise ValueError(f"{odd[0]!r} is neither an episode's number, such as 17, nor a fingerprint's 16 hex digits")
+        return names
 
     @model_validator(mode="after")
     def _agree_with_each_other(self) -> Self:
@@ -109,13 +129,52 @@ class DroidSettings(SplitSettings):
             raise ValueError(f"size is {list(self.size)}; {user} needs multiples of {multiple}")
         if self.max_frames is not None and self.max_frames < self.min_frames:
             raise ValueError(f"max_frames ({self.max_frames}) is below min_frames ({self.min_frames})")
-        if self.group_by is None and (self.val_share != _ID_RULE_VAL_SHARE or self.test_share):
+        if self.group_by and self.split_by_fingerprint:
+            raise ValueError("group_by and split_by_fingerprint are two ways to split; set one")
+        if not self.has_seeded_splits and (self.val_share != _ID_RULE_VAL_SHARE or self.test_share):
             raise ValueError('val_share and test_share need group_by; "episode_index" splits episode by episode')
+        if not self.measures and (idle := [name for name in _OF_MEASURES if not self._is_default(name)]):
+            raise ValueError(f"`{idle[0]}` needs measures = true")
+        try:
+            _ = self.as_episodes
+        except ValidationError as error:
+            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
         return self
 
+    @model_serializer(mode="wrap")
+    def _without_later_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Splits go by a hash of the settings, and those of releases that lacked some stay current."""
+        return {key: value for key, value in dump(self).items() if not (key in _LATER and self._is_default(key))}
+
+    def _is_default(self, name: str) -> bool:
+        return bool(getattr(self, name) == type(self).model_fields[name].default)
+
+    @property
+    def as_episodes(self) -> EpisodeSettings:
+        """For the code that this kind shares with `episodes`, where these settings give the same fingerprints."""
+        return EpisodeSettings(
+            kind="episodes",
+            source="lerobot",
+            output="ctrl_world",
+            state_columns=None if self.is_droid else self.state_columns,
+            other_columns=(),
+            exclude=tuple(filter(_FINGERPRINT.fullmatch, self.exclude)),
+            **{name: getattr(self, name) for name in _PASSED_ON},
+        )
+
+    @property
+    def needs_fingerprints(self) -> bool:
+        """The `rows` step takes them."""
+        asked = self.measures or self.drop_duplicates or self.split_by_fingerprint
+        return asked or any(map(_FINGERPRINT.fullmatch, self.exclude))
+
+    @property
+    def has_seeded_splits(self) -> bool:
+        return self.group_by is not None or self.split_by_fingerprint
+
     def split_of(self, group: str) -> str:
-        """Without `group_by`, an episode is its own group, named by its id."""
-        if self.group_by is None and group not in self.listed_groups:
+        """By default an episode is its own group, named by its id."""
+        if not self.has_seeded_splits and group not in self.listed_groups:
             return id_rule_split(int(group))
         return super().split_of(group)
 
@@ -126,7 +185,3 @@ class DroidSettings(SplitSettings):
 
     def kept_frames(self, rows: int) -> int:
         return -(-rows // self.frame_step)
-
-
-def id_rule_split(episode_id: int) -> str:
-    return "val" if episode_id % 100 == 99 else "train"

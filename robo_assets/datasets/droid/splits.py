@@ -1,20 +1,26 @@
 """The last asset: the manifest, each split's list of training windows, and `stat.json`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from robo_assets.datasets.droid.annotations import Annotations
-from robo_assets.datasets.droid.percentiles import outer_percentiles
+from robo_assets.datasets.droid.annotations import Annotations, group_of
 from robo_assets.datasets.droid.settings import DroidSettings
-from robo_assets.datasets.droid.stats import STAT_FILE, Stat, read_stat, start_states, window_count
-from robo_assets.datasets.droid.videos import ROWS, Videos
-from robo_assets.engine.errors import UsageError
+from robo_assets.datasets.droid.states import start_states
+from robo_assets.datasets.droid.videos import ROWS, DroidVideos
+from robo_assets.engine.errors import UsageError, counted, first_few
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitRun, Splitter
 from robo_assets.engine.step import WHOLE, Column, Upstream
+from robo_assets.episodes.copies import COPY_OF, Copies, candidates
+from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.measures.step import COLUMNS, Measures, measured
+from robo_assets.episodes.outputs.account import give_account
+from robo_assets.episodes.outputs.ctrl_world.lists import window_count, write_lists
+from robo_assets.episodes.outputs.ctrl_world.stats import STAT_FILE, write_stat
+from robo_assets.episodes.rows import Rows
 
 _COLUMNS = (
     *MANIFEST_COLUMNS,
@@ -23,7 +29,10 @@ _COLUMNS = (
     Column("instruction", "string", "The task in words, which may be empty."),
     Column("annotation", "string", "The annotation's path, relative to the output folder."),
 )
-_SAMPLES_PER_WRITE = 100_000
+_FINGERPRINTED = (
+    Column("fingerprint", "string", "A hash of the state and the action, which survives renumbering and conversion."),
+    Column(COPY_OF, "string", "The id of the episode that it is a copy of, if it is one."),
+)
 
 
 class DroidSplitter(Splitter):
@@ -35,31 +44,36 @@ class DroidSplitter(Splitter):
         self.settings, self.cache = settings, cache
 
     def follows_seed(self) -> bool:
-        return self.settings.group_by is not None
+        return self.settings.has_seeded_splits
 
     def wanted(self) -> Sequence[str]:
         return self.settings.wanted_splits()
 
     def renumbering_advice(self) -> str | None:
-        is_by_id = self.settings.group_by in (None, "episode_index")
-        return "`group_by` with a column such as `building` keeps them in place" if is_by_id else None
+        if self.settings.split_by_fingerprint or self.settings.group_by not in (None, "episode_index"):
+            return None
+        return "`group_by` with a column such as `building` keeps them in place, and so does `split_by_fingerprint`"
 
     def reads(self) -> Sequence[Path]:
-        return [self.settings.stat_file] if self.settings.stat_file else []
+        marks = self.settings.as_episodes.marks_file if self.settings.needs_fingerprints else None
+        return list(filter(None, [self.settings.stat_file, marks]))
 
     def columns(self) -> Sequence[Column]:
-        return _COLUMNS
+        fingerprinted = _FINGERPRINTED if self.settings.needs_fingerprints else ()
+        return [*_COLUMNS, *fingerprinted, *(COLUMNS if self.settings.measures else ())]
 
     def write(self, run: SplitRun) -> None:
         import pyarrow as pa
 
-        schema = pa.schema((column.name, column.type) for column in _COLUMNS)
+        schema = pa.schema((column.name, column.type) for column in self.columns())
+        copies = _find_copies(run) if self.settings.needs_fingerprints else Copies(())
+        dropped = copies.original if self.settings.drop_duplicates else {}
         windows: dict[str, dict[int, int]] = {split: {} for split in self.wanted()}
         widths: dict[int, str] = {}
         blocks: list[Path] = []
         for partition in run.partitions:
-            episodes = run.built(partition)
-            rows = [_manifest_row(episode) for episode in episodes]
+            episodes = [each for each in run.built(partition) if each[Annotations.name].id not in dropped]
+            rows = [self._manifest_row(episode, copies) for episode in episodes]
             run.add(pa.Table.from_pylist(rows, schema))
             for row, episode in zip(rows, episodes, strict=True):
                 windows.setdefault(row["split"], {})[int(row["id"])] = window_count(row["frames"])
@@ -74,50 +88,43 @@ class DroidSplitter(Splitter):
                 # The tails to keep depend on the total, which is known only at the end.
                 blocks.append(run.scratch / f"{len(blocks)}.npy")
                 np.save(blocks[-1], start_states(partition, train, self.cache))
-        for split, counts in windows.items():
-            with open(run.output(f"{split}_sample.json"), "w", encoding="ascii") as file:
-                file.writelines(_sample_list(counts, self.settings.split_seed))
-        self._write_stat(run, blocks, sum(windows.get("train", {}).values()), next(iter(widths), None))
-        if self.settings.group_by is None and not windows["val"]:
+        write_lists(run, windows, self.settings.split_seed)
+        starts = sum(windows.get("train", {}).values())
+        write_stat(run, self.settings.stat_file, map(np.load, blocks), starts, next(iter(widths), None))
+        if not self.follows_seed() and not windows["val"]:
             run.note("No built episode has an id that ends in 99. For a val split, set `group_by` or `val_groups`.")
+        if self.settings.needs_fingerprints:
+            self._account(run, copies, windows)
 
-    def _write_stat(self, run: SplitRun, blocks: Sequence[Path], rows: int, width: int | None) -> None:
-        if self.settings.stat_file:
-            stat = read_stat(self.settings.stat_file, width)
-        elif blocks:
-            stat = Stat(*outer_percentiles(map(np.load, blocks), rows))
+    def _account(self, run: SplitRun, copies: Copies, windows: Mapping[str, Mapping[int, int]]) -> None:
+        splits = {str(number): split for split, counts in windows.items() for number in counts}
+        dropped = copies.original if self.settings.drop_duplicates else {}
+        pairs = ((name, first) for name, first in copies.original.items() if name not in dropped)
+        if apart := [f"{name} = {first}" for name, first in pairs if splits[name] != splits[first]]:
+            found = f"Two splits share {counted(len(apart), 'episodes')} ({first_few(apart)})"
+            run.note(f"{found}; `split_by_fingerprint` or `drop_duplicates` would end that")
         else:
-            run.note(f"There is no {STAT_FILE}, because train is empty. `stat_file` copies one from elsewhere.")
-            return
-        run.output(STAT_FILE).write_text(stat.text(), encoding="ascii")
+            for note in copies.notes(splits):
+                run.note(note)
+        give_account(run, Filters(self.settings.as_episodes), dropped)
+
+    def _manifest_row(self, episode: Upstream, copies: Copies) -> dict[str, Any]:
+        annotation = episode[Annotations.name]
+        path = annotation.path()
+        row = {
+            "id": annotation.id,
+            "split": path.split("/")[1],
+            "group": group_of(episode, self.settings),
+            "frames": annotation.counts()["frames"],
+            "success": episode[DroidVideos.name].facts(ROWS)["success"],
+            "instruction": annotation.receipts[WHOLE].values["instruction"],
+            "annotation": path,
+        }
+        if Rows.name in episode:
+            row |= {"fingerprint": episode[Rows.name].facts()["fingerprint"], COPY_OF: copies.original.get(row["id"])}
+        return row | measured(episode[Measures.name]) if Measures.name in episode else row
 
 
-def _manifest_row(episode: Upstream) -> dict[str, Any]:
-    annotation, facts = episode[Annotations.name], episode[Videos.name].facts(ROWS)
-    path = annotation.receipts[WHOLE].outputs[0].path
-    return {
-        "id": annotation.id,
-        "split": path.split("/")[1],
-        "group": facts["group"],
-        "frames": annotation.counts()["frames"],
-        "success": facts["success"],
-        "instruction": annotation.receipts[WHOLE].values["instruction"],
-        "annotation": path,
-    }
-
-
-def _sample_list(windows: dict[int, int], seed: int) -> Iterator[str]:
-    """A JSON list of every (episode, start), shuffled, in pieces: DROID has some nine million."""
-    ids = np.array(sorted(windows), np.int64)
-    firsts = np.cumsum([0, *(windows[number] for number in ids.tolist())])
-    owners = np.repeat(np.arange(len(ids), dtype=np.int32), np.diff(firsts))
-    # Unlike Generator, RandomState gives the same order in every NumPy release.
-    order = np.random.RandomState(divmod(seed, 2**32)).permutation(len(owners))
-    yield "["
-    for start in range(0, len(order), _SAMPLES_PER_WRITE):
-        chosen = order[start : start + _SAMPLES_PER_WRITE]
-        episodes = owners[chosen]
-        pairs = zip(ids[episodes].tolist(), (chosen - firsts[episodes]).tolist(), strict=True)
-        yield ",\n" if start else "\n"
-        yield ",\n".join([f'{{"episode_id": {number}, "frame_ids": [{frame}]}}' for number, frame in pairs])
-    yield "\n]\n"
+def _find_copies(run: SplitRun) -> Copies:
+    found = (each for partition in run.partitions for each in candidates(run.built(partition)))
+    return Copies(sorted(found, key=lambda each: int(each.id)))

@@ -12,7 +12,7 @@ from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.datasets.droid.sample import FPS, droid_rows, episode_files, write_meta
 from robo_assets.datasets.droid.sample_scene import pick_and_place
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
-from robo_assets.datasets.droid.source import V3_TABLES, V3_VIDEOS
+from robo_assets.episodes.sources.lerobot.listing import V3_TABLES, V3_VIDEOS
 from robo_assets.media.video.writer import write_video
 from robo_assets_tests.support import configure
 

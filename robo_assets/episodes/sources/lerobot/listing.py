@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -66,6 +67,15 @@ class Listing:
             if table not in seen and self._exists(table):
                 seen.add(table)
                 yield self.raw / table
+
+    def first_columns(self) -> list[str]:
+        """Of the first table that can be read."""
+        from robo_assets.episodes.sources.lerobot.parquet import open_parquet
+
+        for table in self.tables():
+            with suppress(BadInput, FileNotFoundError), open_parquet(table) as file:
+                return list(file.schema_arrow.names)
+        return []
 
     def place(self, entry: Listed) -> Place:
         if entry.fault:
