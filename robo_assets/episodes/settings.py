@@ -14,6 +14,8 @@ from robo_assets.media.encoders.settings import TextSettings, VaeSettings
 from robo_assets.media.images.fitting import Fit
 
 Size = tuple[PositiveInt, PositiveInt]
+Preset = Literal["turbo", "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"]
+_OF_CTRL_WORLD = ("latents", "x264_preset", "stat_file")
 _WITH_LATENTS = ("lerobot_v21", "ctrl_world")
 
 
@@ -33,7 +35,7 @@ class Groot(Settings):
 
 class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings):
     raw: SettingsPath = Field(description="One dataset, or a folder of several to merge. It is only ever read.")
-    output: Literal["lerobot", "lerobot_v21", "rlds"] = Field("lerobot", description="The trainer's format.")
+    output: Literal["lerobot", "lerobot_v21", "rlds", "ctrl_world"] = Field("lerobot", description="The trainer's format.")
 
     source: str | None = Field(
         None, min_length=1, description="The input format, or your own `module:Class`. By default it is recognised."
@@ -52,6 +54,9 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
         None, description="Turn frames upside down, or by 180 degrees. By default, as the layout needs."
     )
     instruction: str = Field("", description="The task in words, for episodes that have none.")
+    allow_extra_frames: bool = Field(
+        False, description="Take a LeRobot episode whose video has more frames than it has rows from the first frames."
+    )
 
     rename: dict[str, str] = Field({}, description="From a default output name to the wanted one.")
     size: Size | None = Field(None, description="The frames' height and width.")
@@ -71,6 +76,12 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
     groot: Groot | None = Field(
         None,
         description="With `lerobot_v21`, write GR00T's `modality.json` and its form of `stats.json`. `{}` will do.",
+    )
+
+    latents: bool = Field(True, description="With `ctrl_world`, encode latents. Unless `vae` is set, they are SVD's.")
+    x264_preset: Preset = Field("medium", description="With `ctrl_world`, one of x264's presets, or `turbo`.")
+    stat_file: SettingsPath | None = Field(
+        None, description="With `ctrl_world`, a `stat.json` to copy. By default it is computed from train."
     )
 
     latent_frame_step: PositiveInt = Field(
@@ -99,6 +110,13 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
             raise ValueError(f'`vae` needs output = "lerobot_v21" or "ctrl_world"; {self.output} holds no latents')
         if self.text_encoder and not (self.vae and self.output == "lerobot_v21"):
             raise ValueError('`text_encoder` fills latent files, so it needs `vae` and output = "lerobot_v21"')
+        if self.output != "ctrl_world":
+            if idle := [name for name in _OF_CTRL_WORLD if getattr(self, name) != type(self).model_fields[name].default]:
+                raise ValueError(f'`{idle[0]}` needs output = "ctrl_world"')
+        elif self.codec == "av1":
+            raise ValueError("Ctrl-World's videos are H.264; leave `codec` out")
+        elif self.size and (self.size[0] % 2 or self.size[1] % 2):
+            raise ValueError(f"size is {list(self.size)}; H.264 needs multiples of 2")
         return self
 
     def rate(self, schema: Schema) -> Fraction:
@@ -107,4 +125,4 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
 
     @property
     def named(self) -> Named:
-        return Named(self.cameras, self.state_columns, self.action_columns, self.instruction)
+        return Named(self.cameras, self.state_columns, self.action_columns, self.instruction, self.allow_extra_frames)
