@@ -14,7 +14,9 @@ from robo_assets.media.encoders.settings import TextSettings, VaeSettings
 from robo_assets.media.images.fitting import Fit
 
 Size = tuple[PositiveInt, PositiveInt]
-Preset = Literal["turbo", "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"]
+Preset = Literal[
+    "turbo", "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"
+]
 _OF_CTRL_WORLD = ("latents", "x264_preset", "stat_file")
 _WITH_LATENTS = ("lerobot_v21", "ctrl_world")
 
@@ -35,7 +37,9 @@ class Groot(Settings):
 
 class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings):
     raw: SettingsPath = Field(description="One dataset, or a folder of several to merge. It is only ever read.")
-    output: Literal["lerobot", "lerobot_v21", "rlds", "ctrl_world"] = Field("lerobot", description="The trainer's format.")
+    output: Literal["lerobot", "lerobot_v21", "rlds", "ctrl_world"] = Field(
+        "lerobot", description="The trainer's format."
+    )
 
     source: str | None = Field(
         None, min_length=1, description="The input format, or your own `module:Class`. By default it is recognised."
@@ -111,7 +115,9 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
         if self.text_encoder and not (self.vae and self.output == "lerobot_v21"):
             raise ValueError('`text_encoder` fills latent files, so it needs `vae` and output = "lerobot_v21"')
         if self.output != "ctrl_world":
-            if idle := [name for name in _OF_CTRL_WORLD if getattr(self, name) != type(self).model_fields[name].default]:
+            if idle := [
+                name for name in _OF_CTRL_WORLD if getattr(self, name) != type(self).model_fields[name].default
+            ]:
                 raise ValueError(f'`{idle[0]}` needs output = "ctrl_world"')
         elif self.codec == "av1":
             raise ValueError("Ctrl-World's videos are H.264; leave `codec` out")

@@ -11,13 +11,13 @@ import pyarrow.parquet as pq
 import torch
 from torch.utils.data import Dataset
 
+from robo_assets.engine.errors import UsageError
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.manifest import manifest_files
 from robo_assets.episodes.outputs.ctrl_world.annotation import Annotation
 from robo_assets.episodes.outputs.ctrl_world.layout import annotation_path, episode_number
 from robo_assets.episodes.outputs.ctrl_world.lists import window_count
 from robo_assets.episodes.outputs.ctrl_world.stats import STAT_FILE, read_stat
-from robo_assets.engine.errors import UsageError
-from robo_assets.engine.state.layout import Layout
-from robo_assets.engine.state.manifest import manifest_files
 from robo_assets.readers.opened import NOT_BUILT, OPEN_AGAIN, Opened
 
 _HISTORY_STRIDES_PER_STEP = 4

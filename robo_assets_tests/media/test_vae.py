@@ -7,13 +7,13 @@ import pytest
 import torch
 from diffusers import AutoencoderKL
 
-from robo_assets.datasets.droid.latents import MAX_PRECISION_ERROR
 from robo_assets.engine.errors import BadInput, RunFailed
 from robo_assets.engine.hashing import hash_file, hash_value
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.workers import devices
 from robo_assets.media.encoders.batches import Batcher
 from robo_assets.media.encoders.diffusers_vaes import ImageVae
+from robo_assets.media.encoders.latent_step import MAX_PRECISION_ERROR
 from robo_assets.media.encoders.vae_encoder import LatentEncoder
 from robo_assets.media.encoders.vae_files import STAND_IN, STAND_IN_CONFIG
 from robo_assets.media.encoders.vae_model import seeded_autoencoder, use_channels_last_norms

@@ -75,7 +75,9 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
             for name in missing:
                 if known and name not in known:
                     problem = unknown("column", name, known)
-                    raise UsageError(f"{self.settings.raw}: {problem}. Set `{setting}` from among {first_few(known, 40)}")
+                    raise UsageError(
+                        f"{self.settings.raw}: {problem}. Set `{setting}` from among {first_few(known, 40)}"
+                    )
 
     def items(self, partition: str) -> Sequence[Item[Episode]]:
         settings, listing = self.settings, self._listing

@@ -95,14 +95,16 @@ class DroidSettings(SplitSettings):
         "`building` or `episode_index`. By default, ids that end in 99 go to `val`.",
     )
     split_by_fingerprint: bool = Field(
-        False, description="Split by seeded shares of fingerprints, so that renumbering moves nothing and copies stay together."
+        False,
+        description="Split by seeded shares of fingerprints, so that renumbering moves nothing.",
     )
     val_share: float = Field(
-        _ID_RULE_VAL_SHARE, ge=0, le=1, description="With `group_by` or `split_by_fingerprint`, the expected share of groups in `val`."
+        _ID_RULE_VAL_SHARE,
+        ge=0,
+        le=1,
+        description="With `group_by` or `split_by_fingerprint`, the expected share of groups in `val`.",
     )
-    split_seed: int = Field(
-        0, ge=0, lt=2**63, description="Seeds the order of the sample lists and any shares."
-    )
+    split_seed: int = Field(0, ge=0, lt=2**63, description="Seeds the order of the sample lists and any shares.")
     stat_file: SettingsPath | None = Field(
         None,
         description="A `stat.json` to copy, such as a released checkpoint's. By default it is computed from train.",
@@ -118,8 +120,12 @@ class DroidSettings(SplitSettings):
     @field_validator("exclude")
     @classmethod
     def _name_episodes(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if odd := [name for name in names if not (re.fullmatch(r"0|[1-9][0-9]*", name) or _FINGERPRINT.fullmatch(name))]:
-            raise ValueError(f"{odd[0]!r} is neither an episode's number, such as 17, nor a fingerprint's 16 hex digits")
+        if odd := [
+            name for name in names if not (re.fullmatch(r"0|[1-9][0-9]*", name) or _FINGERPRINT.fullmatch(name))
+        ]:
+            raise ValueError(
+                f"{odd[0]!r} is neither an episode's number, such as 17, nor a fingerprint's 16 hex digits"
+            )
         return names
 
     @model_validator(mode="after")

@@ -25,6 +25,7 @@ OUTPUTS = {
     "lerobot": "robo_assets.episodes.outputs.lerobot.output:LeRobot",
     "lerobot_v21": "robo_assets.episodes.outputs.lerobot.output:LeRobot",
     "rlds": "robo_assets.episodes.outputs.rlds.output:Rlds",
+    "ctrl_world": "robo_assets.episodes.outputs.ctrl_world.output:CtrlWorld",
 }
 _LINGBOT = "robo_assets.episodes.outputs.lingbot.output:LingBot"
 

@@ -76,7 +76,7 @@ def test_the_state_is_suggested_under_its_usual_names(raw, columns, suggested):
 @pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize(
     ("features", "message"),
-    [({"top": IMAGE}, r"its cameras \['top'\] are images inside the Parquet files"), ({}, "declares no colour camera")],
+    [({"top": IMAGE}, r"Set `cameras` to some of \['top'\]"), ({}, "declares no colour camera")],
 )
 def test_a_dataset_without_videos_is_told_so(raw, tmp_path, version, features, message):
     if version == 3:
@@ -86,10 +86,9 @@ def test_a_dataset_without_videos_is_told_so(raw, tmp_path, version, features, m
         pq.write_table(table.select([name for name in table.column_names if "videos/" not in name]), listing)
     shutil.rmtree(raw / "videos")
     edit_info(raw, features={**features, "state": PAIR}, video_path=None)
-    for look in (DroidDataset.recognise, lambda raw: droid(raw).partitions()):
-        with pytest.raises(UsageError, match=message) as caught:
-            look(raw)
-        assert "exterior" not in str(caught.value)
+    assert DroidDataset.recognise(raw) is None
+    with pytest.raises(UsageError, match=message):
+        droid(raw).partitions()
 
 
 def test_init_gives_the_cause_of_a_bad_info_file(raw):

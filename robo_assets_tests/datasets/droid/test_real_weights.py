@@ -9,8 +9,8 @@ import torch
 from huggingface_hub import snapshot_download, try_to_load_from_cache
 
 from robo_assets.datasets.droid.dataset import DroidDataset
-from robo_assets.datasets.droid.latents import MAX_PRECISION_ERROR
 from robo_assets.datasets.droid.sample import episode_files
+from robo_assets.media.encoders.latent_step import MAX_PRECISION_ERROR
 from robo_assets.media.encoders.vae_encoder import LatentEncoder
 from robo_assets.media.encoders.vae_files import DEFAULT_VAE, locate
 from robo_assets_tests.datasets.droid.trees import pixels, write_v2

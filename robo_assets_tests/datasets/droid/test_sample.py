@@ -41,7 +41,7 @@ def test_av1_needs_no_system_ffmpeg(sample, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     dataset = sample[0]
     step, item = dataset.steps()[0], dataset.items("chunk-001")[0]
-    assert b"av01" in (dataset.settings.raw / item.source.videos[0]).read_bytes()
+    assert b"av01" in (dataset.settings.raw / item.source.place.files[1]).read_bytes()
     step.build(
         Job(item, {"camera_0": step.describe(item, {})["camera_0"]}, {}, {"camera_0": [tmp_path / "0.mp4"]}, tmp_path)
     )

@@ -4,10 +4,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from robo_assets.datasets.droid import tables
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
 from robo_assets.datasets.droid.trajectory import read_trajectory
 from robo_assets.engine.errors import UsageError
+from robo_assets.episodes.sources.lerobot import tables
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import POSE, annotation, assert_shows, droid, reasons, write_v3
 from robo_assets_tests.support import build, outcomes, published
@@ -165,7 +165,7 @@ def test_a_shared_table_is_decoded_once_and_episodes_may_straddle_its_batches(tm
     dataset = droid(write_v3(tmp_path / "raw", lengths))
     for item in reversed(dataset.items("chunk-000")):
         expected = trees.rows_of(int(item.id), lengths[int(item.id)])[POSE].to_pylist()
-        assert read_trajectory(item.source, dataset.settings).columns[POSE].tolist() == expected
+        assert read_trajectory(item.source, dataset.settings)[0].columns[POSE].tolist() == expected
     assert len(opened) == 1
 
 

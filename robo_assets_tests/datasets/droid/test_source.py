@@ -56,7 +56,7 @@ def test_an_unknown_camera_is_answered_with_the_known_ones(raw):
 def test_metadata_reads_the_same_as_windows_saves_it(raw):
     trees.edit_entry(raw, 0, tasks=["Öffne die Tür\u2028把门打开"])
     expected = listing(raw)
-    assert expected["chunk-000"][0].source.listed.task == "Öffne die Tür\u2028把门打开"
+    assert expected["chunk-000"][0].source.place.task == "Öffne die Tür\u2028把门打开"
     for path in (raw / "meta").iterdir():
         path.write_bytes(b"\xef\xbb\xbf\r\n" + path.read_bytes().replace(b"\n", b"\r\n \r\n"))
     for clutter in ("data/.DS_Store", "data/chunk-000/._episode_000000.parquet"):
@@ -140,7 +140,7 @@ def test_no_template_leads_outside_raw(raw, template):
     for episode in (0, 1, 99, 1000):
         episode_files(raw, episode)[0].rename(outside / f"{episode}.parquet")
     edit_info(raw, data_path=template.replace("OUTSIDE", str(outside)))
-    assert listing(raw)["chunk-000"][0].source.table == "data/chunk-000/episode_000000.parquet"
+    assert listing(raw)["chunk-000"][0].source.place.table == "data/chunk-000/episode_000000.parquet"
     assert "data_path" in droid(raw).warnings()[0]
 
 

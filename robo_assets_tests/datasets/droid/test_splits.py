@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robo_assets.datasets.droid import stats
-from robo_assets.datasets.droid.percentiles import outer_percentiles
+from robo_assets.datasets.droid import states
 from robo_assets.engine.errors import UsageError
+from robo_assets.episodes.outputs.ctrl_world import stats
+from robo_assets.episodes.outputs.ctrl_world.percentiles import outer_percentiles
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import annotation, droid
 from robo_assets_tests.support import build, outcomes, published
@@ -58,8 +59,8 @@ def test_streamed_percentiles_equal_numpys(sizes, distinct):
 
 def test_a_change_rereads_only_its_own_partitions_annotations(raw, out, monkeypatch):
     build(droid(raw))
-    read, original = [], stats._read_start_states
-    monkeypatch.setattr(stats, "_read_start_states", lambda built: read.append(built.id) or original(built))
+    read, original = [], states._read_start_states
+    monkeypatch.setattr(states, "_read_start_states", lambda built: read.append(built.id) or original(built))
     trees.edit_column(trees.episode_files(raw, 1000)[0], trees.GRIPPER, lambda *_: 7.1)
     build(droid(raw))
     assert read == ["1000"]

@@ -8,10 +8,10 @@ from fractions import Fraction
 import pyarrow.parquet as pq
 import pytest
 
-from robo_assets.datasets.droid import parquet
 from robo_assets.datasets.droid.sample import episode_files
 from robo_assets.datasets.droid.trajectory import read_trajectory
 from robo_assets.engine.errors import BadInput
+from robo_assets.episodes.sources.lerobot import parquet
 from robo_assets.media.video.reader import probe
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import GRIPPER, POSE, droid, edit_column, reasons, rewritten, stamps
@@ -145,7 +145,7 @@ def test_a_mangled_table_is_read_or_rejected(raw):
         position = chance.randrange(len(sound) - 3)
         table.write_bytes(sound[:position] + chance.randbytes(3) + sound[position + 3 :])
         try:
-            assert read_trajectory(episode, dataset.settings).states.shape == (20, 7)
+            assert read_trajectory(episode, dataset.settings)[0].states.shape == (20, 7)
         except BadInput:
             refused += 1
     assert refused > 30
