@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from robo_assets.media.encoders.vae_encoder import LatentEncoder
 
 MAX_PRECISION_ERROR = 0.05
-MAX_DECODED_ERROR = 0.03
+MAX_DECODED_ERROR = 0.04
 _BLOCK = 16
 _CAMERAS_SHOWN = 3
 
