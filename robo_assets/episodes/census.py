@@ -10,7 +10,7 @@ from robo_assets.engine.step import WHOLE, Upstream
 from robo_assets.episodes.filters import Filters, Objection
 from robo_assets.episodes.marks import mark_key
 from robo_assets.episodes.measures.step import Measures, measured
-from robo_assets.episodes.rows import Rows
+from robo_assets.episodes.rows import EXCLUDED, Rows
 
 
 @dataclass(slots=True)
@@ -27,6 +27,8 @@ class Met:
     measures: Mapping[str, float]
     fault: str
     """Why a step rejected it."""
+    is_absent: bool = False
+    """Metadata lists it, and it was never downloaded."""
 
     def objection(self, filters: Filters) -> Objection | None:
         return filters.judge(self.id, self.key, self.measures)
@@ -39,11 +41,12 @@ def census(layout: Layout, partition: str, steps: Sequence[str] = (Rows.name, Me
         if entry.outcome != "unbuilt":
             faults = (at.entry(name).reason for at in ledgers.values() if at.entry(name).outcome == "rejected")
             built = {step: each for step in (Rows.name, Measures.name) if (each := ledgers[step].built(name))}
-            found.append(met(name, partition, built, next(faults, "")))
+            found.append(_met(name, partition, built, next(faults, "")))
+            found[-1].is_absent = entry.outcome == "filtered" and entry.reason != EXCLUDED
     return found
 
 
-def met(name: str, partition: str, upstream: Upstream, fault: str = "") -> Met:
+def _met(name: str, partition: str, upstream: Upstream, fault: str) -> Met:
     if (rows := upstream.get(Rows.name)) is None:
         return Met(name, partition, "", "", False, "train", "", {}, fault)
     facts: Mapping[str, Any] = rows.facts()

@@ -9,6 +9,8 @@ from pydantic import Field, field_validator, model_validator
 from robo_assets.engine.errors import unknown
 from robo_assets.engine.settings import DatasetSettings, Settings, SettingsPath
 
+MEASURES_STEP = "measures"
+
 
 @dataclass(frozen=True)
 class Measure:

@@ -13,6 +13,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.step import Column, Step
+from robo_assets.episodes.quality import MEASURES_STEP
 from robo_assets.orchestration import checks, materialize
 from robo_assets.orchestration.executor import GPU_POOL
 from robo_assets.orchestration.metadata import column_schema, path
@@ -23,7 +24,7 @@ from robo_assets.pages.card import CARD_FILE
 # Starting a run costs seconds, which may be all that a small partition takes.
 PARTITIONS_PER_RUN = 200
 CARDS_URL = "ROBO_ASSETS_CARDS_URL"
-"""The variable with the address under which NAME/dataset_card.html is served."""
+"""The variable with the address under which NAME/dataset_card.html and review/ are served."""
 # Dagster allows an asset's tags only this, and a step's tags any text, such as JSON for Kubernetes.
 _ASSET_TAG_VALUE = re.compile(r"[\w.-]{0,63}", re.ASCII)
 
@@ -104,6 +105,8 @@ def _step_spec(dataset: AnyDataset, step: Step[Any], before: dg.AssetKey, tags: 
     # The graph shows three badges and no description, so a notice puts its closing words first.
     notice = re.sub(r"\W+", "-", (step.notice or "").rpartition(":")[2], flags=re.ASCII)[:40].strip("-")
     badges = [badge for badge in (notice, "gpu" if step.gpu else "", *step.tools) if badge]
+    pages = os.environ.get(CARDS_URL, "").rstrip("/") if step.name == MEASURES_STEP else ""
+    link = {"review the episodes": dg.MetadataValue.url(f"{pages}/review/?dataset={dataset.name}")} if pages else {}
     return dg.AssetSpec(
         [dataset.name, step.name],
         deps=[before],
@@ -113,7 +116,7 @@ def _step_spec(dataset: AnyDataset, step: Step[Any], before: dg.AssetKey, tags: 
         code_version=str(step.version),
         kinds=set(badges[:3]),
         tags={name: value for name, value in tags.items() if _ASSET_TAG_VALUE.fullmatch(value)},
-        metadata=_output_metadata(dataset, step.columns()),
+        metadata=link | _output_metadata(dataset, step.columns()),
     )
 
 

@@ -1,4 +1,4 @@
-"""Serves the dataset cards beside the UI. Dagster serves no file of ours, and a page cannot link to a local one."""
+"""Serves the cards and the review page beside the UI. Dagster serves no file of ours, nor links to a local one."""
 
 import socket
 import threading
@@ -8,14 +8,13 @@ from pathlib import Path
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route
 
 from robo_assets.engine.errors import UsageError
 from robo_assets.pages.card import CARD_FILE
+from robo_assets.pages.review.app import LOCAL_ONLY, review_app
 from robo_assets.project import load_project
 
 
@@ -29,8 +28,8 @@ def serving_cards(listener: socket.socket, settings_file: Callable[[], Path | No
                 return FileResponse(file, headers={"Cache-Control": "no-cache"})
         return PlainTextResponse("There is no such card yet. Materializing the dataset's splits writes it.", 404)
 
-    local_only = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
-    app = Starlette(routes=[Route(f"/{{name}}/{CARD_FILE}", card)], middleware=[local_only])
+    review = Mount("/review", review_app(lambda: load_project(settings_file() or "").datasets))
+    app = Starlette(routes=[Route(f"/{{name}}/{CARD_FILE}", card), review], middleware=[LOCAL_ONLY])
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
     try:

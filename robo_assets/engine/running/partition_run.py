@@ -105,7 +105,7 @@ class PartitionRun:
             change.expendable = change.item in survey.findings.given_up and change.outcome != "built"
         self._done.update(
             changes=len(changes),
-            built=sum(bool(change.staged) for change in changes),
+            built=sum(map(_is_built, changes)),
             restored=sum(bool(change.restored) for change in changes),
             retired=sum(self._ledger.entry(key).outcome == "built" for key in gone),
             new_content=sum(decision.has_new_content and change.outcome == "built" for decision, change in results),
@@ -179,6 +179,11 @@ class PartitionRun:
         files = {path: Path(self._ledger.layout.out, path) for path in decision.foreign}
         foreign = [measure(path, file) for path, file in files.items() if file.exists()]
         return Change(decision.id, decision.outcome, reason, decision.kept, decision.restored, foreign=foreign)
+
+
+def _is_built(change: Change) -> bool:
+    """A gate that ran again beside files that stay does not count. An item that has nothing but gates does."""
+    return bool(change.staged or (change.made and not any(each.outputs for each in (*change.kept, *change.restored))))
 
 
 def _essence(receipts: Iterable[Receipt]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The state and the action made fit to measure, and when the robot moves. Each dimension is its own yardstick."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from robo_assets.episodes.record import Episode, Feature, Schema
 
 _REST_SECONDS = 0.5
 _REST_SHARE = 0.05
+_GRIPPER = re.compile(r"grip|finger|thumb|pinky|hand_?(index|middle|ring)", re.IGNORECASE)
 
 
 @dataclass
@@ -37,11 +39,13 @@ class Signal:
 
     @cached_property
     def is_gripper(self) -> np.ndarray:
-        """By its name, or because it is nearly always at one end of its range, and gets to the other at once."""
+        """By its name; or it jumps between the ends of its range; or it comes last, lies in [0, 1] and often stands."""
         above_lowest = self.smooth - self.smooth.min(axis=0)
         between = np.minimum(above_lowest, self.ranges - above_lowest) > 0.05 * self.ranges
         is_switch = (between.mean(axis=0) <= 0.1) & (largest_steps(self.smooth) > 0.2 * self.ranges)
-        return np.asarray(is_switch | np.array(["grip" in name.lower() for name in self.names], bool))
+        if self.names and 0 <= (last := self.values[:, -1]).min() < last.max() <= 1:
+            is_switch[-1] |= (np.diff(last) == 0).mean() > 1 / 3
+        return np.asarray(is_switch | np.array([bool(_GRIPPER.search(name)) for name in self.names], bool))
 
     @cached_property
     def is_noise(self) -> np.ndarray:
@@ -54,7 +58,7 @@ class Signal:
 
 class Motion:
     def __init__(self, schema: Schema, episode: Episode) -> None:
-        self.fps, self.rows = schema.fps or 1.0, len(episode)
+        self.fps, self.rows, self.has_deltas = schema.fps or 1.0, len(episode), schema.delta_actions
         self.state, self.action = (Signal.of(episode, schema, names) for names in (schema.state, schema.action))
         self.pose = self.state if schema.state else self.action
         """What tells where the robot is."""

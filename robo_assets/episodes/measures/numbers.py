@@ -33,6 +33,8 @@ def _spike(motion: Motion, found: Findings) -> None:
         steps, is_arm = largest_steps(signal.smooth), ~signal.is_gripper
         # A dimension that hardly changes has no ordinary step, so the others lend it a tenth of theirs.
         ordinary = np.maximum(steps, steps[is_arm].max(initial=0) / 10 * signal.is_noise)
+        if signal is motion.action and motion.has_deltas:  # Each of its rows is a step.
+            ordinary = np.maximum(ordinary, np.abs(signal.smooth[:, is_arm]).max(initial=0))
         jumps = np.abs(signal.values - signal.smooth)
         sizes = np.divide(jumps, ordinary, out=np.zeros_like(jumps), where=is_arm & (ordinary > 0))
         if sizes.max(initial=0) > worst:

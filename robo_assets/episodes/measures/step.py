@@ -10,7 +10,7 @@ from robo_assets.episodes.measures.keep_ranges import in_output_rows, keep_range
 from robo_assets.episodes.measures.motion import Motion
 from robo_assets.episodes.measures.numbers import measure_numbers
 from robo_assets.episodes.measures.pictures import measure_pictures
-from robo_assets.episodes.quality import MEASURES, QualitySettings
+from robo_assets.episodes.quality import MEASURES, MEASURES_STEP, QualitySettings
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import Rows, read_rows
 from robo_assets.episodes.take import Take
@@ -21,7 +21,7 @@ _DECIMALS = 4
 
 
 class Measures(Step[Take]):
-    name = "measures"
+    name = MEASURES_STEP
     description = "How idle, spiky, black or frozen each episode is, as numbers to rank and filter by."
     version = 1
     tools = ("numpy", "opencv")
