@@ -16,6 +16,7 @@ from robo_assets.cli.converting import convert, inspect
 from robo_assets.cli.extract_latent import extract_latent
 from robo_assets.cli.maintenance import prune, verify
 from robo_assets.cli.plan import plan
+from robo_assets.cli.review import review
 from robo_assets.cli.snapshots import diff, push, snapshot, snapshots
 from robo_assets.cli.starting import demo, init, ui
 from robo_assets.cli.status import status
@@ -38,6 +39,7 @@ COMMANDS: list[Callable[..., int]] = [
     snapshots,
     diff,
     push,
+    review,
     ui,
     extract_latent,
 ]

@@ -38,11 +38,11 @@ class Copies:
         for episode in episodes:
             alike.setdefault(episode.fingerprint, []).append(episode)
         self.original: dict[str, str] = {}
-        """For each copy, the first that the source holds out, or else the first. So `train` loses what `val` has."""
+        """For each copy, the first in `train`, or else the first. Published models have seen a source's `train`."""
         self.group: dict[str, str] = {}
         """For copies and their originals. It does not depend on their order, which renumbering changes."""
         for same in (each for each in alike.values() if len(each) > 1):
-            first = max(same, key=lambda episode: SPLITS.index(episode.own_split))
+            first = min(same, key=lambda episode: SPLITS.index(episode.own_split))
             self.original |= {episode.id: first.id for episode in same if episode is not first}
             self.group |= dict.fromkeys((episode.id for episode in same), min(episode.group for episode in same))
 
@@ -74,4 +74,4 @@ def _straddling(originals: Mapping[str, str], splits: Mapping[str, str]) -> str 
         if splits[name] != splits[first]
     ]
     found = f"the source's own splits share {counted(len(pairs), 'episodes')}: {first_few(pairs, _MOST_NAMED)}"
-    return f"{found}. `drop_duplicates` keeps only the held-out ones" if pairs else None
+    return f"{found}. `drop_duplicates` takes them out of the held-out splits" if pairs else None

@@ -74,6 +74,14 @@ def spans(built: Built) -> list[tuple[str, str, int, int]]:
     return [span for each in built.receipts.values() for span in each.facts["spans"]]
 
 
+def black_cameras(built: Built) -> list[str]:
+    """Those that are black from the first row to the last."""
+    seconds, fps = measured(built)["seconds"], built.facts(NUMBERS)["fps"]
+    return [
+        name for label, name, start, stop in spans(built) if (label, stop - start) == ("black", round(seconds * fps))
+    ]
+
+
 def openpi_entry(built: Built, rows: range) -> tuple[str, list[list[int]]]:
     """An episode's key and value in `keep_ranges.json`, if the output keeps these rows."""
     facts = built.facts(NUMBERS)

@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from robo_assets.engine.errors import counted
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import WHOLE, Column, Upstream
 from robo_assets.episodes.copies import COPY_OF, Copies, candidates, check_manifest
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.keep_ranges import KEEP_RANGES
-from robo_assets.episodes.measures.step import COLUMNS, Measures, measured, openpi_entry
+from robo_assets.episodes.measures.step import COLUMNS, Measures, black_cameras, measured, openpi_entry
 from robo_assets.episodes.outputs.account import give_account
 from robo_assets.episodes.outputs.kept import Kept, natural, packs
 from robo_assets.episodes.outputs.openpi import NORM_STATS, norm_stats
@@ -61,11 +62,12 @@ class EpisodeSplitter(Splitter):
         settings, filters = self.settings, Filters(self.settings)
         copies = Copies(candidates(upstream for each in _wanted(run, filters) for upstream in each))
         train: list[Sequence[Kept]] = []
-        splits, ranges = dict[str, str](), dict[str, list[list[int]]]()
+        splits, ranges, black = dict[str, str](), dict[str, list[list[int]]](), Counter[str]()
 
         def batches() -> Iterator[list[Kept]]:
             for batch in self._batches(run, filters, copies):
                 splits.update((episode.id, episode.split) for episode in batch)
+                black.update(name for episode in batch for name in black_cameras(episode.upstream[Measures.name]))
                 if settings.keep_ranges_column:
                     ranges.update(openpi_entry(at.upstream[Measures.name], at.rows) for at in batch)
                 if settings.openpi and batch[0].split == "train":
@@ -77,6 +79,8 @@ class EpisodeSplitter(Splitter):
             write_json(run.output(NORM_STATS), norm_stats(settings.openpi, train, self.summaries))
         if settings.keep_ranges_column:
             run.output(KEEP_RANGES).write_text(json.dumps(ranges), encoding="ascii")
+        for name, count in sorted(black.items()):
+            run.note(f"{name} is black throughout {count:,} of {counted(len(splits), 'episodes')}")
         for note in copies.notes(splits):
             run.note(note)
         give_account(run, filters, copies.original if settings.drop_duplicates else {})

@@ -84,7 +84,7 @@ class _Review:
 
     def episode(self, request: Request) -> Response:
         listing, episode = self._episode(request)
-        return _json(playback.details(listing.dataset, episode, listing.filters))
+        return _json(playback.details(listing.dataset, episode, listing.filters, request.query_params.get("sort")))
 
     def video(self, request: Request) -> Response:
         (listing, episode), asked = self._episode(request), request.query_params

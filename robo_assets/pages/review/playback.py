@@ -26,11 +26,11 @@ from robo_assets.media.video.writer import write_video
 
 _MOST_POINTS, _MOST_LANES, _LONGEST_SIDE = 2000, 64, 640
 _X264 = {"preset": "ultrafast", "crf": "23", "g": "10"}
-# Every episode has a largest one of these, which is worth a look only if it is large.
+# Every episode has a largest one of these, which is worth a look only if it is large, or the list goes by it.
 _WORST = {"spike": "spike", "clock gap": "gap_seconds", "frozen": "frozen_seconds"}
 
 
-def details(dataset: AnyDataset, episode: Met, filters: Filters) -> dict[str, Any]:
+def details(dataset: AnyDataset, episode: Met, filters: Filters, sort: str | None) -> dict[str, Any]:
     """From what the build kept if it can be, which outlives the raw data."""
     ledgers = (Ledger(dataset.layout, step, episode.partition) for step in (Rows.name, Measures.name))
     built = {ledger.header.step: each for ledger in ledgers if (each := ledger.built(episode.id))}
@@ -40,7 +40,8 @@ def details(dataset: AnyDataset, episode: Met, filters: Filters) -> dict[str, An
         with (take := _take(dataset, episode)).open() as rows:
             schema = take.member.schema
     found = spans(built[Measures.name]) if Measures.name in built else []
-    found = [span for span in found if span[0] not in _WORST or _stands_out(episode, _WORST[span[0]], filters)]
+    minor = [label for label, name in _WORST.items() if name != sort and not _stands_out(episode, name, filters)]
+    found = [span for span in found if span[0] not in minor]
     if len(built) == 2 and (kept := filters.trimmed(built)):
         found += [("trimmed", "", *ends) for ends in ((0, kept.start), (kept.stop, len(rows))) if ends[0] < ends[1]]
     return {

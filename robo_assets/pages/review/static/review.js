@@ -122,7 +122,7 @@ async function choose(row) {
   reveal(episodes.get(row.id)?.item);
   describe(row);
   for (const id of ["cameras", "plots", "clock"]) byId(id).replaceChildren();
-  const address = { dataset: query.dataset, id: row.id };
+  const address = { dataset: query.dataset, id: row.id, sort: query.sort };
   try {
     await new Promise((resolve) => setTimeout(resolve, 100)); // A held key passes episodes without loading them.
     player = new Player(address, await (await ask("episode", address, { signal })).json(), signal, sayInstruction);

@@ -1,0 +1,175 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from robo_assets.engine.errors import CheckFailed, UsageError
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import plan_dataset
+from robo_assets.episodes.marks import Mark, read_marks, write_mark
+from robo_assets.readers.episodes import open_episodes
+from robo_assets_tests.episodes.faults import film, reach, record_reach, rows_shown
+from robo_assets_tests.episodes.recordings import manifest_of, recordings
+from robo_assets_tests.support import build, outcomes
+
+every_output = pytest.mark.parametrize("output", ["lerobot", "lerobot_v21", "rlds"])
+KEY = "0123456789abcdef"
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """0 is sound, 1 rests for 2 s and 1 s, 2 has a black camera, and 1001 is a copy of 0."""
+    raw = tmp_path_factory.mktemp("recorded")
+    record_reach(raw, 0)
+    record_reach(raw, 1, reach(1, rest=(30, 15)))
+    record_reach(raw, 2, wrist=0 * film(45))
+    record_reach(raw, 1001, reach(0))
+    return raw
+
+
+@pytest.fixture
+def raw(recorded, tmp_path):
+    return shutil.copytree(recorded, tmp_path / "raw")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def filtered(out):
+    lines = map(json.loads, (out / "filtered.jsonl").read_text().splitlines())
+    return {line["id"]: (line["reason"], line["value"]) for line in lines}
+
+
+def built_in(report):
+    return sum(step.built for step in report.steps.values())
+
+
+def read_back(out):
+    return list(open_episodes(next(out.glob("*/1.0.0"), out)))
+
+
+def test_a_limit_is_planned_explained_and_lifted_with_nothing_built_again(raw, out):
+    report = build(recordings(raw, out))
+    assert outcomes(report, "measures") == (4, 0, 0, 0)
+    assert "wrist is black throughout 1 of 4 episodes" in report.splits.notes
+    assert manifest_of(out).black_share.to_dict() == {"0": 0, "1": 0, "2": 1, "1001": 0}
+    limits = {"black_share": {"max": 0.1}, "seconds": {"max": 5}, "gap_seconds": {"max": 1}}
+    limited = recordings(raw, out, limits=limits, exclude=["nobody"])
+    forecast = plan_dataset(limited, Options()).steps["videos"].why_filtered
+    assert forecast == {"black_share is over 0.1": 1, "seconds is over 5": 1}
+    assert built_in(report := build(limited)) == 0 and list(manifest_of(out).index) == ["0", "1001"]
+    assert filtered(out) == {"1": ("seconds is over 5", 6), "2": ("black_share is over 0.1", 1)}
+    assert all(any(word in note for note in report.splits.notes) for word in ("nobody", "gap_seconds"))
+    assert built_in(build(recordings(raw, out))) == 0 and len(manifest_of(out)) == 4
+    assert not (out / "filtered.jsonl").exists()
+
+
+@every_output
+def test_marks_copies_and_trimming_reach_the_trainers_files(raw, out, output):
+    build(recordings(raw, out, output=output))
+    keys, marks = manifest_of(out).fingerprint, out / "marks.txt"
+    marks.write_text(f'{keys["1"]} keep\n{keys["1"]} instruction "Wärte <b>"\n{keys["2"]} exclude\n')
+    settings = {"output": output, "limits": {"idle_share": {"max": 0.3}}, "drop_duplicates": True}
+    assert built_in(build(recordings(raw, out, **settings))) == 0
+    assert filtered(out) == {"2": ("excluded in review", None), "1001": ("a copy, with `drop_duplicates`", "0")}
+    assert built_in(build(recordings(raw, out, **settings, trim_idle=True, trim_margin_seconds=0.4))) == 1
+    whole, trimmed = read_back(out)
+    assert set(whole.instructions) == {"reach"} and set(trimmed.instructions) == {"Wärte <b>"}
+    rows = rows_shown(np.stack(list(trimmed.frames(next(iter(trimmed.take.member.schema.cameras))))))
+    assert rows == list(range(rows[0], rows[-1] + 1)) and abs(rows[0] - 24) <= 1 and abs(rows[-1] - 80) <= 1
+    assert np.allclose(trimmed.state[:, :3], reach(1, rest=(30, 15))[rows]) and len(whole) == 45
+    marks.write_text(f'{keys["1"]} keep\n{keys["1"]} instruction "wait"\n{keys["2"]} exclude\n')
+    assert built_in(build(recordings(raw, out, **settings, trim_idle=True, trim_margin_seconds=0.4))) == 0
+    assert set(read_back(out)[1].instructions) == {"wait"}
+
+
+@every_output
+def test_a_held_episode_is_left_out_if_its_frames_are_of_other_rows_or_a_filter_objects(raw, out, output):
+    record_reach(raw, 1001)
+    build(recordings(raw, out, output=output))
+    for number in "012":
+        shutil.rmtree(raw / number)
+    report = build(recordings(raw, out, output=output, trim_idle=True, limits={"black_share": {"max": 0.5}}))
+    assert list(manifest_of(out).index) == ["0", "1001"]
+    assert all(any(why in each for each in report.splits.left_out) for why in ("`trim_idle`", "black_share is over"))
+    build(recordings(raw, out, output=output))
+    assert manifest_of(out).frames.to_dict() == {"0": 45, "1": 90, "2": 45, "1001": 45}
+
+
+def test_copies_share_a_split_even_across_groups_and_motionless_episodes_are_no_copies(raw, out):
+    for number in (3, 4):
+        record_reach(raw, number, np.ones((9, 3)))
+    for seed in range(3):
+        build(recordings(raw, out, group_by="success", val_share=0.5, split_seed=seed, measure_pictures=False))
+        manifest = manifest_of(out)
+        assert manifest.split["0"] == manifest.split["1001"] and manifest.group["0"] == manifest.group["1001"]
+    assert manifest.copy_of.dropna().to_dict() == {"1001": "0"} and manifest.black_share.isna().all()
+    (out / "marks.txt").write_text(f"{manifest.fingerprint['3']}@3 exclude\n")
+    build(recordings(raw, out, drop_duplicates=True, exclude=["0"], measure_pictures=False))
+    assert list(manifest_of(out).index) == ["1", "2", "4", "1001"]
+
+
+def test_renumbering_moves_no_episode_and_keeps_its_mark(raw, out):
+    build(dataset := recordings(raw, out, val_share=0.5))
+    before = manifest_of(out)
+    (out / "marks.txt").write_text(f"{before.fingerprint['2']} exclude\n")
+    for old, new in (("1", "spare"), ("2", "1"), ("spare", "2")):
+        (raw / old).rename(raw / new)
+    build(dataset)
+    after = manifest_of(out)
+    assert "1" not in after.index and after.split["2"] == before.split["1"] and after.group["2"] == before.group["1"]
+
+
+def test_copies_across_a_sources_own_splits_fail_a_check_that_names_them(raw, out):
+    for split, number in (("train", "1001"), ("val", "0")):
+        shutil.copytree(raw / number, raw / "split" / split / number)
+        shutil.copy(raw / "robot.json", raw / "split" / split)
+    build(dataset := recordings(raw / "split", out))
+    (check,) = (each for each in dataset.splitter().checks() if each.name == "no_copies_across_splits")
+    with pytest.raises(CheckFailed, match="val/0 in val = train/1001 in train"):
+        check.run()
+    build(recordings(raw / "split", out, drop_duplicates=True))
+    check.run()
+
+
+def test_openpis_ranges_are_written_for_the_rows_that_are_kept(raw, out):
+    build(recordings(raw, out, keep_ranges_column="joints", exclude=["2", "1001"]))
+    assert json.loads((out / "keep_ranges.json").read_text()) == {"0": [[0, 35]], "1": [[31, 65]]}
+    with pytest.raises(UsageError, match="the nearest is 'joints'"):
+        build(recordings(raw, out, keep_ranges_column="joint"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"limits": {"idle": {"max": 1}}}, "the nearest is 'idle_share'"),
+        ({"limits": {"seconds": {"min": 2, "max": 1}}}, "no episode can meet"),
+        ({"limits": {"black_share": {"max": 0}}, "measure_pictures": False}, "needs `measure_pictures`"),
+    ],
+)
+def test_limits_that_cannot_work_are_refused(out, settings, message):
+    with pytest.raises(ValidationError, match=message):
+        recordings(out.with_name("raw"), out, **settings)
+
+
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")])
+def test_marks_as_editors_save_them_are_read_and_other_lines_survive_a_write(tmp_path, encoding, ending):
+    lines = ["# ours", "", f"  {KEY.upper()}\tExclude # dropped it ", f'{KEY} instruction "a \\"#\\" é"']
+    (file := tmp_path / "marks.txt").write_bytes(ending.join(lines).encode(encoding))
+    assert read_marks(file) == {KEY: Mark("exclude", 'a "#" é')}
+    write_mark(file, KEY, "instruction", text := "two\nlines\u2028", "id\nof it")
+    assert read_marks(file) == {KEY: Mark("exclude", text)} and "# dropped it" in file.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(f"{KEY} keep\n{KEY} exclude", "lines 1 and 2 disagree"), ("\n<<<<<<< HEAD", "line 2"), ("é", "not UTF-8")],
+)
+def test_a_broken_file_of_marks_is_named(tmp_path, text, message):
+    (file := tmp_path / "marks.txt").write_bytes(text.encode("latin-1"))
+    with pytest.raises(UsageError, match=f"marks.txt, .*{message}"):
+        read_marks(file)

@@ -1,0 +1,115 @@
+import json
+import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+from urllib.parse import urlencode
+
+import pytest
+
+from robo_assets.episodes.marks import Mark, read_marks
+from robo_assets.orchestration.assets import CARDS_URL
+from robo_assets.orchestration.cards import serving_cards
+from robo_assets.orchestration.definitions import project_definitions
+from robo_assets.project import load_project
+from robo_assets_tests.episodes.faults import record_reach, rows_shown
+from robo_assets_tests.episodes.recordings import decoded
+from robo_assets_tests.pages.review.conftest import rebuild
+
+JSON = {"Content-Type": "application/json"}
+
+
+class Client:
+    def __init__(self, port):
+        self.port = port
+
+    def ask(self, path, body=None, headers=JSON, **query):
+        connection = HTTPConnection("127.0.0.1", self.port)
+        connection.request("POST" if body else "GET", f"/review/{path}?{urlencode(query)}", body, headers)
+        with connection.getresponse() as response:
+            return response.status, response.read()
+
+    def get(self, what, **query):
+        status, data = self.ask(f"api/{what}", **query)
+        assert status == 200, data
+        return json.loads(data)
+
+    def rows(self, **query):
+        return {row["id"]: row for row in self.get("episodes", **query)["episodes"]}
+
+    def mark(self, row, field, value, headers=JSON):
+        return self.ask(
+            "api/mark", json.dumps({"key": row["key"], "field": field, "value": value}), headers, id=row["id"]
+        )
+
+
+@pytest.fixture
+def client(project):
+    """As the UI serves the page."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    with serving_cards(listener, lambda: project / "robo_assets.toml"):
+        yield Client(listener.getsockname()[1])
+
+
+def test_the_measures_asset_links_to_the_page(project, client, monkeypatch):
+    monkeypatch.setenv(CARDS_URL, "http://127.0.0.1:1")
+    specs = project_definitions(load_project(project / "robo_assets.toml")).resolve_all_asset_specs()
+    (link,) = (
+        (at.key.path, at.metadata["review the episodes"].url) for at in specs if "review the episodes" in at.metadata
+    )
+    assert link == (["arm", "measures"], "http://127.0.0.1:1/review/?dataset=arm")
+    status, page = client.ask("", headers={"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}, dataset="arm")
+    assert status == 200 and b"review.js" in page
+
+
+def test_episodes_are_sorted_and_filtered_and_follow_settings_and_builds(project, client):
+    rows = client.rows()
+    assert (rows["1"]["left_out"], rows["4"]["left_out"]) == ("idle_share is over 0.4", "in `exclude`")
+    assert rows["2"]["flags"] == ["frozen"] and rows["3"]["copy_of"] == "0" and "wrist.mp4" in rows["5"]["fault"]
+    assert list(client.rows(sort="frozen_seconds")) == ["2", "0", "1", "3", "4", "5"]
+    assert list(client.rows(sort="seconds", min=4)) == list(client.rows(text="& WAIT")) == ["1"]
+    assert list(client.rows(sort="seconds", ascending="true", max=99, start=3)) == ["1"]
+    assert list(client.rows(view="copies")) == ["0", "3"] and list(client.rows(view="left out")) == ["1", "4"]
+    settings = project / "robo_assets.toml"
+    settings.write_text(settings.read_text().replace("max = 0.4", "max = 0.9") + "drop_duplicates = true\n")
+    assert list(client.rows(view="left out")) == ["3", "4"]
+    record_reach(project / "raw", 1001)
+    rebuild(project)
+    assert "1001" in client.rows()
+
+
+def test_filtered_episodes_play_and_plots_outlive_the_raw_data(project, client):
+    for name, options, rows in (("1", {}, 90), ("4", {"encoded": 1}, 45)):
+        (project / "seen.mp4").write_bytes(client.ask("api/video", id=name, camera="front", **options)[1])
+        assert rows_shown(decoded(project / "seen.mp4")) == list(range(rows))
+        assert len(client.get("episode", id=name)["plots"]["state"]["lanes"][0][1]) == rows
+    shutil.rmtree(project / "raw/2")
+    assert client.get("episode", id="2")["spans"] == [["frozen", "wrist", 0, 41]]
+    status, text = client.ask("api/video", id="2", camera="front")
+    assert status == 422 and b"no longer in" in text
+
+
+def test_marks_made_at_once_all_stay_and_a_stale_one_is_refused(project, client):
+    rows = client.rows()
+    changes = [(rows[name], *change) for name in "012" for change in (("verdict", "keep"), ("instruction", "é"))]
+    with ThreadPoolExecutor(6) as tabs:
+        assert {status for status, _ in tabs.map(lambda change: client.mark(*change), changes)} == {200}
+    assert read_marks(project / "marks.txt") == {rows[name]["key"]: Mark("keep", "é") for name in "012"}
+    assert list(client.rows(view="marked")) == ["0", "1", "2", "3"] and client.rows()["1"]["left_out"] is None
+    assert client.mark(rows["0"] | {"id": "2"}, "verdict", "exclude")[0] == 409
+    (project / "marks.txt").write_text("<<<<<<< HEAD\n")
+    status, text = client.mark(rows["0"], "verdict", "exclude")
+    assert status == 422 and b"marks.txt, line 1" in text and (project / "marks.txt").read_text() == "<<<<<<< HEAD\n"
+
+
+def test_other_sites_other_files_and_bad_marks_are_refused(project, client):
+    row = client.rows()["0"]
+    for headers in ({"Origin": "http://a.example"}, {"Sec-Fetch-Site": "same-site"}, {"Host": "a.example"}):
+        assert client.ask("api/episodes", headers=headers)[0] in (400, 403)
+        assert client.mark(row, "verdict", "exclude", JSON | headers)[0] in (400, 403)
+    assert client.mark(row, "verdict", "exclude", {"Content-Type": "text/plain"})[0] == 415
+    for field, value in (("verdict", "maybe"), ("other", "keep"), ("instruction", "a" * 10_001)):
+        assert client.mark(row, field, value)[0] == 422
+    assert not (project / "marks.txt").exists()
+    assert client.ask("../../robo_assets.toml")[0] == client.ask("api/video", id="../raw/0", camera="front")[0] == 404
+    assert client.ask("api/video", id="0", camera="../1/front")[0] == 422
