@@ -100,9 +100,19 @@ def test_the_examples_run(page, copy):
     shell(script_of(page), copy)
 
 
-def test_the_worked_example_stays_short():
-    example = blocks_of(ROOT / "docs/adding-a-kind.md")[0][1]
-    assert "(Dataset)" in example and len(example.splitlines()) < 80
+@pytest.mark.parametrize(("page", "base", "lines"), [("adding-a-kind", "(Dataset)", 80), ("episodes", "(Source)", 60)])
+def test_the_worked_examples_stay_short(page, base, lines):
+    (example,) = [code for _, code in blocks_of(ROOT / f"docs/{page}.md") if base in code]
+    assert len(example.splitlines()) < lines
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            assert (target := page.parent / (file or page.name)).exists(), f"{page}: {file}"
+            titles = re.findall("(?m)^#+ (.*)", target.read_text(encoding="utf-8")) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert anchor in anchors, f"{page}: {file}#{anchor}"
 
 
 def test_the_settings_page_is_current():

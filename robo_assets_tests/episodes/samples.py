@@ -24,7 +24,11 @@ from robo_assets_tests.support import SHARED
 
 TOLD = "Do as shown."
 """The setting `instruction`, for episodes that have none."""
-_JOINED = {"state_columns": [trees.POSE, trees.GRIPPER], "action_columns": ["action.cartesian_position"]}
+_JOINED = {
+    "state_columns": [trees.POSE, trees.GRIPPER],
+    "action_columns": ["action.cartesian_position"],
+    "size": (30, 48),
+}
 
 
 class Truth(NamedTuple):
@@ -39,7 +43,7 @@ class Sample(NamedTuple):
     raw: Any
     camera: str
     episodes: list[Truth]
-    settings: dict = {}  # noqa: RUF012
+    settings: dict = {}
 
 
 def pixels_of(file):
