@@ -8,7 +8,8 @@ import os
 import random
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -32,6 +33,7 @@ _LASTING_NUMBERS = (errno.EINVAL, errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno
 # A signed address is a credential.
 _SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*=[^\s'\"]*")
 _LONGEST_PAUSE = 30
+_THREADS = 8
 
 
 class Missing(RunFailed):
@@ -159,6 +161,19 @@ class Storage:
                     raise RunFailed(f"{said} (tried for {self.retry_seconds:g} seconds)") from None
             time.sleep(min(left, random.uniform(pause / 2, pause)))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def in_threads(action: Callable[[T], None], values: Sequence[T], done: Callable[[], None] = lambda: None) -> None:
+    """The first failure ends it."""
+    if len(values) == 1:
+        action(values[0])
+        return done()
+    threads = ThreadPoolExecutor(_THREADS)
+    try:
+        for _ in threads.map(action, values):
+            done()
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 @cache

@@ -4,8 +4,6 @@ The list of files there always tells the truth: a listed file that exists with i
 files go before the list is replaced, and new ones come after it. The markers go first and come last.
 """
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +13,11 @@ import msgspec
 from robo_assets.engine.errors import RunFailed, UsageError, counted, environment_errors, first_few
 from robo_assets.engine.maintenance.snapshots.store import Record, Snapshot, parse_listing
 from robo_assets.engine.maintenance.verify import problem_with
-from robo_assets.engine.remote.storage import HUB, UNFINISHED, Storage
+from robo_assets.engine.remote.storage import HUB, UNFINISHED, Storage, in_threads
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.state.layout import SNAPSHOT_FILES, SNAPSHOT_RECORD, Layout
 
 STEP = "push"
-_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -75,11 +72,11 @@ class Push:
         if self.wanted or self._stale or not self._is_whole:
             old_markers = self._old_markers() & self._stale
             for paths in ({SNAPSHOT_RECORD}, markers | old_markers, self._stale - markers - old_markers):
-                _in_threads(storage.delete, paths & self._there.keys(), Progress())
+                in_threads(storage.delete, sorted(paths & self._there.keys()))
             if not self._is_listed:
                 storage.upload(folder / SNAPSHOT_FILES, SNAPSHOT_FILES)
             for paths in (self.wanted - markers, markers):
-                _in_threads(self._upload, paths, progress)
+                in_threads(self._upload, sorted(paths), lambda: progress.advance(STEP, 1))
             storage.upload(folder / SNAPSHOT_RECORD, SNAPSHOT_RECORD)
         size, kept = sum(self._files[path].size for path in self.wanted), len(self._files) - len(self.wanted)
         deleted = len(self._stale - self._files.keys())
@@ -99,12 +96,3 @@ class Push:
         with suppress(msgspec.DecodeError):
             return set(msgspec.json.decode(self._read(SNAPSHOT_RECORD), type=Record).markers)
         return set()
-
-
-def _in_threads(action: Callable[[str], None], paths: Iterable[str], progress: Progress) -> None:
-    threads = ThreadPoolExecutor(_THREADS)
-    try:
-        for _ in threads.map(action, sorted(paths)):
-            progress.advance(STEP, 1)
-    finally:
-        threads.shutdown(cancel_futures=True)
