@@ -9,7 +9,10 @@ from robo_assets.cli import arguments, summary, terminal
 from robo_assets.cli.build import run_builds
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.errors import UsageError, unknown
+from robo_assets.engine.files import cache_folder
 from robo_assets.engine.planning.options import Options
+from robo_assets.engine.remote.mirror import stand_in
+from robo_assets.engine.remote.storage import plain_url
 from robo_assets.engine.settings import local_path
 from robo_assets.pages.card import CARD_FILE
 from robo_assets.project import SETTINGS_FILE, find_settings_file, load_project
@@ -39,7 +42,7 @@ def demo(folder: Annotated[Path, Argument(metavar="DIR", help="Where the demo go
 
 
 def init(
-    raw_folders: Annotated[list[Path], Argument(metavar="RAW", help="Folders of raw data.")],
+    raw_folders: Annotated[list[Path], Argument(metavar="RAW", help="Folders of raw data, or URLs.")],
     config: Annotated[Path, Option(metavar="FILE", help="The settings file to write or add to.")] = Path(SETTINGS_FILE),
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Outputs go to DIR/NAME. By default, `out` beside the settings file.")
@@ -50,7 +53,9 @@ def init(
     file = _absolute(config)
     if to not in (None, *arguments.OUTPUTS):
         raise UsageError(f"--to: {unknown('output', str(to), arguments.OUTPUTS)}. {arguments.TO_HELP}")
-    tables = write_starter(file, [_absolute(raw) for raw in raw_folders], _absolute(out or file.with_name("out")), to)
+    tables = write_starter(
+        file, [_absolute(raw, takes_url=True) for raw in raw_folders], _absolute(out or file.with_name("out")), to
+    )
     for name, table in tables.items():
         terminal.say(f"{name}: {table['kind']} data in {table['raw']} -> {table['out']}")
         for line in _advice(file, name, table["kind"]):
@@ -89,9 +94,9 @@ def ui(
     return serve(project, port)
 
 
-def _absolute(path: Path) -> Path:
+def _absolute(path: Path, takes_url: bool = False) -> Path:
     try:
-        return local_path(path)
+        return stand_in(url, cache_folder()) if takes_url and (url := plain_url(str(path))) else local_path(path)
     except ValueError as error:
         raise UsageError(str(error)) from None
 

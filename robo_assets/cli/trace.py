@@ -14,6 +14,8 @@ from robo_assets.engine.hashing import hash_file
 from robo_assets.engine.maintenance import trace as maintenance
 from robo_assets.engine.maintenance.snapshots.store import read_record
 from robo_assets.engine.planning.inputs import locate
+from robo_assets.engine.planning.last_splits import built_url
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.receipts import ABSENT
@@ -31,8 +33,9 @@ def trace(
     found = maintenance.trace(layout, relative)
     terminal.say(str(layout.out / relative), "bold")
     record = read_record(layout.out) if layout.is_snapshot else None
+    raw = record.raw if record else built_url(layout) or str(_raw_folder(layout.out, config))
     lines = [("snapshot", f"{layout.out.name}, id {record.id}")] if record else []
-    for label, text in (*lines, *_lines(found, record.raw if record else str(_raw_folder(layout.out, config)))):
+    for label, text in (*lines, *_lines(found, raw)):
         terminal.say(f"  {label:<9}{text}")
     if not file.is_file() or hash_file(file) != found.output.hash:
         remedy = f"run `verify --snapshot {layout.out.name}`" if record else "run `verify`, then `build`"
@@ -59,7 +62,7 @@ def _lines(found: maintenance.Trace, raw: str) -> Iterator[tuple[str, str]]:
         yield "adopted", "something else wrote it; it was checked against the following"
     for each in receipt.inputs:
         state = "absent" if each.size == ABSENT else f"{each.size:,} bytes, hash {each.hash}"
-        yield "input", f"{locate(raw, each.path)} ({state})"
+        yield "input", f"{url_of(file := locate(raw, each.path)) or file} ({state})"
     for path, digest in receipt.uses.items():
         yield "input", f"<out>/{path} (hash {digest})"
     for label, values in (("value", receipt.values), ("setting", recipe.settings if recipe else {})):

@@ -1,5 +1,6 @@
 """What a kind of dataset is to the engine: a listing, a chain of steps and a splitter."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
@@ -35,6 +36,8 @@ class Dataset(ABC, Generic[S, T]):
     item_noun: ClassVar[str]
     """What its items are called, in the plural, such as "episodes"."""
 
+    _is_listed = False
+
     def __init__(self, name: str, settings: S) -> None:
         self.name = name
         self.settings = settings
@@ -44,6 +47,12 @@ class Dataset(ABC, Generic[S, T]):
     def fresh(self) -> Self:
         """The same dataset with nothing remembered, for a long-lived process that starts another run."""
         return type(self)(self.name, self.settings)
+
+    def list_remote(self, since: float | None = None) -> None:
+        """Once, before anything looks at a `raw` that is a URL. With `since`, another's later listing will do."""
+        if not self._is_listed:
+            self.settings.list_remote(time.time() if since is None else since)
+            self._is_listed = True
 
     @property
     def snapshot_folder(self) -> Path:

@@ -36,6 +36,10 @@ def list_folder(folder: str | Path) -> list[os.DirEntry[str]]:
         return []
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "robo_assets"
+
+
 def has_data(raw: str | Path) -> bool:
     """False for a folder that is missing or empty, as a mount point is when its mount has dropped."""
     try:

@@ -4,9 +4,13 @@ import os
 import re
 from collections.abc import Set
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+
+from robo_assets.engine.files import cache_folder
+from robo_assets.engine.remote.mirror import Mirror, stand_in
+from robo_assets.engine.remote.storage import plain_url
 
 
 def settings_folder(info: ValidationInfo) -> Path:
@@ -17,7 +21,8 @@ def settings_folder(info: ValidationInfo) -> Path:
 def local_path(path: str | Path, folder: Path = Path()) -> Path:
     """Absolute, from `folder`, with `~` expanded. `ValueError` for a URL, which would make a folder named `s3:`."""
     if url := re.match(r"([A-Za-z][\w+.-]*):/+(.*)", str(path)):
-        raise ValueError(f"{url[1]}://{url[2]} is a URL; wanted a path on a local or mounted disk")
+        without_secrets = url[2].rpartition("@")[2].partition("?")[0]
+        raise ValueError(f"{url[1]}://{without_secrets} is a URL; wanted a path on a local or mounted disk")
     return Path(os.path.abspath(folder / os.path.expanduser(path)))
 
 
@@ -38,6 +43,8 @@ class Settings(BaseModel):
 class DatasetSettings(Settings):
     speed_only: ClassVar[Set[str]] = frozenset()
     """A kind's settings that shape no output, so that builds which differ in them can share an `out`."""
+    takes_urls: ClassVar[bool] = False
+    """Whether `raw` may be given as a URL. It then holds the local folder that stands for that."""
 
     kind: str = Field(description="The kind of dataset.")
     raw: SettingsPath = Field(description="The folder of raw data. It is only ever read.")
@@ -58,9 +65,26 @@ class DatasetSettings(Settings):
     keep_snapshots: int = Field(
         0, ge=0, description="Take a snapshot after each scheduled backfill, and keep this many of those."
     )
+    raw_cache: SettingsPath | None = Field(
+        None, description="Where a `raw` that is a [URL](remote.md) is cached. By default, `~/.cache/robo_assets`."
+    )
+    raw_cache_gb: float = Field(50, gt=0, description="How much of that raw data the cache holds.")
     retry_seconds: float = Field(
         300, ge=0, description="How long a request to a URL is tried again before the run fails."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _mirror_a_url(cls, values: Any, info: ValidationInfo) -> Any:
+        if not (cls.takes_urls and isinstance(values, dict) and (url := plain_url(str(values.get("raw"))))):
+            return values
+        cache = local_path(str(values.get("raw_cache") or cache_folder()), settings_folder(info))
+        return values | {"raw": stand_in(url, cache)}
+
+    def list_remote(self, since: float) -> None:
+        """If `raw` is a URL, sees to it that its mirror shows a listing which began after `since`."""
+        if mirror := Mirror.around(self.raw):
+            mirror.refresh(self.raw, int(self.raw_cache_gb * 1e9), self.retry_seconds, since)
 
     @model_validator(mode="after")
     def _raw_stays_read_only(self) -> Self:

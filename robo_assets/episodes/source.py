@@ -54,6 +54,8 @@ class Source(ABC):
     """Metadata names every episode, so one that is no longer listed was removed on purpose."""
     nests: ClassVar[bool] = False
     """Its folder may hold more datasets in folders of their own."""
+    reads_urls: ClassVar[bool] = False
+    """Outside `open` it reads only metadata files, or reads through `engine.remote.fetching`. See docs/remote.md."""
 
     def __init__(self, root: Path, named: Named, cache: ListingCache) -> None:
         self.root, self.named, self.cache = root, named, cache

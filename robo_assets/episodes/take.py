@@ -12,6 +12,7 @@ import numpy as np
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.remote.fetching import fetched
 from robo_assets.episodes.record import MAX_ROWS, Episode, Feature, Schema
 from robo_assets.episodes.source import Named, Ref, Source
 
@@ -62,7 +63,8 @@ class Take:
         names = list(schema.columns) if columns is None else columns
         source = member.source(member.root, member.named, ListingCache(member.root))
         where = self.where
-        with source.open(self.ref, names) as episode:
+        files = (source.folder / name for name in self.ref.files)
+        with fetched(member.root, files), source.open(self.ref, names) as episode:
             if not 0 < len(episode) <= MAX_ROWS:
                 raise BadInput(f"{where} has {len(episode):,} rows; wanted 1 to {MAX_ROWS:,}")
             for wanted, found in ((names, episode.columns), (schema.cameras, episode.cameras)):

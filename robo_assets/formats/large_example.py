@@ -1,6 +1,5 @@
 """A `tf.train.Example` that is never held whole: its lists are read by offset, and written from files."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -9,6 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from robo_assets.engine.errors import BadInput
+from robo_assets.engine.remote.fetching import pread
 from robo_assets.formats.tfrecord import (
     BYTES,
     FLOATS,
@@ -138,4 +138,4 @@ def _fields(file: BinaryIO, at: int, stop: int, where: str) -> Iterator[tuple[in
 
 
 def _read(file: BinaryIO, start: int, stop: int) -> bytes:
-    return os.pread(file.fileno(), stop - start, start)
+    return pread(file, stop - start, start)

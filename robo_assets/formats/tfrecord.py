@@ -3,7 +3,6 @@
 Importing TensorFlow would cost each worker seconds and half a gigabyte, and its writer orders features at random.
 """
 
-import mmap
 import os
 import re
 import struct
@@ -19,6 +18,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from robo_assets.engine.errors import BadInput
+from robo_assets.engine.remote.fetching import pread
 
 Value = NDArray[np.float64] | bytes | int
 """A serialized float64 vector, a serialized scalar string, or a plain int64 feature."""
@@ -120,7 +120,7 @@ def list_records(file: BinaryIO) -> list[Record]:
     """Reads only the headers. A damaged one costs its own record: the next is then searched for."""
     records, at, end = [], 0, os.fstat(file.fileno()).st_size
     while at < end:
-        size = _size_in(os.pread(file.fileno(), _HEADER.size, at))
+        size = _size_in(pread(file, _HEADER.size, at))
         if at + FRAMING_BYTES + (size or 0) > end:
             return [*records, Record(fault=f"the file is cut short, at {end:,} bytes")]
         if size is None:
@@ -136,11 +136,11 @@ def is_intact(file: BinaryIO, record: Record) -> bool:
     crc, stop = 0, record.start + record.size
     for block in blocks(file, record.start, stop):
         crc = google_crc32c.extend(crc, block)
-    return os.pread(file.fileno(), _CHECKSUM.size, stop) == _CHECKSUM.pack(_masked(crc))
+    return pread(file, _CHECKSUM.size, stop) == _CHECKSUM.pack(_masked(crc))
 
 
 def blocks(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
-    return (os.pread(file.fileno(), min(_BLOCK_BYTES, stop - at), at) for at in range(start, stop, _BLOCK_BYTES))
+    return (pread(file, min(_BLOCK_BYTES, stop - at), at) for at in range(start, stop, _BLOCK_BYTES))
 
 
 def read_records(path: Path) -> Iterator[dict[str, Value]]:
@@ -175,13 +175,14 @@ def _size_in(header: bytes) -> int | None:
 
 
 def _next_header(file: BinaryIO, after: int) -> int:
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        at = after
+    end = os.fstat(file.fileno()).st_size
+    for start in range(after + 1, end, _BLOCK_BYTES):
+        data, at = pread(file, _BLOCK_BYTES + _HEADER.size, start), -1
         while found := _HEADER_END.search(data, at + 5):
             at = found.start() - 4
             if _size_in(data[at : at + _HEADER.size]):
-                return at
-        return len(data)
+                return start + at
+    return end
 
 
 def _checksum(data: bytes) -> int:

@@ -67,6 +67,7 @@ class _Tick:
     def run(self) -> tuple[list[str], list[dg.RunRequest], str]:
         """The keys to register, the runs to launch, and a summary."""
         dataset = self._dataset
+        looking.list_remote(dataset)
         require_raw(dataset.settings.raw)
         listed, known = dataset.partitions(), registered(self._instance, dataset)
         new = [partition for partition in listed if partition not in known]

@@ -53,6 +53,11 @@ def backfill_state(instance: dg.DagsterInstance, backfill_id: str) -> Literal["a
     return "active" if backfill.status in (BulkActionStatus.REQUESTED, BulkActionStatus.FAILING) else "finished"
 
 
+def backfill_start(instance: dg.DagsterInstance, backfill_id: str) -> float | None:
+    backfill = instance.get_backfill(backfill_id)
+    return backfill.backfill_timestamp if backfill else None
+
+
 def keys_in_active_backfills(instance: dg.DagsterInstance, assets: Sequence[dg.AssetKey]) -> set[str]:
     keys: set[str] = set()
     for backfill in instance.get_backfills(status=BulkActionStatus.REQUESTED):

@@ -14,6 +14,7 @@ from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
 from robo_assets.engine.planning.last_splits import last_splits
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.engine.planning.waves import waves
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.assets import PARTITIONS_PER_RUN, dataset_assets
@@ -74,6 +75,11 @@ def run_build(
         if session.draws:
             ensure_card(dataset, session.build.workers, kept)
     elif selection or wants_splits:
+        *earlier, last = waves(dataset, session.partitions if selection else [], options, session.progress.note)
+        for wave in earlier:
+            session.partitions = wave
+            _execute(instance, session, options, selection, checked)
+        session.partitions = last
         _execute(instance, session, options, [*selection, *([splits_key(dataset)] if wants_splits else [])], checked)
     if not is_shard and any(step.withdrawn[SPLITS_STEP] for step in plan.steps.values()) and not last_splits(dataset):
         _execute(instance, session, options, [splits_key(dataset)], checked)

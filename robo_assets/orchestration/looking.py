@@ -17,12 +17,19 @@ from robo_assets.engine.planning.reports import DatasetReport, SplitsReport
 LOOKING_SECONDS = 20.0
 # A dataset has two sensors that look, and together they stay under 5% of a core.
 _SHARE_OF_A_CORE = 0.02
+_SECONDS_BETWEEN_LISTINGS = 600
+
+
+def list_remote(dataset: AnyDataset) -> None:
+    """Listing a URL costs money or counts against a rate limit, so a recent one will do."""
+    dataset.list_remote(since=time.time() - _SECONDS_BETWEEN_LISTINGS)
 
 
 class Look:
     """Like a `Build`, it judges each item once. It writes nothing."""
 
     def __init__(self, dataset: AnyDataset) -> None:
+        list_remote(dataset)
         self._planner, self._deadline = Planner(dataset), time.monotonic() + LOOKING_SECONDS
 
     def plan(self, partitions: Sequence[str]) -> DatasetReport:

@@ -76,6 +76,8 @@ def _partitions(context: dg.AssetExecutionContext, session: Session) -> Sequence
     """The run's partitions, without those that exist only in Dagster. Naming none, as checks do, means all."""
     if session.partitions is not None:
         return session.partitions
+    if backfill := context.run.tags.get("dagster/backfill"):  # Its runs share one listing of a URL.
+        session.build.dataset.list_remote(since=internals.backfill_start(context.instance, backfill))
     known = all_partitions(session.build.dataset)
     if not (context.has_partition_key or context.has_partition_key_range):
         return known

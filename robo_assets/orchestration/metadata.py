@@ -12,6 +12,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.listing import Listing
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
+from robo_assets.engine.remote.mirror import pinned_url, url_of
 from robo_assets.engine.step import Column, Picture
 from robo_assets.pages import card
 
@@ -23,7 +24,7 @@ _MOST_PICTURE_BYTES = 200_000
 
 
 def path(place: Path) -> dg.PathMetadataValue:
-    return dg.MetadataValue.path(printable(str(place)))
+    return dg.MetadataValue.path(printable(url_of(place) or str(place)))
 
 
 def column_schema(columns: Sequence[Column]) -> Metadata:
@@ -39,7 +40,7 @@ def listing_metadata(listing: Listing | None, item_noun: str) -> Metadata:
     metadata: Metadata = {item_noun: listing.items, "files": listing.files, "bytes": listing.bytes}
     if listing.absent:
         metadata["not downloaded"] = listing.absent
-    if listing.files:
+    if listing.last_modified:
         metadata["last modified"] = dg.MetadataValue.timestamp(listing.last_modified)
     return metadata
 
@@ -65,6 +66,8 @@ def splits_metadata(dataset: AnyDataset, report: SplitsReport, page: Path | None
     if page is not None:
         metadata |= picture_metadata(card.split_sizes_picture(report.sizes)) | {"dataset card": path(page)}
     metadata |= {"manifest": path(dataset.layout.manifest), "dagster/row_count": sum(report.sizes.values())}
+    if url := pinned_url(dataset.settings.raw):
+        metadata["raw"] = printable(url)
     metadata |= {f"{split} samples": size for split, size in report.sizes.items()}
     metadata |= column_schema(dataset.splitter().columns())
     if notes := [*report.warnings(), *report.notes]:

@@ -92,6 +92,7 @@ def select(
 def first_items(selection: Selection, count: int) -> Selection:
     """Of those that are there and not filtered. Later partitions are not even listed."""
     dataset, step = selection.dataset, selection.dataset.steps()[0]
+    dataset.list_remote()
     require_raw(dataset.settings.raw)
     partitions = [key for key in dataset.partitions() if selection.partitions is None or key in selection.partitions]
     wanted = ((item.id, key) for key in partitions for item in items_of(dataset, key)[0] if _is_wanted(step, item))

@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+import time
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
@@ -17,6 +18,7 @@ from pydantic_core import to_jsonable_python
 from robo_assets.engine.errors import BadInput, UsageError, environment_errors
 from robo_assets.engine.files import list_folder, read_text, replacing
 from robo_assets.engine.planning.inputs import require_raw
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.settings import Compute, DatasetSettings
 from robo_assets.engine.split_rule import SplitSettings
 from robo_assets.project.kinds import KINDS, dataset_class
@@ -39,7 +41,11 @@ def write_starter(file: Path, raw_folders: Sequence[Path], out: Path, output: st
     taken = {each.settings.out.resolve() for each in present.values()}
     tables: dict[str, Table] = {}
     for raw in dict.fromkeys(raw_folders):
+        if url_of(raw):
+            DatasetSettings(kind="", raw=raw, out=out).list_remote(time.time())
         kind, settings = _require_kind(raw, output)
+        if url_of(raw) and not dataset_class(kind).settings_model.takes_urls:
+            raise UsageError(f"{url_of(raw)} holds {kind} data, which is read only from a local or mounted disk")
         for name, each in present.items():
             is_alike = each.kind == kind and getattr(each.settings, "output", None) == settings.get("output")
             if is_alike and each.settings.raw.resolve() == raw.resolve():
@@ -49,7 +55,8 @@ def write_starter(file: Path, raw_folders: Sequence[Path], out: Path, output: st
                 raise UsageError(f"{path} lies inside {raw}, which is never written to; name another place with {flag}")
         free = (name for name in _names(kind, raw, output) if is_valid_name(name) and name not in (*present, *tables))
         name = next(name for name in free if (out / name).resolve() not in taken)
-        tables[name] = {"kind": kind, "raw": _from(file.parent, raw), "out": _from(file.parent, out / name), **settings}
+        place = url_of(raw) or _from(file.parent, raw)
+        tables[name] = {"kind": kind, "raw": place, "out": _from(file.parent, out / name), **settings}
     if present:
         _add_settings(file, tables)
     else:

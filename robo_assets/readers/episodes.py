@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -43,6 +44,7 @@ class Episodes:
     """By position or by id."""
 
     def __init__(self, settings: EpisodeSettings) -> None:
+        settings.list_remote(time.time())
         self.collection = Collection(settings, ListingCache(NO_OUT))
         self.schema = self.collection.schema
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from robo_assets.engine.errors import environment_errors
 from robo_assets.engine.files import size_of
 from robo_assets.engine.hashing import hash_file
-from robo_assets.engine.planning.inputs import same_stat, stat_input
+from robo_assets.engine.planning.inputs import hash_input, same_stat, stat_input
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
@@ -82,7 +82,7 @@ def problem_with(layout: Layout, output: Output) -> str | None:
 
 
 def _is_swapped(raw: str, state: Input) -> bool:
-    return same_stat(state, stat_input(raw, state.path)) and hash_file(os.path.join(raw, state.path)) != state.hash
+    return same_stat(state, stat_input(raw, state.path)) and hash_input(raw, state.path) != state.hash
 
 
 def _note(ledger: Ledger, mark: Callable[[Receipt], Receipt]) -> None:

@@ -3,17 +3,22 @@
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.files import has_data
 from robo_assets.engine.hashing import hash_file
+from robo_assets.engine.remote.fetching import fetched
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.state.receipts import ABSENT, Input, Receipt
 
 _HASHING_THREADS = 8
 
 
 def require_raw(raw: Path) -> None:
+    if (url := url_of(raw)) and not has_data(raw):
+        raise UsageError(f"there is nothing at {url}, or these credentials may not see it")
     if not has_data(raw):
         raise UsageError(f"the raw folder {raw} is {'empty' if raw.is_dir() else 'missing'}; is its disk mounted?")
 
@@ -25,6 +30,11 @@ def require_raw_still_there(raw: str | Path) -> None:
 
 def locate(raw: str, path: str) -> str:
     return path if path.startswith("/") else f"{raw}/{path}"
+
+
+def hash_input(raw: str, path: str) -> str:
+    with fetched(raw, [path]):
+        return hash_file(locate(raw, path))
 
 
 def stat_input(raw: str, path: str) -> Input:
@@ -102,6 +112,6 @@ class InputStates:
     def hash_touched(self) -> None:
         paths, self._touched = list(self._touched), set()
         with ThreadPoolExecutor(_HASHING_THREADS) as threads:
-            digests = threads.map(hash_file, [locate(self.raw, path) for path in paths])
+            digests = threads.map(partial(hash_input, self.raw), paths)
             for path, digest in zip(paths, digests, strict=True):
                 self._states[path] = with_hash(self._states[path], digest)

@@ -16,6 +16,7 @@ from robo_assets.engine.hashing import hash_file, hash_value
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.recipes import shaping_settings, splits_recipe
 from robo_assets.engine.planning.reports import SplitsReport
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions, recorded_steps
@@ -25,6 +26,7 @@ SUMMARY = "/summary"
 """No file can have this path, so it names the entry that is written last and says what the run saw."""
 BUILT = "built"
 """Among the summary's values: how many items stood built in each step."""
+URL = "url"
 
 
 @dataclass
@@ -45,6 +47,11 @@ def last_splits(dataset: AnyDataset) -> SplitsReport | None:
     """The report of the last finished run, current or not. None while its files are withdrawn."""
     summary = splits_ledger(dataset.layout).built(SUMMARY)
     return None if summary is None else msgspec.convert(summary.facts(), SplitsReport)
+
+
+def built_url(layout: Layout) -> str | None:
+    """Where the last splits' raw data lay, if behind a URL. For a hub dataset, with the commit."""
+    return next((each.values.get(URL) for each in splits_ledger(layout).entry(SUMMARY).receipts), None)
 
 
 def built_settings(dataset: AnyDataset) -> Any:
@@ -93,8 +100,9 @@ def overview(planner: Planner) -> Overview:
     planner.do_without_lost_raw()
     found = {key: planner.findings(key) for key in recorded_partitions(dataset.layout, planner.steps[0].name)}
     unbuilt = sorted(planner.listed.keys() - found.keys())
+    raw = url_of(dataset.settings.raw) or os.path.relpath(dataset.settings.raw, dataset.settings.out)
     seen = [
-        [splitter.version, shaping_settings(dataset), os.path.relpath(dataset.settings.raw, dataset.settings.out)],
+        [splitter.version, shaping_settings(dataset), raw],
         [[key, each.digests, each.left_out, sorted(each.held)] for key, each in found.items()],
         [unbuilt, list(map(_hash_if_there, splitter.reads())), *splitter.names()],
     ]

@@ -13,6 +13,7 @@ from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.planning.inputs import InputStates, locate
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner, items_of
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.state.receipts import ABSENT
 from robo_assets.engine.step import Item, Step
 
@@ -24,7 +25,7 @@ class Listing:
     files: int
     bytes: int
     last_modified: float
-    """When its newest file was written, in seconds since the epoch."""
+    """When its newest file was written, in seconds since the epoch. 0 behind a URL."""
     data_version: str
     unreadable: str | None
     last_changed: float = 0
@@ -66,7 +67,7 @@ def _listing(items: Sequence[Item[Any]], unreadable: BadInput | None, paths: set
         absent=sum(item.absent for item in items),
         files=len(states),
         bytes=sum(state.size for state in states),
-        last_modified=max((state.mtime_ns for state in states), default=0) / 1e9,
+        last_modified=0 if url_of(inputs.raw) else max((state.mtime_ns for state in states), default=0) / 1e9,
         data_version=hash_value([[item.id for item in items], [(at.path, at.size, at.mtime_ns) for at in states]]),
         unreadable=None,
         last_changed=max((_ctime(locate(inputs.raw, state.path)) for state in states), default=0),

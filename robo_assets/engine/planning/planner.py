@@ -34,6 +34,7 @@ class Planner:
 
     @cached_property
     def listed(self) -> dict[str, None]:
+        self.dataset.list_remote()
         require_raw(self.dataset.settings.raw)
         partitions = dict.fromkeys(self.dataset.partitions())
         require_text_names(partitions, self.dataset.settings.raw)

@@ -21,7 +21,7 @@ from robo_assets.engine.remote.mirror import Mirror, Stamp, is_metadata, locked,
 from robo_assets.engine.remote.storage import in_threads
 
 # Making room looks at every file that is held, so it makes some to spare.
-_SHARE_KEPT = 0.9
+SHARE_KEPT = 0.9
 _PAGE_BYTES = 16 << 10
 _PAGES_KEPT = 256
 
@@ -151,7 +151,7 @@ def _make_room(mirror: Mirror, counter: int, size: int) -> None:
         spare = {path: stamp for path in paths if (stamp := stamp_of(mirror.file(path)))}
         used = sum(leased.values()) + sum(stamp.size for stamp in spare.values())
         for path, stamp in spare.items() if used > limit else ():
-            if used > _SHARE_KEPT * limit:
+            if used > SHARE_KEPT * limit:
                 mirror.make_hole(path, stamp)
                 used -= stamp.size
     os.pwrite(counter, used.to_bytes(8), 0)

@@ -61,6 +61,13 @@ def url_of(path: str | Path) -> str | None:
     return join_url(found[2], found[3]) if found else None
 
 
+def pinned_url(raw: Path) -> str | None:
+    """What the last listing was of, if `raw` stands for a URL."""
+    with suppress(RunFailed):
+        return mirror.state.url if (mirror := Mirror.around(raw)) else None
+    return url_of(raw)
+
+
 def is_metadata(path: str) -> bool:
     return bool(_METADATA.search(path))
 

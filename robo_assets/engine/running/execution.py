@@ -17,6 +17,7 @@ from robo_assets.engine.hashing import hash_file
 from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.inputs import locate, require_raw_still_there, same_stat, stat_input, with_hash
 from robo_assets.engine.planning.uses import used_outputs
+from robo_assets.engine.remote.fetching import fetched
 from robo_assets.engine.state.publisher import Change, measure
 from robo_assets.engine.state.receipts import ABSENT, Input, Outcome, Output, Receipt, as_stored
 from robo_assets.engine.step import Job, Step
@@ -46,8 +47,9 @@ def execute(step: Step[Any], order: Order) -> Change | InputChanged:
     if not os.path.isdir(order.staging):
         raise RunFailed(f"{os.uname().nodename} cannot see {order.out}; every node must mount it at that path")
     try:
-        order.inputs.update({path: _hashed(order.raw, state) for path, state in order.inputs.items()})
-        change = _attempt(step, order)
+        with fetched(order.raw, order.inputs):
+            order.inputs.update({path: _hashed(order.raw, state) for path, state in order.inputs.items()})
+            change = _attempt(step, order)
     except Exception:
         if changed := _changed_input(order):
             return changed

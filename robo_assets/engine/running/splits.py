@@ -9,11 +9,12 @@ import msgspec
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.files import confined, link_or_copy, size_of
 from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.planning.last_splits import BUILT, SUMMARY, built_counts, overview, splits_ledger
+from robo_assets.engine.planning.last_splits import BUILT, SUMMARY, URL, built_counts, overview, splits_ledger
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.recipes import splits_recipe
 from robo_assets.engine.planning.reports import SplitsReport
+from robo_assets.engine.remote.mirror import pinned_url
 from robo_assets.engine.running.split_files import KEY, is_reusable, publish_split_files
 from robo_assets.engine.split_rule import SplitSettings
 from robo_assets.engine.splitter import SPLITS_STEP
@@ -57,6 +58,7 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
             seed_can_fill=list(filter(settings.seed_can_fill, wanted)) if is_seeded else [],
         )
         seen = {"fingerprint": now.fingerprint, BUILT: counts}
+        seen |= {URL: url} if (url := pinned_url(settings.raw)) else {}
         summary = Receipt(WHOLE, recipe.id, values=seen, facts=msgspec.to_builtins(report))
         ledger.append([] if recipe.id in ledger.recipes else [recipe])
         report.displaced = publish_split_files(ledger, splitter, made)

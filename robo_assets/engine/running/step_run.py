@@ -10,6 +10,7 @@ from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import StepReport
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.running.execution import InputChanged, execute, turned_down
 from robo_assets.engine.running.partition_run import PartitionRun
 from robo_assets.engine.running.progress import Progress
@@ -30,6 +31,8 @@ class StepRun:
         self._options = options
         self._planner, self._step, self._workers, self._progress = planner, step, workers, progress
         self._shipment = Shipment.of(step, prepare=True)
+        # A slow download must not pass for an item that hangs.
+        self._timeout = None if url_of(planner.dataset.settings.raw) else step.timeout_seconds
         self._pool: Pool | None = None
         self._waiting: deque[str] = deque()
         self._busy: list[str] = []
@@ -107,7 +110,7 @@ class StepRun:
             while run.queue and self._pool is not None and self._pool.has_room():
                 decision = run.queue.popleft()
                 label = f"{self._step.name}, item {decision.id}"
-                call = Call(execute, self._shipment, run.order(decision), label, self._step.timeout_seconds)
+                call = Call(execute, self._shipment, run.order(decision), label, self._timeout)
                 self._in_flight[call] = run, decision
                 self._pool.submit(call)
 

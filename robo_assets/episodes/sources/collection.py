@@ -8,6 +8,7 @@ from msgspec import structs
 
 from robo_assets.engine.errors import BadInput, UsageError, first_few
 from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import Item
 from robo_assets.episodes.edits import chosen
@@ -23,9 +24,13 @@ class Collection:
 
     def __init__(self, settings: EpisodeSettings, cache: ListingCache) -> None:
         self.settings, raw = settings, settings.raw
+        if url_of(raw) and settings.source and not source_class(settings.source).reads_urls:
+            raise UsageError(f"the source {settings.source} does not say `reads_urls`, so `raw` must be a local folder")
         if not (found := find_datasets(raw, settings.source)):
             formats = settings.source or ", ".join(SOURCES)
-            raise UsageError(f"{raw} has no episodes: looked there, and {MAX_DEPTH} folders deep, for {formats}")
+            raise UsageError(
+                f"{url_of(raw) or raw} has no episodes: looked there, and {MAX_DEPTH} folders deep, for {formats}"
+            )
         self.formats = {"/".join(root.relative_to(raw).parts): name for root, name in found.items()}
         self.sources: dict[str, Source] = {
             key: source_class(name)(

@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from robo_assets.engine.errors import BadInput, UsageError
+from robo_assets.engine.remote.fetching import RawFile
 from robo_assets.episodes.record import MAX_ROWS, Episode, Feature, Schema, View, require_modest
 from robo_assets.episodes.source import EPISODES_PER_PARTITION, Ref, Source, chunk_of
 from robo_assets.episodes.sources.zarr_store import ENDS, Array, Frames, Store, open_store, roots_in
@@ -32,12 +33,13 @@ class _Index(Struct):
 
 class ReplayBuffer(Source):
     lists_all = True
+    reads_urls = True
 
     @classmethod
     def recognises(cls, root: Path) -> bool:
         if not root.is_file():
             return (root / ENDS).is_dir()
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(root) as archive:
+        with RawFile(root) as file, suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
             return bool(roots_in(archive.namelist()))
         return root.name.endswith(".zarr.zip")
 

@@ -17,6 +17,7 @@ import xxhash
 from msgspec import Struct
 
 from robo_assets.engine.errors import BadInput
+from robo_assets.engine.remote.fetching import fetched
 from robo_assets.episodes.record import Camera, require_modest
 from robo_assets.media.images.pictures import Pixels
 
@@ -64,7 +65,8 @@ class Store:
         numcodecs.blosc.use_threads = False
         self.root, self._top, self._arrays = root, "", dict[str, Any]()
         self._members: set[str] | None = None
-        if not root.is_file():
+        self._is_zip = root.is_file()
+        if not self._is_zip:
             self._store: Any = zarr.storage.LocalStore(root, read_only=True)
             return
         with self._reading("its directory"), zipfile.ZipFile(root) as archive:
@@ -111,17 +113,18 @@ class Store:
                     f"{self.root / key} is missing, and would read as zeros. If zeros are right, store the array "
                     "with write_empty_chunks, or leave it out of `other_columns`"
                 )
-        with self._reading(f"{path}, rows {start} to {stop},"):
+        with self._reading(f"{path}, rows {start} to {stop},", array.keys(start, stop)):
             return np.asarray(self._arrays[path][start:stop])
 
     @contextmanager
-    def _reading(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Each codec has errors of its own.
-            if isinstance(error, MemoryError) or getattr(error, "errno", None):
-                raise
-            raise BadInput(f"{self.root}: {what} cannot be read ({error})") from None
+    def _reading(self, what: str, keys: Sequence[str] = ()) -> Iterator[None]:
+        with fetched(self.root, [self.root] if self._is_zip else keys):
+            try:
+                yield
+            except Exception as error:  # Each codec has errors of its own.
+                if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                    raise
+                raise BadInput(f"{self.root}: {what} cannot be read ({error})") from None
 
 
 @dataclass

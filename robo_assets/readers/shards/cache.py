@@ -5,7 +5,6 @@ The raw folder is never written to. Everything here can be deleted between runs.
 
 import fcntl
 import logging
-import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -21,7 +20,7 @@ from robo_assets.datasets.shards.packed_file import write_packed
 from robo_assets.datasets.shards.parquet import parquet_rows
 from robo_assets.datasets.shards.shard import FILTERED, KEPT, Packing, Rules, Shard, count_name
 from robo_assets.engine.errors import BadInput, Filtered
-from robo_assets.engine.files import naming_lfs_pointers, replacing, sync
+from robo_assets.engine.files import cache_folder, naming_lfs_pointers, replacing, sync
 from robo_assets.engine.hashing import hash_value
 from robo_assets.readers.opened import Opened
 from robo_assets.readers.shards.samples import Samples
@@ -34,10 +33,6 @@ _THREADS = 4
 class _Indexed(msgspec.Struct):
     shard: IndexedShard
     counts: dict[str, int]
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "robo_assets"
 
 
 def open_raw(raw: Path, shards: Sequence[Shard], rules: Rules) -> Samples:

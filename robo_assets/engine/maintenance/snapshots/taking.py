@@ -21,9 +21,10 @@ from robo_assets.engine.errors import RunFailed, UsageError, counted, environmen
 from robo_assets.engine.files import NO_LINKS, confined, sync, sync_all
 from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.maintenance.snapshots.store import SCHEDULED, Record, Snapshot, Store, is_state
-from robo_assets.engine.planning.last_splits import BUILT, SUMMARY, built_settings, splits_ledger
+from robo_assets.engine.planning.last_splits import BUILT, SUMMARY, built_settings, built_url, splits_ledger
 from robo_assets.engine.planning.recipes import splits_recipe
 from robo_assets.engine.planning.reports import SplitsReport
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.running.split_files import KEY
 from robo_assets.engine.splitter import SPLITS_STEP
@@ -128,7 +129,7 @@ class _Freezer:
             settings=self._splits.recipes[self._summary.recipe].settings
             if self._summary
             else splits_recipe(dataset).settings,
-            raw=(self._summary and self._summary.values.get("raw")) or str(dataset.settings.raw),
+            raw=built_url(self._layout) or url_of(dataset.settings.raw) or str(dataset.settings.raw),
             reads_raw=dataset.reads_raw(),
             lacks=self._lacks,
             splits=self._report.sizes if self._report else {},

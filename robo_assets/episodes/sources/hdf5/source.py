@@ -33,6 +33,7 @@ class _Index(Struct):
 
 class Hdf5(Source):
     nests = True
+    reads_urls = True
 
     @classmethod
     def recognises(cls, root: Path) -> bool:

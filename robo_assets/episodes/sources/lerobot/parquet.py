@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from robo_assets.engine.errors import BadInput
+from robo_assets.engine.remote.fetching import RawFile
 from robo_assets.formats.arrow_errors import arrow_damage
 
 Stamp = tuple[int, int, int]
@@ -20,7 +21,7 @@ def stamp_of(path: Path) -> Stamp:
 
 @contextmanager
 def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
-    with open(path, "rb", buffering=0) as file, arrow_damage(path):
+    with RawFile(path) as file, arrow_damage(path):
         table = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
         names = table.schema_arrow.names
         if len(set(names)) < len(names):

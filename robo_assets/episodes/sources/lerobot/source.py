@@ -27,6 +27,7 @@ _SUCCESS_IN_SIMULATION = "next.success"
 
 class LeRobot(Source):
     lists_all = True
+    reads_urls = True
 
     @classmethod
     def recognises(cls, root: Path) -> bool:

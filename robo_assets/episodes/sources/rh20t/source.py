@@ -11,6 +11,7 @@ from typing import Any
 
 from robo_assets.engine.errors import BadInput, UsageError, counted
 from robo_assets.engine.files import list_folder, naming_lfs_pointers
+from robo_assets.engine.remote.fetching import fetched
 from robo_assets.episodes.cameras import Picked, VideoCamera
 from robo_assets.episodes.record import Camera, Episode, Feature, Schema, View
 from robo_assets.episodes.source import Ref, Source
@@ -29,6 +30,8 @@ _READ = {"metadata.json", "transformed", "color", "color.mp4", "timestamps.npy",
 
 
 class Rh20t(Source):
+    reads_urls = True
+
     @classmethod
     def recognises(cls, root: Path) -> bool:
         return bool(tree.scenes_in(root))
@@ -162,7 +165,8 @@ class Rh20t(Source):
 
     def _is_logged(self, column: str) -> bool:
         def is_in(scene: Scene) -> bool:
-            with suppress(BadInput, FileNotFoundError):
+            log = scene.log_file(logged_columns(scene)[column].log)
+            with fetched(self.root, [log]), suppress(BadInput, FileNotFoundError):
                 return any(len(track.times) for _, _, track in tracks_of(self.root, scene, [column]))
             return False
 
@@ -206,7 +210,7 @@ def _commonest_view(videos: Sequence[Path]) -> View:
 
     views = []
     for video in videos:
-        with suppress(BadInput):
+        with fetched(video, [video]), suppress(BadInput):
             shape = probe(video)
             views.append(View(shape.height, shape.width))
     return mode(views or [_USUAL_VIEW])

@@ -11,6 +11,7 @@ import numpy as np
 
 from robo_assets.engine.errors import BadInput, UsageError, counted, first_few
 from robo_assets.engine.files import lfs_complaint, list_folder
+from robo_assets.engine.remote.fetching import RawFile
 from robo_assets.episodes.cameras import ArrayCamera, ImageCamera
 from robo_assets.episodes.record import Camera, Episode, Schema, require_modest
 from robo_assets.episodes.source import Ref, Source
@@ -27,6 +28,7 @@ _SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("val", "valid", "v
 
 class Rlds(Source):
     lists_all = True
+    reads_urls = True
 
     @classmethod
     def recognises(cls, root: Path) -> bool:
@@ -119,7 +121,7 @@ class Rlds(Source):
         def read() -> list[Record]:
             if complaint := lfs_complaint(path):
                 return [Record(fault=complaint)]
-            with open(path, "rb", buffering=0) as file:
+            with RawFile(path) as file:
                 return list_records(file)
 
         path = self.root / name
@@ -131,7 +133,7 @@ class Rlds(Source):
         if ref.absent or ref.fault:
             raise BadInput(ref.fault or f"{path} is missing")
         number, start, size = ref.place
-        with open(path, "rb", buffering=0) as file:
+        with RawFile(path) as file:
             yield LargeExample(file, Record(start, size), f"{path}, record {number}")
 
     def _size(self, camera: str) -> Sequence[int]:
