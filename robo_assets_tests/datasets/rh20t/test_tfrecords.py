@@ -5,8 +5,9 @@ from threading import Barrier
 import numpy as np
 import pytest
 
-from robo_assets.datasets.rh20t import logs, sample
+from robo_assets.datasets.rh20t import sample
 from robo_assets.datasets.rh20t.dataset import Rh20tDataset
+from robo_assets.episodes.sources.rh20t import logs
 from robo_assets.formats.unpickle import load_npy
 from robo_assets_tests.datasets.rh20t.scenes import INSTRUCTIONS, A, B, clock, editing, examples, frame_numbers, log
 from robo_assets_tests.support import SHARED, build, configure, outcomes, published
