@@ -9,16 +9,17 @@ import torch
 from huggingface_hub import snapshot_download, try_to_load_from_cache
 
 from robo_assets.datasets.droid.dataset import DroidDataset
-from robo_assets.datasets.droid.sample import episode_files
-from robo_assets.media.encoders.latent_step import MAX_PRECISION_ERROR
+from robo_assets.datasets.droid.sample import episode_files, write_sample
+from robo_assets.media.encoders.latent_step import MAX_DECODED_ERROR, MAX_PRECISION_ERROR, colour_error
 from robo_assets.media.encoders.vae_encoder import LatentEncoder
 from robo_assets.media.encoders.vae_files import DEFAULT_VAE, locate
+from robo_assets.media.encoders.vae_source import encoder_of
 from robo_assets_tests.datasets.droid.trees import pixels, write_v2
-from robo_assets_tests.support import SHARED, build, configure
+from robo_assets_tests.support import SHARED, build, configure, inspect
 
 pytestmark = [pytest.mark.weights, pytest.mark.timeout(1800)]
 
-FT_MSE = "stabilityai/sd-vae-ft-mse"
+FT_MSE, FT_EMA = "stabilityai/sd-vae-ft-mse", "stabilityai/sd-vae-ft-ema"
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 PUBLISHED = SHARED / "data/droid/published"
 SIZE = (192, 320)
@@ -32,13 +33,13 @@ def is_cached(model, file):
     return isinstance(try_to_load_from_cache(model, file), str)
 
 
-def served():
+def served(model=FT_MSE):
     try:
-        if not is_cached(FT_MSE, WEIGHTS):
-            snapshot_download(FT_MSE, allow_patterns=["config.json", WEIGHTS])
+        if not is_cached(model, WEIGHTS):
+            snapshot_download(model, allow_patterns=["config.json", WEIGHTS])
     except Exception as error:  # The client's errors share no base class.
-        pytest.skip(f"{FT_MSE} is not served here: {error}")
-    return FT_MSE
+        pytest.skip(f"{model} is not served here: {error}")
+    return model
 
 
 def local_svd():
@@ -109,3 +110,24 @@ def test_episode_199_equals_diffusers_and_is_like_the_published_svd_latents(epis
     assert measured["error against the next frame"] > 2 * measured["error"]
     assert measured["error with red and blue swapped"] > 2 * measured["error"]
     assert 0 < measured["error of bfloat16"] < MAX_PRECISION_ERROR
+
+
+def test_trained_latents_pass_the_check_on_what_they_decode_to(tmp_path, out):
+    write_sample(tmp_path / "raw")
+    settings = {"vae": served(FT_EMA), "size": (64, 96), "frame_step": 1000}
+    build(dataset := configure(DroidDataset, tmp_path / "raw", out, **settings), limit=1)
+    check = inspect(dataset, "latents")[dataset.partitions()[0]].checks["decodes_to_its_frame"]
+    assert not check.failures and 0 < check.measurements["decoded_error"] < MAX_DECODED_ERROR
+
+
+@pytest.mark.reference
+def test_the_limit_on_the_decoded_error_tells_published_latents_from_wrong_ones():
+    vae, latent = encoder_of(served(FT_EMA)), torch.load(PUBLISHED / "latent_videos/val/199/0.pt")[:1]
+    frame = pixels(PUBLISHED / "videos/val/199/0.mp4")[0].astype(np.uint8)
+    with torch.no_grad():
+        decoded = vae.decode(torch.cat([latent, latent / 0.18215])).add(1).mul(127.5).round().clamp(0, 255)
+    right, unscaled = decoded.byte().permute(0, 2, 3, 1).contiguous().numpy()
+    pairs = (right, frame), (right, frame[..., ::-1]), (unscaled, frame), (right, frame[::-1])
+    errors = [colour_error(found, wanted.copy()) for found, wanted in pairs]
+    print("decoded: right, swapped, unscaled and upside down:", *(f"{each:.3g}" for each in errors))
+    assert 2 * errors[0] < MAX_DECODED_ERROR < min(errors[1:])

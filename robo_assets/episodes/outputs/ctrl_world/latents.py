@@ -34,11 +34,15 @@ class Latents(LatentStep[T]):
         self.feed, self.settings = feed, feed.settings
 
     def require_fit(self, size: Size) -> None:
-        if (group := self.model.frames_per_latent) > 1:
-            raise UsageError(f"{self.vae} makes a latent of {group} frames, and Ctrl-World needs one for each frame")
+        self._require_image_vae()
         self.model.require_fit(size, "each camera", "size")
 
+    def _require_image_vae(self) -> None:
+        if (group := self.model.frames_per_latent) > 1:
+            raise UsageError(f"{self.vae} makes a latent of {group} frames, and Ctrl-World needs one for each frame")
+
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
+        self._require_image_vae()  # A run from the UI asks for no warnings.
         draws = self.settings.sample_posterior
         return self.feed.recipes(
             **self.model_recipe(), sample_posterior=draws, seed=self.settings.seed if draws else None
