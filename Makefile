@@ -4,7 +4,7 @@ REFERENCE ?= ../shared/reference
 KILLS ?= 200
 SEQUENCES ?= 100
 
-.PHONY: install browser demo test test-system test-live test-team test-cluster test-install test-weights test-readers soak lint bench
+.PHONY: install browser demo test test-system test-live test-team test-cluster test-remote test-install test-weights test-readers soak lint bench
 
 install: .venv/installed
 
@@ -44,6 +44,19 @@ test-team: .venv/team/installed
 # Ray runs in a network namespace that has only loopback.
 test-cluster: install
 	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
+
+# gcsfs brings Google's clients, which other libraries would pick up, so it goes into a layer over .venv.
+.venv/remote/installed: .venv/installed
+	$(BIN)/python -m venv $(@D)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo $(@D)/lib/python3*/site-packages)/base.pth"
+	$(@D)/bin/pip install --quiet --constraint constraints.txt gcsfs==2026.12.0
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)/seaweedfs" --channel conda-forge seaweedfs=4.18
+	touch $@
+
+# The servers and their clients run in a network namespace that has only loopback.
+test-remote: .venv/remote/installed .venv/lerobot/installed
+	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest -m remote'
 
 test-install: browser
 	$(BIN)/pytest -m install

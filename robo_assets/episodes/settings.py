@@ -36,6 +36,8 @@ class Groot(Settings):
 
 
 class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings):
+    takes_urls = True
+
     raw: SettingsPath = Field(description="One dataset, or a folder of several to merge. It is only ever read.")
     output: Literal["lerobot", "lerobot_v21", "rlds", "ctrl_world"] = Field(
         "lerobot", description="The trainer's format."

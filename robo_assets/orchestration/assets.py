@@ -11,6 +11,7 @@ from pydantic import Field
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.planning.options import Options
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.step import Column, Step
 from robo_assets.episodes.quality import MEASURES_STEP
@@ -46,7 +47,9 @@ def dataset_assets(
     """In order. All but the last are partitioned."""
     steps, chain, splitter = dataset.steps(), partitioned_assets(dataset), dataset.splitter()
     # With a GPU step, a run per partition, so that the CPUs work on the next while the GPUs have this one.
-    policy = dg.BackfillPolicy.multi_run(1 if any(step.gpu for step in steps) else PARTITIONS_PER_RUN)
+    # From a URL too, so that later steps find in the cache what the first has fetched.
+    one_by_one = any(step.gpu for step in steps) or url_of(dataset.settings.raw)
+    policy = dg.BackfillPolicy.multi_run(1 if one_by_one else PARTITIONS_PER_RUN)
 
     def define(
         spec: dg.AssetSpec,

@@ -137,7 +137,7 @@ def test_groups_may_be_numbers(tmp_path):
 @pytest.mark.parametrize("key", ["raw", "out", "stat_file", "vae"])
 def test_a_url_is_never_taken_for_a_folder(key):
     with pytest.raises(UsageError, match=f"{key}: s3://bucket/x is a URL"):
-        project_of_one("droid", {"raw": "raw", "out": "out", key: "s3://bucket/x"})
+        project_of_one("navsim" if key == "raw" else "droid", {"raw": "raw", "out": "out", key: "s3://bucket/x"})
 
 
 def test_a_settings_file_of_gigabytes_is_refused_unread(tmp_path):

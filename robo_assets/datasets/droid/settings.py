@@ -36,6 +36,8 @@ _PASSED_ON = (
 
 
 class DroidSettings(SplitSettings):
+    takes_urls = True
+
     speed_only = frozenset({"batch_size", "compile"})
 
     cameras: tuple[str, ...] = Field(

@@ -17,6 +17,7 @@ from robo_assets.engine.planning.recipes import Recipes
 from robo_assets.engine.planning.reports import StepReport
 from robo_assets.engine.planning.tally import tally
 from robo_assets.engine.planning.uses import tracking_uses
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.running.execution import Order
 from robo_assets.engine.running.split_files import splits_withdrawn
 from robo_assets.engine.splitter import SPLITS_STEP
@@ -49,7 +50,10 @@ class PartitionRun:
         survey.compare(step.name, options)
         self._allowed = list(filter(options.allows, survey.chosen(step.name, options)))
         wanted = (decision for decision in self._allowed if decision.action is Action.BUILD)
-        self.queue = deque(sorted(wanted, key=lambda decision: -decision.item.weight if decision.item else 0))
+        if url_of(survey.inputs.raw):  # As listed, so that items which share a file follow each other.
+            self.queue = deque(wanted)
+        else:
+            self.queue = deque(sorted(wanted, key=lambda decision: -decision.item.weight if decision.item else 0))
         self.unfinished = len(self.queue)
 
     def start(self) -> int:
