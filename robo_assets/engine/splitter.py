@@ -84,6 +84,10 @@ class Splitter(ABC):
         """Whether the trainer opens nothing without this file. It is withdrawn first, and published last."""
         return False
 
+    def sweeps(self) -> Sequence[str]:
+        """Patterns of the files in `out` that the trainer would load even if nothing listed them."""
+        return ()
+
     def names(self) -> Sequence[str]:
         """What shapes its files and is no setting, such as the dataset's name. A change has it run again."""
         return ()

@@ -59,6 +59,20 @@ def test_a_change_to_one_episode_touches_its_clips_only_and_equals_a_build_from_
     check_datasets(out)
 
 
+@pytest.mark.parametrize("earlier", ["lerobot", "lerobot_v21"])
+def test_another_datasets_files_are_not_left_where_lerobot_would_load_them(raw, out, earlier):
+    build(recordings(raw, out.with_name("theirs"), output=earlier, val_share=0.4))
+    shutil.copytree(out.with_name("theirs"), out, ignore=shutil.ignore_patterns(".*", "manifest"))
+    fewer = recordings(raw, out, output="lerobot_v21", exclude=["0", "2", "10"])
+    with pytest.raises(UsageError, match="--adopt"):
+        build(fewer)
+    build(fewer, adopt=True)
+    build(recordings(raw, out.with_name("scratch"), output="lerobot_v21", exclude=["0", "2", "10"]))
+    assert trainers_files(out) == trainers_files(out.with_name("scratch"))
+    theirs = [data for name, data in trainers_files(out.with_name("theirs")).items() if "data/" in name]
+    assert {*theirs} <= {path.read_bytes() for path in out.rglob("*") if path.is_file()}
+
+
 @both_versions
 def test_video_that_needs_no_new_pixels_is_copied_whatever_its_codec(raw, out, output):
     record(raw, 2, codec=AV1)

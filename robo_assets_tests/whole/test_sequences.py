@@ -186,6 +186,10 @@ class Sequences(RuleBasedStateMachine):
         for log in self.out.glob("cache/*") if 0 in self.changes else ():
             if log.name not in self.dataset.settings.log_names:
                 shutil.rmtree(log)
+        # Nor are an excluded episode's working files.
+        for folder in self.out.glob(".episodes/*/*"):
+            if folder.name in self.dataset.settings.exclude:
+                shutil.rmtree(folder)
         assert_same_tree(self.out, self.judge.whole(self.changes, self.renamed))
 
     @precondition(lambda self: self.world.read)

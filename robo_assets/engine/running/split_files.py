@@ -3,7 +3,7 @@
 So they are withdrawn before any of those changes, and published last. Users edit them, and an edit is never lost.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from robo_assets.engine.state.publisher import Change, delete_retired, measure, 
 from robo_assets.engine.state.receipts import Entry, Receipt
 
 KEY = "key"
+_MOST_NAMED = 20
 Made = tuple[Path | None, Receipt]
 
 
@@ -32,7 +33,9 @@ def is_reusable(receipt: Receipt) -> bool:
     return KEY in receipt.values and not receipt.damaged
 
 
-def publish_split_files(ledger: Ledger, splitter: Splitter, made: Mapping[str, Made] | None) -> list[str]:
+def publish_split_files(
+    ledger: Ledger, splitter: Splitter, made: Mapping[str, Made] | None, strays: Set[str] = frozenset()
+) -> list[str]:
     """Puts the files in `made` in place of the present ones, or withdraws those. An equal one is not touched."""
     wanted, reads = made or {}, splitter.reads()
     leaving = [
@@ -42,17 +45,22 @@ def publish_split_files(ledger: Ledger, splitter: Splitter, made: Mapping[str, M
         if made is not None or KEY not in entry.receipts[0].values
         if ledger.layout.out / path not in reads
     ]
+    leaving += sorted(strays - {*leaving})
     markers = [path for path in (*leaving, *wanted) if splitter.is_marker(path)]
     changes = [_change(ledger, path, None) for path in sorted({*leaving} - {*markers}, key=_first_out)]
     changes += [_change(ledger, path, wanted[path]) for path in sorted(wanted.keys() - markers, key=_is_manifest)]
     changes = [change for change in changes if not change.kept or change.kept != ledger.entry(change.item).receipts]
     ledger.append([Entry(SUMMARY, "unbuilt")] if ledger.built(SUMMARY) else [])
     in_the_way = markers if any(not change.kept for change in changes) else [at for at in markers if at not in wanted]
-    publish(ledger, first := [_change(ledger, path, None) for path in in_the_way if ledger.built(path)])
+    publish(
+        ledger, first := [_change(ledger, path, None) for path in in_the_way if ledger.built(path) or path in strays]
+    )
     publish(ledger, changes)
     publish(ledger, last := [_change(ledger, path, wanted[path]) for path in markers if path in wanted])
     if made is not None:
         delete_retired(ledger, lambda _, receipt: not receipt.is_foreign)
+    displaced = [found for change in (*first, *changes, *last) for found in change.foreign]
+    rest = [f"So are {len(displaced) - _MOST_NAMED:,} more files"] if len(displaced) > _MOST_NAMED else []
     return [
         f"{ledger.layout.out / found.path} was not written by a build that this ledger knows, "
         f"and is kept as {ledger.layout.retired_copy(found)}"
@@ -61,9 +69,8 @@ def publish_split_files(ledger: Ledger, splitter: Splitter, made: Mapping[str, M
             if (setting := splitter.imports.get(found.path))
             else ""
         )
-        for change in (*first, *changes, *last)
-        for found in change.foreign
-    ]
+        for found in displaced[:_MOST_NAMED]
+    ] + rest
 
 
 def _change(ledger: Ledger, path: str, wanted: Made | None) -> Change:

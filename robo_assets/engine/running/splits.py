@@ -40,7 +40,11 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
         )
         splitter.write(run)
         run.manifest.close()
-        targets = (dataset.layout.out / path for path in (*run.staged, *run.reused) if path not in ledger.entries)
+        out, written = dataset.layout.out, {*run.staged, *run.reused}
+        # Looking costs a listing of the whole dataset, and only a folder that others have written to needs it.
+        patterns = splitter.sweeps() if options.adopt or not ledger.entries else ()
+        strays = {str(path.relative_to(out)) for pattern in patterns for path in out.glob(pattern)} - written
+        targets = (out / path for path in written | strays if path not in ledger.entries)
         if (foreign := sorted(filter(Path.exists, targets))) and not options.adopt:
             raise UsageError(f"{dataset.name}/{SPLITS_STEP}: {foreign_files_message(len(foreign), foreign[0])}")
         made = run.made(recipe.id)
@@ -61,7 +65,7 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
         seen |= {URL: url} if (url := pinned_url(settings.raw)) else {}
         summary = Receipt(WHOLE, recipe.id, values=seen, facts=msgspec.to_builtins(report))
         ledger.append([] if recipe.id in ledger.recipes else [recipe])
-        report.displaced = publish_split_files(ledger, splitter, made)
+        report.displaced = publish_split_files(ledger, splitter, made, strays)
         ledger.append([Entry(SUMMARY, "built", receipts=[summary])])
         ledger.compact(lock.staging)
     report.rebuilt = True

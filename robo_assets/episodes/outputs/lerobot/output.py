@@ -63,6 +63,18 @@ class LeRobotSplits(EpisodeSplitter):
     def is_marker(self, relative: str) -> bool:
         return relative.endswith(INFO)
 
+    def sweeps(self) -> Sequence[str]:
+        files = (
+            INFO,
+            "meta/*.jsonl",
+            "meta/*.parquet",
+            "meta/stats.json",
+            "meta/episodes/*/*",
+            "data/*/*",
+            "videos/*/*/*",
+        )
+        return [split + pattern for split in ("", "val/", "test/") for pattern in files]
+
     def checks(self) -> Sequence[SplitCheck]:
         description = "Indices have no gaps, timestamps are within LeRobot's tolerance, and videos hold their frames."
         return [*super().checks(), SplitCheck("lerobot_can_index", description, partial(_check, self))]
