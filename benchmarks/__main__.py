@@ -7,7 +7,19 @@ from pathlib import Path
 
 from benchmarks.harness import Bench
 
-NAMES = ("convert", "episode_scale", "droid", "latents", "encoders", "rh20t", "navsim", "images", "checks", "scale")
+NAMES = (
+    "convert",
+    "episode_scale",
+    "quality",
+    "droid",
+    "latents",
+    "encoders",
+    "rh20t",
+    "navsim",
+    "images",
+    "checks",
+    "scale",
+)
 
 
 def main() -> None:

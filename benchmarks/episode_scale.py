@@ -58,7 +58,7 @@ def run(bench: Bench) -> None:
 
 def statistics(bench: Bench) -> None:
     """What asking for openpi's statistics adds to a built dataset's last step."""
-    folder, count = _built_tree(bench, "long", 288, [])
+    folder, count = built_tree(bench, "long", 288, [])
     horizons = iter(range(10, 1000))
 
     def splits(is_asked: bool) -> Timing:
@@ -81,7 +81,7 @@ def statistics(bench: Bench) -> None:
 
 
 def one_more(bench: Bench) -> None:
-    folder, count = _built_tree(bench, "short", 4, ["left", "right", "wrist"])
+    folder, count = built_tree(bench, "short", 4, ["left", "right", "wrist"])
     build = partial(robo_assets, "build", f"--workers={WORKERS}", cwd=folder)
 
     def add() -> Timing:
@@ -94,7 +94,7 @@ def one_more(bench: Bench) -> None:
     bench.report("one episode added", ratios(found["add"], found["none"]), "times that", at_most=2)
 
 
-def _built_tree(bench: Bench, name: str, rows: int, cameras: list[str]) -> tuple[Path, int]:
+def built_tree(bench: Bench, name: str, rows: int, cameras: list[str]) -> tuple[Path, int]:
     count = round(DROID_EPISODES * SHARES[-1])
     folder = Path(os.environ.get("SCALE_TREES", bench.folder)) / f"episodes-{name}-{count}"
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])

@@ -10,7 +10,7 @@ from robo_assets.engine.step import WHOLE, Upstream
 from robo_assets.episodes.filters import Filters, Objection
 from robo_assets.episodes.marks import mark_key
 from robo_assets.episodes.measures.step import Measures, measured
-from robo_assets.episodes.rows import EXCLUDED, Rows
+from robo_assets.episodes.rows import Rows
 
 
 @dataclass(slots=True)
@@ -27,28 +27,27 @@ class Met:
     measures: Mapping[str, float]
     fault: str
     """Why a step rejected it."""
-    is_absent: bool = False
-    """Metadata lists it, and it was never downloaded."""
+    filtered: str
+    """Why a step left it out, when it last ran."""
 
     def objection(self, filters: Filters) -> Objection | None:
         return filters.judge(self.id, self.key, self.measures)
 
 
 def census(layout: Layout, partition: str, steps: Sequence[str] = (Rows.name, Measures.name)) -> list[Met]:
-    """Only faults in `steps` are found."""
+    """Those that the first of `steps` has met."""
     ledgers, found = {step: Ledger(layout, step, partition) for step in steps}, []
-    for name, entry in ledgers[Rows.name].entries.items():
-        if entry.outcome != "unbuilt":
-            faults = (at.entry(name).reason for at in ledgers.values() if at.entry(name).outcome == "rejected")
+    for name, first in ledgers[steps[0]].entries.items():
+        if first.outcome != "unbuilt":
+            reasons = {(entry := at.entry(name)).outcome: entry.reason for at in ledgers.values()}
             built = {step: each for step in (Rows.name, Measures.name) if (each := ledgers[step].built(name))}
-            found.append(_met(name, partition, built, next(faults, "")))
-            found[-1].is_absent = entry.outcome == "filtered" and entry.reason != EXCLUDED
+            found.append(_met(name, partition, built, reasons.get("rejected", ""), reasons.get("filtered", "")))
     return found
 
 
-def _met(name: str, partition: str, upstream: Upstream, fault: str) -> Met:
+def _met(name: str, partition: str, upstream: Upstream, fault: str, filtered: str) -> Met:
     if (rows := upstream.get(Rows.name)) is None:
-        return Met(name, partition, "", "", False, "train", "", {}, fault)
+        return Met(name, partition, "", "", False, "train", "", {}, fault, filtered)
     facts: Mapping[str, Any] = rows.facts()
     return Met(
         name,
@@ -60,4 +59,5 @@ def _met(name: str, partition: str, upstream: Upstream, fault: str) -> Met:
         facts["instructions"][0][1],
         measured(upstream[Measures.name]) if Measures.name in upstream else {},
         fault,
+        filtered,
     )

@@ -8,6 +8,7 @@ from robo_assets.engine.errors import Filtered
 from robo_assets.engine.step import Upstream
 from robo_assets.episodes.marks import NO_MARK, Mark, mark_key, read_marks
 from robo_assets.episodes.measures.step import NUMBERS, Measures, measured
+from robo_assets.episodes.quality import MEASURES
 from robo_assets.episodes.rows import EXCLUDED, Rows
 from robo_assets.episodes.settings import EpisodeSettings
 
@@ -18,6 +19,11 @@ class Objection(NamedTuple):
     reason: str
     """Many episodes can share it."""
     value: float | str | None = None
+
+
+def is_objection(reason: str) -> bool:
+    """Whether a reason in the ledger is one that `Filters` gave, by the settings and marks of its day."""
+    return reason in (EXCLUDED, MARKED) or reason.partition(" is ")[0] in MEASURES
 
 
 class Filters:

@@ -11,10 +11,14 @@ from robo_assets.engine.planning.plan import plan_dataset
 from robo_assets.episodes.marks import Mark, read_marks, write_mark
 from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.episodes.faults import film, reach, record_reach, rows_shown
-from robo_assets_tests.episodes.recordings import manifest_of, recordings
+from robo_assets_tests.episodes.recordings import decoded, manifest_of, recordings
 from robo_assets_tests.support import build, outcomes
 
-every_output = pytest.mark.parametrize("output", ["lerobot", "lerobot_v21", "rlds"])
+every_output = pytest.mark.parametrize(
+    "output",
+    [{"output": "lerobot"}, {"output": "lerobot_v21"}, {"output": "rlds"}, {"output": "ctrl_world", "latents": False}],
+    ids=lambda settings: settings["output"],
+)
 KEY = "0123456789abcdef"
 
 
@@ -49,7 +53,14 @@ def built_in(report):
 
 
 def read_back(out):
-    return list(open_episodes(next(out.glob("*/1.0.0"), out)))
+    """Of each episode in the trainer's files: its instructions, its joints, and the rows that a camera shows."""
+    for path in sorted(out.glob("annotation/train/*.json")):
+        found = json.loads(path.read_bytes())
+        frames = decoded(out / found["videos"][0]["video_path"])
+        yield set(found["texts"]), np.array(found["states"])[:, :3], rows_shown(frames)
+    for each in () if (out / "annotation").exists() else open_episodes(next(out.glob("*/1.0.0"), out)):
+        frames = np.stack(list(each.frames(next(iter(each.take.member.schema.cameras)))))
+        yield set(each.instructions), each.state[:, :3], rows_shown(frames)
 
 
 def test_a_limit_is_planned_explained_and_lifted_with_nothing_built_again(raw, out):
@@ -70,33 +81,32 @@ def test_a_limit_is_planned_explained_and_lifted_with_nothing_built_again(raw, o
 
 @every_output
 def test_marks_copies_and_trimming_reach_the_trainers_files(raw, out, output):
-    build(recordings(raw, out, output=output))
+    build(recordings(raw, out, **output))
     keys, marks = manifest_of(out).fingerprint, out / "marks.txt"
     marks.write_text(f'{keys["1"]} keep\n{keys["1"]} instruction "Wärte <b>"\n{keys["2"]} exclude\n')
-    settings = {"output": output, "limits": {"idle_share": {"max": 0.3}}, "drop_duplicates": True}
+    settings = {**output, "limits": {"idle_share": {"max": 0.3}}, "drop_duplicates": True}
     assert built_in(build(recordings(raw, out, **settings))) == 0
     assert filtered(out) == {"2": ("excluded in review", None), "1001": ("a copy, with `drop_duplicates`", "0")}
     assert built_in(build(recordings(raw, out, **settings, trim_idle=True, trim_margin_seconds=0.4))) == 1
-    whole, trimmed = read_back(out)
-    assert set(whole.instructions) == {"reach"} and set(trimmed.instructions) == {"Wärte <b>"}
-    rows = rows_shown(np.stack(list(trimmed.frames(next(iter(trimmed.take.member.schema.cameras))))))
+    whole, (texts, joints, rows) = read_back(out)
+    assert (whole[0], whole[2], texts) == ({"reach"}, list(range(45)), {"Wärte <b>"})
     assert rows == list(range(rows[0], rows[-1] + 1)) and abs(rows[0] - 24) <= 1 and abs(rows[-1] - 80) <= 1
-    assert np.allclose(trimmed.state[:, :3], reach(1, rest=(30, 15))[rows]) and len(whole) == 45
+    assert np.allclose(joints, reach(1, rest=(30, 15))[rows])
     marks.write_text(f'{keys["1"]} keep\n{keys["1"]} instruction "wait"\n{keys["2"]} exclude\n')
     assert built_in(build(recordings(raw, out, **settings, trim_idle=True, trim_margin_seconds=0.4))) == 0
-    assert set(read_back(out)[1].instructions) == {"wait"}
+    assert [texts for texts, *_ in read_back(out)] == [{"reach"}, {"wait"}]
 
 
 @every_output
 def test_a_held_episode_is_left_out_if_its_frames_are_of_other_rows_or_a_filter_objects(raw, out, output):
     record_reach(raw, 1001)
-    build(recordings(raw, out, output=output))
+    build(recordings(raw, out, **output))
     for number in "012":
         shutil.rmtree(raw / number)
-    report = build(recordings(raw, out, output=output, trim_idle=True, limits={"black_share": {"max": 0.5}}))
+    report = build(recordings(raw, out, **output, trim_idle=True, limits={"black_share": {"max": 0.5}}))
     assert list(manifest_of(out).index) == ["0", "1001"]
     assert all(any(why in each for each in report.splits.left_out) for why in ("`trim_idle`", "black_share is over"))
-    build(recordings(raw, out, output=output))
+    build(recordings(raw, out, **output))
     assert manifest_of(out).frames.to_dict() == {"0": 45, "1": 90, "2": 45, "1001": 45}
 
 

@@ -10,9 +10,10 @@ from robo_assets.episodes.measures.keep_ranges import in_output_rows, keep_range
 from robo_assets.episodes.measures.motion import Motion
 from robo_assets.episodes.measures.numbers import measure_numbers
 from robo_assets.episodes.measures.pictures import measure_pictures
-from robo_assets.episodes.quality import MEASURES, MEASURES_STEP, QualitySettings
+from robo_assets.episodes.quality import MEASURES, MEASURES_STEP
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import Rows, read_rows
+from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 
 NUMBERS, PICTURES = "numbers", "pictures"
@@ -26,7 +27,7 @@ class Measures(Step[Take]):
     version = 1
     tools = ("numpy", "opencv")
 
-    def __init__(self, settings: QualitySettings) -> None:
+    def __init__(self, settings: EpisodeSettings) -> None:
         self.settings = settings
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:

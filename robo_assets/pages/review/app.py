@@ -23,9 +23,8 @@ from robo_assets.engine.files import printable
 from robo_assets.engine.state.locks import Lock
 from robo_assets.episodes.census import Met
 from robo_assets.episodes.marks import write_mark
-from robo_assets.episodes.measures.step import Measures
 from robo_assets.pages.review import playback
-from robo_assets.pages.review.listing import Listing, Query
+from robo_assets.pages.review.listing import Listing, Query, measuring
 
 LOCAL_ONLY = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
 _STATIC = Path(__file__).with_name("static")
@@ -53,7 +52,7 @@ class _Instruction(_Change, tag="instruction"):
 
 
 def reviewable(datasets: Mapping[str, AnyDataset]) -> dict[str, AnyDataset]:
-    return {name: each for name, each in datasets.items() if any(isinstance(at, Measures) for at in each.steps())}
+    return {name: each for name, each in datasets.items() if any(measuring(each))}
 
 
 def review_app(datasets: _Datasets) -> Starlette:

@@ -2,19 +2,21 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf, nan
 from typing import Any, Literal
 
 from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.planning.freshness import NOT_DOWNLOADED
 from robo_assets.engine.state.ledger import no_collections, recorded_partitions, stamp_of
 from robo_assets.episodes.census import Met, census
 from robo_assets.episodes.copies import DUPLICATE, Candidate, Copies
-from robo_assets.episodes.filters import Filters, Objection
+from robo_assets.episodes.filters import Filters, Objection, is_objection
+from robo_assets.episodes.measures.step import Measures
 from robo_assets.episodes.outputs.kept import natural
 from robo_assets.episodes.quality import MEASURES
-from robo_assets.episodes.rows import Rows
+from robo_assets.episodes.settings import EpisodeSettings
 
 View = Literal["all", "flagged", "left out", "marked", "copies", "rejected"]
 PAGE = 100
@@ -38,7 +40,7 @@ class Listing:
     def __init__(self, dataset: AnyDataset) -> None:
         self.dataset, self.lock = dataset, threading.Lock()
         self.episodes: dict[str, Met] = {}
-        self.filters = Filters(dataset.settings)
+        self.filters = Filters(next(measuring(dataset)))
         self._partitions: dict[str, tuple[object, list[Met]]] = {}
         self._flags: dict[str, list[str]] = {}
         self._repeated: list[Met] = []
@@ -92,12 +94,12 @@ class Listing:
     def _read_ledgers(self) -> bool:
         layout, steps, before = self.dataset.layout, [step.name for step in self.dataset.steps()], self._partitions
         now = {}
-        for partition in sorted(recorded_partitions(layout, Rows.name), key=natural):
+        for partition in sorted(recorded_partitions(layout, steps[0]), key=natural):
             stamps = [stamp_of(layout.ledger(step, partition)) for step in steps]
             if partition in before and before[partition][0] == stamps:
                 now[partition] = before[partition]
             else:
-                present = (each for each in census(layout, partition, steps) if not each.is_absent)
+                present = (each for each in census(layout, partition, steps) if each.filtered != NOT_DOWNLOADED)
                 now[partition] = stamps, sorted(present, key=lambda each: natural(each.id))
         if now.keys() == before.keys() and all(now[key] is before[key] for key in now):
             return False
@@ -111,7 +113,7 @@ class Listing:
 
     def _judge(self) -> None:
         episodes = list(self.episodes.values())
-        self._objections = {each.id: objection for each in episodes if (objection := each.objection(self.filters))}
+        self._objections = {each.id: objection for each in episodes if (objection := self._objection(each))}
         wanted = (each for each in self._repeated if each.id not in self._objections)
         self._originals = Copies(Candidate(each.id, each.fingerprint, each.own_split) for each in wanted).original
         if self.filters.settings.drop_duplicates:
@@ -126,6 +128,11 @@ class Listing:
             "rejected": [each for each in episodes if each.fault],
         }
 
+    def _objection(self, episode: Met) -> Objection | None:
+        """By today's filters, which may be newer than the last build. A kind's own are known only from that."""
+        is_kinds_own = episode.filtered and not (episode.key and is_objection(episode.filtered))
+        return episode.objection(self.filters) or (Objection(episode.filtered) if is_kinds_own else None)
+
     def _searched(self, episode: Met) -> str:
         corrected = self.filters.mark(episode.key).instruction or ""
         return f"{episode.id}\n{episode.instruction}\n{corrected}".casefold()
@@ -137,6 +144,11 @@ class Listing:
         ranked.sort(key=lambda each: each.measures[name], reverse=not query.ascending)
         is_open = (query.min, query.max) == (-inf, inf)
         return ranked + [each for each in episodes if is_open and name not in each.measures]
+
+
+def measuring(dataset: AnyDataset) -> Iterator[EpisodeSettings]:
+    """The settings of its `measures` step, if it has one."""
+    return (step.settings for step in dataset.steps() if isinstance(step, Measures))
 
 
 def _sizes(views: Mapping[View, Sequence[Met]]) -> dict[View, int]:

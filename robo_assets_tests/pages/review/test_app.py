@@ -12,9 +12,11 @@ from robo_assets.orchestration.assets import CARDS_URL
 from robo_assets.orchestration.cards import serving_cards
 from robo_assets.orchestration.definitions import project_definitions
 from robo_assets.project import load_project
+from robo_assets_tests.datasets.droid.trees import write_v2
 from robo_assets_tests.episodes.faults import record_reach, rows_shown
 from robo_assets_tests.episodes.recordings import decoded
 from robo_assets_tests.pages.review.conftest import rebuild
+from robo_assets_tests.support import build
 
 JSON = {"Content-Type": "application/json"}
 
@@ -113,3 +115,15 @@ def test_other_sites_other_files_and_bad_marks_are_refused(project, client):
     assert not (project / "marks.txt").exists()
     assert client.ask("../../robo_assets.toml")[0] == client.ask("api/video", id="../raw/0", camera="front")[0] == 404
     assert client.ask("api/video", id="0", camera="../1/front")[0] == 422
+
+
+def test_a_droid_dataset_with_measures_is_reviewed_with_what_its_own_filters_leave_out(project, client):
+    write_v2(project / "droid", {0: 20, 1: 10, 2: 20})
+    table = 'kind = "droid"\nraw = "droid"\nout = "prepared"\nlatents = false\nmeasures = true\nexclude = ["1"]\n'
+    (project / "robo_assets.toml").write_text(f"[datasets.droid]\n{table}")
+    build(dataset := load_project(project / "robo_assets.toml").datasets["droid"])
+    rows = client.rows()
+    assert [row["left_out"] for row in rows.values()] == [None, "in `exclude`", None]
+    camera = next(iter(client.get("episode", id="1")["cameras"]))
+    assert client.ask("api/video", id="1", camera=camera)[0] == client.mark(rows["2"], "verdict", "exclude")[0] == 200
+    assert build(dataset).splits.sizes["train"] == 1

@@ -1,0 +1,111 @@
+"""What measuring adds to a build, and finding copies and reviewing at DROID's count, which SCALE_SHARES can lower."""
+
+import json
+import shutil
+import socket
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.request import ProxyHandler, Request, build_opener
+
+import psutil
+
+from benchmarks.droid import write_scenes, write_tree
+from benchmarks.droid_footage import footage
+from benchmarks.episode_scale import built_tree
+from benchmarks.harness import WORKERS, Bench, robo_assets
+from robo_assets.datasets.episodes.dataset import EpisodesDataset
+from robo_assets.engine.settings import Compute
+from robo_assets.engine.workers.crew import Workers
+from robo_assets.episodes.copies import Candidate, Copies, check_manifest
+from robo_assets.orchestration.cards import serving_cards
+from robo_assets_tests.episodes.rlds_files import droid_episode, jpeg, write_rlds
+from robo_assets_tests.support import build, configure
+
+EPISODES, ROWS = 8, 288
+
+
+def run(bench: Bench) -> None:
+    cost(bench)
+    scale(bench)
+
+
+def cost(bench: Bench) -> None:
+    """In running workers, so that start-up, which measuring does not add to, flatters nothing."""
+    cameras = [list(map(jpeg, footage(ROWS, camera, seed=0))) for camera in range(3)]
+    write_rlds(bench.folder / "rlds", {"train": (droid_episode(n, cameras) for n in range(EPISODES))}, "droid")
+    write_tree(bench.folder / "av1", EPISODES, write_scenes(bench.folder))
+    cases: dict[str, tuple[Path, dict[str, Any]]] = {
+        "RLDS to h264": (bench.folder / "rlds", {"fps": 15}),
+        "AV1 to h264": (bench.folder / "av1", {"codec": "h264"}),
+        "Push-T to h264": (bench.reference.parent / "data/zarr_pusht", {"fps": 10}),
+    }
+    with Workers(Compute(workers=WORKERS)) as workers:
+        contenders = {name: partial(_share, bench.folder / "out", workers, *case) for name, case in cases.items()}
+        contenders["RLDS to h264"]()
+        for name, found in bench.in_turn(contenders).items():
+            bench.report(f"{name}, measuring adds", [wall for wall, _ in found], "%", at_most=15)
+            bench.report(f"{name}, measuring adds", [cpu for _, cpu in found], "% of CPU time")
+
+
+def _share(out: Path, workers: Workers, raw: Path, settings: dict[str, Any]) -> list[float]:
+    shutil.rmtree(out, ignore_errors=True)
+    dataset, clocks = configure(EpisodesDataset, raw, out, **settings), [_clocks()]
+    # A run has a cost of its own, which a second one with nothing to do shows.
+    for steps in (["rows"], ["measures"], ["measures"], ["videos", "splits"]):
+        report = build(dataset, steps=steps, workers=workers)
+        clocks.append(_clocks())
+    assert report.steps["videos"].counts["encoded_frames"] and not report.rejects
+    return [100 * ((c - b) - (d - c)) / ((b - a) + (e - d) - (d - c)) for a, b, c, d, e in zip(*clocks, strict=True)]
+
+
+def _clocks() -> tuple[float, float]:
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return time.perf_counter(), sum(sum(each.cpu_times()[:4]) for each in family)
+
+
+def scale(bench: Bench) -> None:
+    folder, count = built_tree(bench, "short", 4, ["left", "right", "wrist"])
+    episodes = [Candidate(str(number), f"{number % (count - count // 100):016x}", "train") for number in range(count)]
+
+    def search() -> None:
+        assert len(Copies(episodes).original) == count // 100
+        check_manifest(folder / "out")
+
+    def splits() -> None:
+        robo_assets("build", "--steps=splits", "--force", "--set=drop_duplicates=true", cwd=folder)
+
+    found = bench.in_turn({"search": partial(_seconds, search), "splits": partial(_seconds, splits)})
+    bench.report(f"{count:,} episodes, finding copies and checking the splits", found["search"], "s", at_most=10)
+    bench.report("the whole command that writes the dataset without them", found["splits"], "s")
+    listener = socket.create_server(("127.0.0.1", 0))
+    with serving_cards(listener, lambda: folder / "robo_assets.toml"):
+
+        def ask(path: str, body: object = None) -> Any:
+            url, data = f"http://127.0.0.1:{listener.getsockname()[1]}/review/api/{path}", json.dumps(body).encode()
+            request = Request(url, data if body else None, {"Content-Type": "application/json"})
+            return json.load(build_opener(ProxyHandler({})).open(request))
+
+        bench.report("the review page's first list", [_seconds(partial(ask, "episodes"))], "s")
+        first = ask("episodes")["episodes"][0]
+
+        def mark_and_unmark() -> None:
+            for value in ("exclude", None):
+                ask(f"mark?id={first['id']}", {"key": first["key"], "field": "verdict", "value": value})
+
+        asked = {
+            "sorting": partial(ask, "episodes?sort=spike"),
+            "searching": partial(ask, "episodes?text=task+47"),
+            "an episode's plots": partial(ask, f"episode?id={first['id']}"),
+            "two marks": mark_and_unmark,
+        }
+        for name, seconds in bench.in_turn({name: partial(_seconds, each) for name, each in asked.items()}).items():
+            bench.report(name, seconds, "s", at_most=1)
+    (folder / "out/marks.txt").unlink()
+
+
+def _seconds(work: Any) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
