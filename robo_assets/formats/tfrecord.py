@@ -118,7 +118,7 @@ def write_pieces(file: BinaryIO, size: int, pieces: Iterable[bytes]) -> None:
 
 def list_records(file: BinaryIO) -> list[Record]:
     """Reads only the headers. A damaged one costs its own record: the next is then searched for."""
-    records, at, end = [], 0, os.fstat(file.fileno()).st_size
+    records, at, end = list[Record](), 0, os.fstat(file.fileno()).st_size
     while at < end:
         size = _size_in(pread(file, _HEADER.size, at))
         if at + FRAMING_BYTES + (size or 0) > end:

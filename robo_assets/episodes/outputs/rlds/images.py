@@ -108,7 +108,7 @@ def _is_right(image: bytes, size: Size) -> bool:
             return False
         if header.plain_jpeg:
             simplejpeg.decode_jpeg(image, "GRAY", min_height=1, min_width=1)  # The cheapest way through every byte.
-            return simplejpeg.decode_jpeg_header(image)[2] != "Gray"
+            return str(simplejpeg.decode_jpeg_header(image)[2]) != "Gray"
         decode(image, header)
     except ValueError:
         return False
