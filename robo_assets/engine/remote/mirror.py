@@ -213,6 +213,10 @@ class Mirror:
                     self.swap_in(metadata[path], path, wanted[path])
                 else:
                     self.make_hole(path, wanted[path])
+            # A folder's date follows from its names, as in any other mirror of the same URL.
+            for folder, *names in os.walk(self.root) if found != wanted else ():
+                date = Stamp.of(Found(0, hash_value(list(map(sorted, names))))).mtime_ns
+                os.utime(folder, ns=(date, date))
 
 
 def _usable(storage: Storage) -> dict[str, Stamp]:

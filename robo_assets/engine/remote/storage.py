@@ -180,6 +180,7 @@ def in_threads(action: Callable[[T], None], values: Sequence[T], done: Callable[
 def _file_system(protocol: str, process: int) -> Any:
     import fsspec
 
+    os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
     try:
         return fsspec.filesystem(protocol, use_listings_cache=False)
     except ImportError as error:
