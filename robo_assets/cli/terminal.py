@@ -14,6 +14,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from robo_assets.engine.remote.mirror import with_urls
+
 PROGRAM = "robo-assets"
 # Control characters, and those that reorder a line, could make a file's name rewrite the screen.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -31,7 +33,7 @@ class Exit(IntEnum):
 
 def plain(text: str, style: str = "") -> Text:
     """Users' text as text: never markup, and never an escape sequence."""
-    return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text), style)
+    return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], with_urls(text)), style)
 
 
 def say(text: str = "", style: str = "") -> None:

@@ -12,7 +12,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.listing import Listing
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
-from robo_assets.engine.remote.mirror import pinned_url, url_of
+from robo_assets.engine.remote.mirror import pinned_url, url_of, with_urls
 from robo_assets.engine.step import Column, Picture
 from robo_assets.pages import card
 
@@ -90,7 +90,7 @@ def picture_metadata(picture: Picture | None, problem: str | None = None) -> Met
 def table(label: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> Metadata:
     """A long table is cut, and its label says so."""
     records = [
-        dg.TableRecord({name: printable(str(cell)) for name, cell in zip(columns, row, strict=True)})
+        dg.TableRecord({name: printable(with_urls(str(cell))) for name, cell in zip(columns, row, strict=True)})
         for row in rows[:_MOST_ROWS]
     ]
     label = label if len(rows) <= _MOST_ROWS else f"{label} (first {_MOST_ROWS})"

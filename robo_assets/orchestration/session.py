@@ -11,6 +11,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.reports import DatasetReport
+from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
@@ -52,7 +53,7 @@ class Sessions(ExitStack):
                     self._open[dataset.name] = Session(build, DatasetReport(dataset.name, dataset.item_noun))
                 yield self._open[dataset.name]
         except (UsageError, RunFailed) as error:
-            raise dg.Failure(printable(str(error)), allow_retries=False) from error
+            raise dg.Failure(printable(with_urls(str(error))), allow_retries=False) from error
 
 
 def compute_resource(compute: Compute, *lent: Session) -> dg.ResourceDefinition:

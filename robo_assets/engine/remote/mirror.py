@@ -27,6 +27,7 @@ _BLOCK_BYTES = 16 << 20
 # Raise the number when `is_metadata` changes.
 _MIRRORS = "robo_assets_mirrors_1"
 _PLACE = re.compile(rf"(.*?/{_MIRRORS}/[0-9a-f]{{16}})/([^/]+)/(.+)", re.DOTALL)
+_IN_TEXT = re.compile(rf"(?<!\S)/\S*/{_MIRRORS}/[0-9a-f]{{16}}/([^/\s]+)/")
 _METADATA = re.compile(r"(^|/)meta/|\.(jsonl?|ya?ml|txt|pbtxt|zarray|zattrs|zgroup)$")
 
 
@@ -59,6 +60,11 @@ def url_of(path: str | Path) -> str | None:
     """None for a path that stands for no URL."""
     found = _PLACE.fullmatch(text) if _MIRRORS in (text := str(path)) else None
     return join_url(found[2], found[3]) if found else None
+
+
+def with_urls(text: str) -> str:
+    """For messages, which name files as the sources see them."""
+    return _IN_TEXT.sub(lambda found: join_url(found[1], ""), text)
 
 
 def pinned_url(raw: Path) -> str | None:
