@@ -1,4 +1,4 @@
-"""The LAION and tactile readers, fully shuffled, on 2 shards of 5,000 rows, against the scripts and two peers."""
+"""The LAION and tactile readers, fully shuffled, on 2 shards of 5,000 rows, against the scripts and their peers."""
 
 import io
 import shutil
@@ -16,7 +16,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from benchmarks import images_baselines as baselines
-from benchmarks.harness import WORKERS, Bench, ratios, robo_assets
+from benchmarks.harness import WORKERS, Bench, ratios, robo_assets, time_command
 from robo_assets.datasets.laion.sample import paint_landscape, write_download
 from robo_assets.datasets.tactile.sample import OBJECTS, frame_row, press, write_frames
 from robo_assets.readers.laion import LAIONBase
@@ -27,6 +27,7 @@ LAION_SIZE, TACTILE_SIZE = 256, 128
 BATCH = 32
 SECONDS = 1.5
 SCALE_SHARDS = 40_000
+ROOT = Path(__file__).resolve().parents[1]
 clock = time.perf_counter
 
 
@@ -80,6 +81,10 @@ def _laion(bench: Bench, folder: Path) -> None:
         (script[7], int(Path(path).stem) * ROWS + row),
     ):
         assert np.array_equal(theirs["jpg"], ours[index]["jpg"]) and theirs["txt"] == ours[index]["txt"]
+    _litdata("write", tars, chunks := folder / "chunks")
+    for decoder in ("pillow", "simplejpeg"):
+        theirs = np.load(chunks / f"first_{decoder}.npz")
+        assert np.array_equal(theirs["jpg"], ours[0]["jpg"]) and theirs["txt"] == ours[0]["txt"]
     script.min_crop_f = 0.5
     loaders = {
         'robo_assets, "encoded"': lambda: _shuffled(ours),
@@ -90,18 +95,39 @@ def _laion(bench: Bench, folder: Path) -> None:
         "webdataset": lambda: DataLoader(stream(), BATCH),
         "the script": lambda: DataLoader(script, 1, shuffle=True),
     }
-    encoded, floor, hugging, web, old = _rates(bench, "LAION", loaders)
+    apart = {
+        "litData": lambda: float(_litdata("time", chunks, "pillow")),
+        "litData with the floor's decoder": lambda: float(_litdata("time", chunks, "simplejpeg")),
+    }
+    encoded, floor, hugging, web, old, lit, tuned = _rates(bench, "LAION", loaders, apart)
+    bench.report("LAION against litData", ratios(encoded, lit), "times", at_least=1)
+    bench.report("LAION against litData with the floor's decoder", ratios(encoded, tuned), "times", at_least=1)
     bench.report("LAION against the script", ratios(encoded, old), "times", at_least=100)
     bench.report("LAION against datasets", ratios(encoded, hugging), "times", at_least=1.3)
-    bench.report("LAION against the better peer", ratios(encoded, list(map(max, hugging, web))), "times", at_least=1.7)
+    bench.report(
+        "LAION against the better of datasets and webdataset",
+        ratios(encoded, list(map(max, hugging, web))),
+        "times",
+        at_least=1.7,
+    )
     bench.report("LAION against the floor", ratios(encoded, floor), "times")
 
 
 def _bare_batch(rows: list[dict]) -> torch.Tensor:
     """The least that any reader does, from JPEGs that are already in memory."""
-    return torch.stack(
-        [torch.from_numpy(simplejpeg.decode_jpeg(row["jpg"])).float().sub_(127.5).div_(127.5) for row in rows]
-    )
+    return torch.stack([bare_image(row["jpg"]) for row in rows])
+
+
+def bare_image(jpeg: bytes) -> torch.Tensor:
+    return torch.from_numpy(simplejpeg.decode_jpeg(jpeg)).float().sub_(127.5).div_(127.5)
+
+
+def _litdata(*arguments: str | Path) -> str:
+    """In its own environment, and with no network."""
+    python = ROOT / ".venv/litdata/bin/python"
+    command = ["unshare", "--net", "--map-root-user", python, "-m", "benchmarks.litdata_side", *arguments]
+    quiet = {"LITDATA_DISABLE_VERSION_CHECK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+    return time_command(command, ROOT, quiet).stdout
 
 
 def _tactile(bench: Bench, folder: Path) -> None:
@@ -159,14 +185,22 @@ def _shuffled(dataset) -> DataLoader:
     return DataLoader(dataset, BATCH, sampler=ParquetFileShuffleSampler(dataset, seed=int(torch.randint(2**31, ()))))
 
 
-def _rates(bench: Bench, kind: str, loaders: dict[str, Callable[[], DataLoader]]) -> list[list[float]]:
-    rates = bench.in_turn({name: partial(_samples_per_second, loader) for name, loader in loaders.items()})
+def _rates(
+    bench: Bench,
+    kind: str,
+    loaders: dict[str, Callable[[], DataLoader]],
+    apart: dict[str, Callable[[], float]] | None = None,
+) -> list[list[float]]:
+    """Those `apart` time themselves, in a process of their own."""
+    rates = bench.in_turn(
+        {name: partial(samples_per_second, loader) for name, loader in loaders.items()} | (apart or {})
+    )
     for name, values in rates.items():
         bench.report(f"{kind}, {name}", values, "samples a second")
     return list(rates.values())
 
 
-def _samples_per_second(make_loader: Callable[[], DataLoader]) -> float:
+def samples_per_second(make_loader: Callable[[], DataLoader]) -> float:
     """In one process, batching included. The first batches, which fill buffers and caches, are not timed."""
     loader = make_loader()
     batches = chain.from_iterable(repeat(loader))
