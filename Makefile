@@ -97,6 +97,15 @@ lint: install
 	$(@D)/bin/pip install --quiet 'forge-robotics[lerobot,video,zarr]==0.2.0' 'macrodata-refiner[video,zarr]==0.3.9'
 	touch $@
 
-bench: install .venv/lerobot/installed .venv/converters/installed
+# litData goes into a layer too. torchvision, which it asks for, would bring its own torch.
+.venv/litdata/installed: .venv/installed
+	$(BIN)/python -m venv $(@D)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo $(@D)/lib/python3*/site-packages)/base.pth"
+	$(@D)/bin/pip install --quiet --constraint constraints.txt boto3 lightning-utilities obstore tifffile
+	$(@D)/bin/pip install --quiet --no-deps litdata==0.2.78
+	touch $@
+
+bench: install .venv/lerobot/installed .venv/converters/installed .venv/litdata/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks --reference '$(REFERENCE)' $(BENCH)
