@@ -29,5 +29,5 @@ Episode = Listed | ListedTake
 
 def row_values(episode: Episode) -> dict[str, object]:
     """For a part that reads the episode's table."""
-    values = {"rows": episode.place.length, "first_row": episode.place.first_row}
-    return {**values, "actions": list(episode.actions)} if episode.actions else {**values}
+    values: dict[str, object] = {"rows": episode.place.length, "first_row": episode.place.first_row}
+    return values | {"actions": list(episode.actions)} if episode.actions else values

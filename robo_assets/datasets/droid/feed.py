@@ -22,19 +22,20 @@ class PlaceFeed(Feed[Episode]):
         return {part: {"camera": name, **shared, **self.shaping()} for part, name in self._cameras.items()}
 
     def parts(self, item: Item[Episode], upstream: Upstream, media: Media) -> dict[str, Part]:
-        place, parts = item.source.place, {}
+        place, parts, is_video = item.source.place, {}, media is VIDEOS
         for number, (part, name) in enumerate(self._cameras.items()):
-            values: dict[str, Any] = {"fps": place.fps} if media == VIDEOS else {}
-            values["frames"] = place.length
-            if (video := place.videos.get(name)) is None:
+            values: dict[str, Any] = (
+                {"fps": place.fps, "frames": place.length} if is_video else {"frames": place.length}
+            )
+            if (video := place.videos.get(name)) is None:  # Its images are in the table.
                 values["first_row"] = place.first_row
             elif video.seconds:
                 # Summing the same durations in another order must not look like a change.
                 values["seconds"] = [round(video.seconds[0], 4), round(video.seconds[1], 4)]
             # Not in the recipe, so that the setting touches no latents, and no video that is known to be exact.
-            if video and video.drops_extra and media == VIDEOS:
+            if is_video and video and video.drops_extra:
                 values["allow_extra_frames"] = True
-            file = video.file if video else place.table
+            file = place.table if video is None else video.file
             parts[part] = Part((file,), values, (media_path(media, place.number, number),))
         return parts
 

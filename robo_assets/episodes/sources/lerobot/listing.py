@@ -80,12 +80,15 @@ class Listing:
     def place(self, entry: Listed) -> Place:
         if entry.fault:
             return Place(entry.id, entry.length, self.info.fps, "", fault=entry.fault)
-        videos = {}
+        videos, spans, drops = {}, entry.spans, self._allow_extra
         for number, camera in enumerate(self.cameras):
-            span = entry.spans[1 + number] if entry.spans else None
             # A v3.0 span shows whether there are extra frames. A v2.x video may always have some.
-            drops = self._allow_extra and (not span or (span.end - span.start) * self.info.fps > entry.length + 0.5)
-            videos[camera] = Video(self._video_of[number](entry), [span.start, span.end] if span else [], drops)
+            if spans:
+                span = spans[1 + number]
+                has_extra = drops and (span.end - span.start) * self.info.fps > entry.length + 0.5
+                videos[camera] = Video(self._video_of[number](entry), has_extra, [span.start, span.end])
+            else:
+                videos[camera] = Video(self._video_of[number](entry), drops)
         return Place(
             entry.id,
             entry.length,
@@ -102,8 +105,9 @@ class Listing:
 
     def is_absent(self, place: Place) -> bool:
         """Whether it is listed soundly, and none of its files is there."""
-        videos = (video.file for video in place.videos.values())
-        return bool(place.table) and not self._exists(place.table) and not any(map(self._exists, videos))
+        if not place.table or self._exists(place.table):
+            return False
+        return not any(self._exists(video.file) for video in place.videos.values())
 
     def warnings(self) -> list[str]:
         warnings = list(self._layout_warnings.values())
@@ -126,7 +130,7 @@ class Listing:
             )
         for camera, video in videos.items():
             # The frames are counted when they are read. This only stops a span that cannot be close.
-            start, end = video.seconds
+            start, end = video.seconds or (0, 0)
             frames = (end - start) * self.info.fps
             if (frames <= 0 or abs(frames - entry.length) > 0.5 + entry.length / 100) and not video.drops_extra:
                 return (

@@ -12,10 +12,10 @@ from robo_assets.episodes.source import EXTRA_FRAMES_ADVICE, Ref
 
 class Video(Struct, array_like=True, frozen=True, gc=False):
     file: str
-    seconds: list[float]
-    """Its start and its end, if it shares the file."""
     drops_extra: bool
     """Frames after the last row's are passed over."""
+    seconds: list[float] | None = None
+    """Its start and its end, if it shares the file."""
 
 
 class Place(Struct, array_like=True, frozen=True, gc=False):
