@@ -26,7 +26,7 @@ FILE_NAME = re.compile(r"# (\w+\.py)\n")
 # What installs the package, and what serves until it is stopped.
 NOT_RUN = re.compile(
     r"^(\S*/)?(make|pip|git clone|python3?\S* -m (venv|pip)|source|\.|cd robo.assets"
-    r"|robo-assets ui|dagster dev)( .*)?$",
+    r"|robo-assets (ui|review)|dagster dev)( .*)?$",
     re.MULTILINE,
 )
 

@@ -4,11 +4,16 @@ import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
 from PIL import Image
 from playwright.sync_api import Page, expect
 
+from robo_assets.datasets.droid.sample import droid_rows, episode_files, write_av1, write_meta
+from robo_assets.datasets.droid.sample_scene import BLOCKS, draw, pick_and_place
 from robo_assets_tests.orchestration.browser import open_page
 from robo_assets_tests.orchestration.servers import CHECKOUT, Server
 
@@ -58,8 +63,44 @@ def take_stale(page: Page, settings: Path) -> None:
     save(page, "stale.png")
 
 
+def take_review(folder: Path) -> None:
+    """Of the demo's simulated arm, in longer episodes, with faults."""
+    entries = []
+    for number in range(11):
+        seed = 2 if number == 8 else number
+        colour, rest = list(BLOCKS)[seed % len(BLOCKS)], {4: 36, 6: 130}.get(seed, 0)
+        motion, text = (
+            pick_and_place(100 + 3 * seed, np.random.default_rng(seed)),
+            f"Put the {colour} block on the plate",
+        )
+        rows, (table, *videos) = (
+            np.maximum(np.arange(-rest, len(motion.hand)), 0),
+            episode_files(folder / "raw", number),
+        )
+        late = replace(motion, hand=motion.hand[rows], grip=motion.grip[rows])
+        pq.write_table(droid_rows(number, late, (text, "")), table)
+        for camera, video in enumerate(videos):
+            shown = np.where((number, camera) == (4, 2), np.where((rows > 40) & (rows < 90), 40, rows), rows)
+            write_av1(video, (draw(motion, row, camera, colour) * ((number, camera) != (3, 1)) for row in shown))
+        entries.append({"episode_index": number, "tasks": [text], "length": len(rows)})
+    write_meta(folder / "raw", entries)
+    flags = ["arm", "--kind=episodes", "--raw=raw", "--out=out", "--set=limits={idle_share={max=0.5}}"]
+    subprocess.run(
+        [sys.executable, "-m", "robo_assets", "build", *flags, "--steps=rows,measures"], cwd=folder, check=True
+    )
+    with Server(folder, "robo_assets", "review", *flags) as server, open_page(server.url, 1400, 880) as page:
+        server.wait_for("the page", lambda: server.url in server.log.read_text())
+        page.goto("/?sort=frozen_seconds")
+        expect(page.locator("figcaption").filter(has_not_text="loading")).to_have_count(3)
+        page.keyboard.press("x")
+        page.locator("#axis").click(position={"x": 520, "y": 9})
+        save(page, "review.png")
+
+
 def main() -> None:
     IMAGES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        take_review(Path(temporary))
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         home = {"DAGSTER_HOME": str(folder / ".dagster")}

@@ -124,7 +124,7 @@ class Listing:
             "flagged": [each for each in episodes if each.id in self._flags],
             "left out": [each for each in episodes if each.id in self._objections],
             "marked": [each for each in episodes if each.key in marks or each.fingerprint in marks],
-            "copies": self._repeated,
+            "copies": sorted(self._repeated, key=lambda each: each.fingerprint),
             "rejected": [each for each in episodes if each.fault],
         }
 
