@@ -78,6 +78,7 @@ WORLDS = {
             {"exclude": ["2", "1001"]},
             {"frame_step": 3},
             {"output": "lerobot_v21"},
+            {"output": "rlds"},
             {"cameras": ["wrist"]},
             {"val_share": 0.4},
             {"openpi": {"action_horizon": 3}},

@@ -60,6 +60,9 @@ class RldsSplits(EpisodeSplitter):
     def is_marker(self, relative: str) -> bool:
         return relative.endswith(f"/{INFO}")
 
+    def sweeps(self) -> Sequence[str]:
+        return [f"{self.name}/{VERSION}/*.tfrecord-*"]
+
     def names(self) -> Sequence[str]:
         return [self.name]
 
