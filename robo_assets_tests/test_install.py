@@ -75,6 +75,21 @@ def runs_the_demo_and_serves_the_ui(programs, tmp_path, monkeypatch):
     for kind in KINDS:
         assert b"data:image/" in (tmp_path / "demo/out" / kind / "dataset_card.html").read_bytes()
 
+    for output, marker in (("lerobot", "meta/info.json"), ("rlds", "rlds/1.0.0/dataset_info.json")):
+        run(
+            programs / "robo-assets",
+            "convert",
+            "demo/raw/episodes",
+            output,
+            "--to",
+            output,
+            "--set=fps=10",
+            folder=tmp_path,
+        )
+        assert (tmp_path / output / marker).exists()
+    run(programs / "robo-assets", "convert", "rlds", "back", "--to", "lerobot_v21", folder=tmp_path)
+    assert len(list(tmp_path.glob("back/videos/*/*/*.mp4"))) == 8
+
     with monkeypatch.context() as patch:
         patch.setattr(sys, "executable", str(programs / "python"))
         server = Server(tmp_path / "demo", "robo_assets", "ui", PYTHONPATH="")

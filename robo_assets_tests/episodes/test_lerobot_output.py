@@ -7,8 +7,18 @@ import pytest
 
 from robo_assets.engine.errors import CheckFailed, UsageError
 from robo_assets.episodes.outputs.lerobot.check import check_datasets
-from robo_assets_tests.episodes.recordings import AV1, decoded, manifest_of, pictures, record, recordings, rows_of
+from robo_assets_tests.episodes.recordings import (
+    AV1,
+    SOURCE,
+    decoded,
+    manifest_of,
+    pictures,
+    record,
+    recordings,
+    rows_of,
+)
 from robo_assets_tests.support import build, inspect, outcomes, published
+from robo_assets_tests.system.commands import start
 
 NUMBERS = (0, 2, 10, 1001)
 both_versions = pytest.mark.parametrize("output", ["lerobot", "lerobot_v21"])
@@ -57,6 +67,21 @@ def test_a_change_to_one_episode_touches_its_clips_only_and_equals_a_build_from_
     assert set(manifest_of(out).index) == {"1", "2", "10", "1001"}
     assert rebuild() == 0 and not (out / "val/meta/info.json").exists()
     check_datasets(out)
+
+
+@pytest.mark.system
+def test_shards_that_run_at_once_and_a_last_build_equal_one_build(raw, out):
+    def command(out, *flags):
+        return "convert", raw, out, "--to=lerobot", f"--set=source={SOURCE}", "--workers=1", "--json", *flags
+
+    for number in range(2000, 6000, 1000):
+        record(raw, number)
+    shards = [start(*command(out, f"--shard={number}/2"), cwd=raw.parent) for number in range(2)]
+    said = [shard.communicate()[0] for shard in shards]
+    assert [shard.returncode for shard in shards] == [0, 0] and not (out / "meta").exists(), said
+    assert outcomes(build(recordings(raw, out)), "videos") == (0, 8, 0, 0)
+    build(recordings(raw, out.with_name("whole")))
+    assert trainers_files(out) == trainers_files(out.with_name("whole"))
 
 
 @pytest.mark.parametrize("earlier", ["lerobot", "lerobot_v21"])
