@@ -178,6 +178,12 @@ def test_a_damaged_scene_costs_its_own_episode_even_if_it_is_the_first(tree, cau
     assert "scene_0001" in episode and episode in message and cause in message
 
 
+def test_a_log_that_no_column_needs_is_not_read(tree):
+    scene, _ = tree.scene(), tree.scene(number=2)
+    (scene / "transformed/joint.npy").unlink()
+    assert (len(faults(tree.raw)), faults(tree.raw, other_columns=[])) == (1, {})
+
+
 def test_a_build_copies_whole_videos_and_encodes_only_what_changed(tree, tmp_path):
     even, uneven = tree.scene(times={A: clock(6), B: clock(6)}), tree.scene(number=2, times=UNEVEN)
 
