@@ -108,7 +108,7 @@ class Recording:
         """
         for path in (layouts.QPOS, "action"):
             if path in values and values[path].ndim == 2:
-                is_set = values[path].any(axis=1)
+                is_set = np.asarray(values[path].any(axis=1))
                 is_position = path == layouts.QPOS or values[path].shape[1] == _ALOHA_JOINTS
                 if not (is_set[is_set.argmax() :].all() if is_position else is_set.any()):
                     row = is_set.argmax() + is_set[is_set.argmax() :].argmin()
