@@ -11,6 +11,7 @@ NAMES = (
     "convert",
     "episode_scale",
     "quality",
+    "snapshots",
     "droid",
     "latents",
     "encoders",
