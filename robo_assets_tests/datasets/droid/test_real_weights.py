@@ -115,7 +115,7 @@ def test_episode_199_equals_diffusers_and_is_like_the_published_svd_latents(epis
 def test_trained_latents_pass_the_check_on_what_they_decode_to(tmp_path, out):
     write_sample(tmp_path / "raw")
     settings = {"vae": served(FT_EMA), "size": (64, 96), "frame_step": 1000}
-    build(dataset := configure(DroidDataset, tmp_path / "raw", out, **settings), limit=1)
+    build(dataset := configure(DroidDataset, tmp_path / "raw", out, **settings), items={"99"})
     check = inspect(dataset, "latents")[dataset.partitions()[0]].checks["decodes_to_its_frame"]
     assert not check.failures and 0 < check.measurements["decoded_error"] < MAX_DECODED_ERROR
 
