@@ -158,7 +158,7 @@ def test_an_encoder_of_ones_own_is_previewed_and_checked_by_what_it_decodes_to(r
     (found,) = inspect(dataset, "latents", pictures=1).values()
     check, sheet = found.checks["decodes_to_its_frame"], np.asarray(Image.open(io.BytesIO(found.picture.data)), float)
     assert (check.checked, check.failures) == (1, []) and check.measurements["decoded_error"] < 0.005
-    assert sheet.std() > 30 and np.abs(sheet[:, :216] - sheet[:, -216:]).mean() < 8
+    assert sheet.std() > 30 and np.abs(sheet[:, :210] - sheet[:, -210:]).mean() < 8
 
     (found,) = inspect(dataset, "latent_files").values()
     assert (found.checks["finite_and_shaped"].checked, found.checks["finite_and_shaped"].failures) == (1, [])

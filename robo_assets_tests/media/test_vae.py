@@ -17,7 +17,7 @@ from robo_assets.media.encoders.latent_step import MAX_PRECISION_ERROR
 from robo_assets.media.encoders.vae_encoder import LatentEncoder
 from robo_assets.media.encoders.vae_files import STAND_IN, STAND_IN_CONFIG
 from robo_assets.media.encoders.vae_model import seeded_autoencoder, use_channels_last_norms
-from robo_assets.media.encoders.vae_source import latent_shape, model_recipe
+from robo_assets.media.encoders.vae_source import encoder_of
 
 SIZE = (32, 48)
 SMALL = {**STAND_IN_CONFIG, "layers_per_block": 1, "block_out_channels": [32, 32, 64, 64]}
@@ -49,7 +49,7 @@ def saved(tmp_path_factory):
 def test_the_mean_equals_diffusers(saved):
     folder, autoencoder = saved
     latents = LatentEncoder(folder, SIZE, batch_size=4).encode(clip(7), None)
-    assert latents.tensor.shape == (7, *latent_shape(folder, SIZE)) == (7, 4, 4, 6)
+    assert latents.tensor.shape == (7, *encoder_of(folder).latent_shape(SIZE)) == (7, 4, 4, 6)
     assert latents.tensor.is_contiguous() and latents.precision_error is None
     assert error(latents.tensor, posterior(autoencoder, clip(7)).mean * 0.18215) < TOLERANCE
 
@@ -80,7 +80,7 @@ def test_latents_are_shifted_and_scaled_as_the_config_says(tmp_path, config, to_
     autoencoder.save_pretrained(tmp_path)
     found = LatentEncoder(str(tmp_path), SIZE).encode(clip(2), None).tensor
     assert error(to_posterior(found), posterior(autoencoder, clip(2)).mean) < TOLERANCE
-    assert model_recipe(str(tmp_path), ListingCache(tmp_path)).keys() == {"vae", *config} - {"use_quant_conv"}
+    assert encoder_of(str(tmp_path)).recipe(ListingCache(tmp_path)).keys() == {"vae", *config} - {"use_quant_conv"}
 
 
 def test_the_recipe_of_a_model_that_only_scales_is_that_of_the_first_release(tmp_path):
@@ -88,7 +88,7 @@ def test_the_recipe_of_a_model_that_only_scales_is_that_of_the_first_release(tmp
     config = {key: value for key, value in json.loads((tmp_path / "config.json").read_text()).items() if key[0] != "_"}
     assert config["shift_factor"] is None
     identity = hash_value([config, hash_file(tmp_path / "diffusion_pytorch_model.safetensors")])
-    assert model_recipe(str(tmp_path), ListingCache(tmp_path)) == {"vae": identity}
+    assert encoder_of(str(tmp_path)).recipe(ListingCache(tmp_path)) == {"vae": identity}
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
@@ -183,23 +183,23 @@ def test_identity_follows_weights_and_config_but_not_the_path(saved, tmp_path):
     copy = shutil.copytree(f"{saved[0]}/vae", tmp_path / "copy")
     config = json.loads((copy / "config.json").read_text())
     (copy / "config.json").write_text(json.dumps({**config, "_name_or_path": "elsewhere"}))
-    identities = [model_recipe(saved[0], cache), model_recipe(str(copy), cache)]
+    identities = [encoder_of(saved[0]).recipe(cache), encoder_of(str(copy)).recipe(cache)]
     (copy / "config.json").write_text(json.dumps({**config, "scaling_factor": 1}))
-    identities.append(model_recipe(str(copy), cache))
+    identities.append(encoder_of(str(copy)).recipe(cache))
     seeded_autoencoder(SMALL, seed=2).save_pretrained(copy)
-    identities.append(model_recipe(str(copy), cache))
+    identities.append(encoder_of(str(copy)).recipe(cache))
     assert identities[0] == identities[1] and len({each["vae"] for each in identities}) == 3
 
 
 def test_a_model_that_cannot_be_had_says_how_to_get_it(saved, tmp_path):
     with pytest.raises(RunFailed, match="gone: there is no such folder"):
-        model_recipe(str(tmp_path / "gone"), ListingCache(tmp_path))
+        encoder_of(str(tmp_path / "gone")).recipe(ListingCache(tmp_path))
     with pytest.raises(RunFailed, match="hf download"):
-        model_recipe(str(tmp_path), ListingCache(tmp_path))
+        encoder_of(str(tmp_path)).recipe(ListingCache(tmp_path))
     shutil.copy(f"{saved[0]}/vae/config.json", tmp_path)
     (tmp_path / "diffusion_pytorch_model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(RunFailed, match="Git LFS pointer"):
-        model_recipe(str(tmp_path), ListingCache(tmp_path))
+        encoder_of(str(tmp_path)).recipe(ListingCache(tmp_path))
 
 
 def test_weights_with_holes_are_refused(saved, tmp_path):

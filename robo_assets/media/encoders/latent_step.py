@@ -129,7 +129,7 @@ class LatentStep(Step[T]):
             rows.append([fitted(frame, size, "stretch"), *views])
         beside = "its latent channels" if decoded is None else "what its latent decodes to"
         caption = f"Episode {item.id}: each camera's first frame beside {beside}"
-        sheet = tile([view for row in rows for view in row], len(rows[0]), height=96 if decoded is None else 144)
+        sheet = tile([view for row in rows for view in row], len(rows[0]), height=96 if decoded is None else 140)
         return still(sheet, f"{caption} ({self.notice})" if self.notice else caption)
 
     def _decoded(self, latent: Tensor) -> Pixels | None:

@@ -3,10 +3,8 @@
 import time
 from functools import cache
 from pkgutil import resolve_name
-from typing import Any
 
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.media.encoders.diffusers_vaes import ImageVae, WanVae
 from robo_assets.media.encoders.encoder import Encoder
 from robo_assets.media.encoders.settings import OWN_CLASS
@@ -21,7 +19,7 @@ from robo_assets.media.encoders.vae_files import (
 )
 from robo_assets.media.images.fitting import Size
 
-__all__ = ["DEFAULT_VAE", "STAND_IN", "cpu_seconds_per_frame", "encoder_of", "latent_shape", "model_recipe"]
+__all__ = ["DEFAULT_VAE", "STAND_IN", "cpu_seconds_per_frame", "encoder_of"]
 
 # The share of the matrix-product rate that the encoder's convolutions reach on a CPU, roughly.
 _CPU_EFFICIENCY = 0.75
@@ -37,14 +35,6 @@ def encoder_of(vae: str) -> Encoder:
         return _own(vae)
     config = locate(vae, download=False).config()
     return (WanVae if config["_class_name"] == WAN else ImageVae)(vae, config)
-
-
-def model_recipe(vae: str, cache: ListingCache) -> dict[str, Any]:
-    return encoder_of(vae).recipe(cache)
-
-
-def latent_shape(vae: str, size: Size) -> tuple[int, int, int]:
-    return encoder_of(vae).latent_shape(size)
 
 
 def cpu_seconds_per_frame(vae: str, size: Size) -> float:

@@ -56,8 +56,8 @@ class LingBotWriter(Version21):
         config = {
             "obs_cam_keys": list(self.features.cameras),
             "action_per_frame": 4 * self.settings.latent_frame_step,
-            **{label: action[label].ravel().tolist() for label in ("q01", "q99") if label in action},
         }
+        config |= {label: found.ravel().tolist() for label, found in action.items() if label in ("q01", "q99")}
         write_json(self.output("meta/lingbot_va.json"), config)
         for problem, ids in self._noticed.items():
             self.run.note(f"{self.split}: in {counted(len(ids), 'episodes')} ({first_few(ids, 3)}), {problem}")
