@@ -109,7 +109,8 @@ def test_the_worked_examples_stay_short(page, base, lines):
 def test_links_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-            assert (target := page.parent / (file or page.name)).exists(), f"{page}: {file}"
+            target = page.parent / (file or page.name)
+            assert target.exists(), f"{page}: {file}"
             titles = re.findall("(?m)^#+ (.*)", target.read_text(encoding="utf-8")) if anchor else [""]
             anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
             assert anchor in anchors, f"{page}: {file}#{anchor}"
