@@ -54,7 +54,7 @@ class Copies:
         copies = f"{counted(len(self.original), 'copies')} of other episodes ({pairs})"
         if self.original.keys().isdisjoint(splits):
             return [f"`drop_duplicates` left out {copies}"]
-        return [_straddling(self.original, splits) or f"`drop_duplicates` would leave out {copies}"]
+        return [_straddling(self.original, splits, 2) or f"`drop_duplicates` would leave out {copies}"]
 
 
 def check_manifest(out: Path) -> None:
@@ -63,15 +63,15 @@ def check_manifest(out: Path) -> None:
     if (table := pq.read_table(Layout(out).manifest)).num_rows:
         ids, splits, originals = table.select(["id", "split", COPY_OF]).to_pydict().values()
         copies = {name: original for name, original in zip(ids, originals, strict=True) if original is not None}
-        if problem := _straddling(copies, dict(zip(ids, splits, strict=True))):
+        if problem := _straddling(copies, dict(zip(ids, splits, strict=True)), _MOST_NAMED):
             raise CheckFailed(problem)
 
 
-def _straddling(originals: Mapping[str, str], splits: Mapping[str, str]) -> str | None:
+def _straddling(originals: Mapping[str, str], splits: Mapping[str, str], named: int) -> str | None:
     pairs = [
         f"{name} in {splits[name]} = {first} in {splits[first]}"
         for name, first in originals.items()
         if splits[name] != splits[first]
     ]
-    found = f"the source's own splits share {counted(len(pairs), 'episodes')}: {first_few(pairs, _MOST_NAMED)}"
+    found = f"the source's own splits share {counted(len(pairs), 'episodes')}: {first_few(pairs, named)}"
     return f"{found}. `drop_duplicates` takes them out of the held-out splits" if pairs else None

@@ -16,7 +16,12 @@ from robo_assets_tests.support import build, outcomes
 
 every_output = pytest.mark.parametrize(
     "output",
-    [{"output": "lerobot"}, {"output": "lerobot_v21"}, {"output": "rlds"}, {"output": "ctrl_world", "latents": False}],
+    [
+        {"output": "lerobot"},
+        pytest.param({"output": "lerobot_v21"}, marks=pytest.mark.system),
+        {"output": "rlds"},
+        {"output": "ctrl_world", "latents": False},
+    ],
     ids=lambda settings: settings["output"],
 )
 KEY = "0123456789abcdef"

@@ -16,7 +16,7 @@ def keep_ranges(velocities: np.ndarray) -> list[tuple[int, int]]:
     """In the column's own precision, as openpi computes it."""
     is_kept = np.ones(len(velocities), bool)
     is_steady = (np.abs(np.diff(velocities.reshape(len(velocities), -1), axis=0)) < _CHANGE).all(axis=1)
-    for start, stop in runs(is_steady) + 1:
+    for start, stop in runs(np.asarray(is_steady)) + 1:
         is_kept[start:stop] = stop - start < _SHORTEST_IDLE
     return [(start, stop - _TAIL) for start, stop in runs(is_kept).tolist() if stop - start >= _SHORTEST_KEPT]
 
