@@ -156,7 +156,7 @@ def test_a_failing_disk_under_a_table_is_not_bad_input(raw, monkeypatch):
         def read(self, size=-1):
             raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr(parquet, "open", lambda path, *_, **__: Failing(path), raising=False)
+    monkeypatch.setattr(parquet, "RawFile", Failing)
     with pytest.raises(OSError, match="Input/output error"), parquet.open_parquet(episode_files(raw, 0)[0]):
         pass
 
