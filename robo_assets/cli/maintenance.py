@@ -38,6 +38,8 @@ def verify(
             raise UsageError("--inputs is about `out`, so it does not go with --snapshot")
         return max(_verify_snapshot(store, snapshot) for store in having_snapshot(project, snapshot))
     for dataset in built(project):
+        if inputs:
+            dataset.list_remote()
         with TerminalProgress(dataset.name, "files", dict.fromkeys(recorded_steps(dataset.layout))) as progress:
             result = verify_out(dataset.layout, progress, dataset.settings.raw if inputs else None)
         verdict = f"{len(result.damage):,} damaged" if result.damage else "all sound"

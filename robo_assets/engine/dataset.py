@@ -35,6 +35,8 @@ class Dataset(ABC, Generic[S, T]):
     source_description: ClassVar[str]
     item_noun: ClassVar[str]
     """What its items are called, in the plural, such as "episodes"."""
+    aiding_steps: ClassVar[Set[str]] = frozenset()
+    """Steps whose files shape no sample, so that `diff` sees no change when they come or go."""
 
     _is_listed = False
 

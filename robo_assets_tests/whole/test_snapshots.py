@@ -98,6 +98,20 @@ def test_diff_says_how_far_the_statistics_moved_and_opens_no_video(tmp_path):
     assert shift.share == pytest.approx(1 - highest / 50)
 
 
+@pytest.mark.system
+def test_measuring_changes_no_sample_and_thinning_does_even_without_cameras(built_demo, tmp_path):
+    file = shutil.copytree(built_demo, tmp_path / "moved") / "robo_assets.toml"
+
+    def changed(kind, before, after):
+        build(dataset := load_project(file, Choice([kind], before)).datasets[kind])
+        taken = snap(dataset)
+        build(dataset := load_project(file, Choice([kind], [*before, after])).datasets[kind])
+        return len(diff(dataset, taken.folder, dataset.layout.out).changed) / sum(taken.record.splits.values())
+
+    assert changed("droid", ["measures=false"], "measures=true") == 0
+    assert changed("episodes", ["cameras=[]"], "frame_step=2") == 1
+
+
 @pytest.mark.readers
 @pytest.mark.parametrize("output", ["lerobot", "lerobot_v21"])
 def test_lerobot_reads_a_snapshot_as_it_read_out_before_a_rebuild(tmp_path, output):

@@ -35,6 +35,7 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
     source_name = "raw_episodes"
     source_description = "The episodes that a LeRobot dataset's meta/ lists, in chunks of 1,000."
     item_noun = "episodes"
+    aiding_steps = frozenset({Rows.name, Measures.name})
 
     @cached_property
     def _listing(self) -> Listing:

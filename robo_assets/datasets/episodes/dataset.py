@@ -1,10 +1,10 @@
 """The `episodes` kind: it chooses a source and an output, and has no logic of its own."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from robo_assets.engine.dataset import Dataset
 from robo_assets.engine.errors import UsageError
@@ -20,6 +20,9 @@ from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.sources.collection import Collection
 from robo_assets.episodes.sources.table import find_datasets
 from robo_assets.episodes.take import Take
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 OUTPUTS = {
     "lerobot": "robo_assets.episodes.outputs.lerobot.output:LeRobot",
@@ -77,6 +80,10 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
 
     def contents(self, built: Built) -> Set[str]:
         return {hash_value([built.facts()["fingerprint"], built.facts()["cameras"]])}
+
+    def sample_versions(self, folder: Path, rows: "pa.RecordBatch", items: Mapping[str, str]) -> Iterable[str]:
+        """Without cameras, trimming an episode changes none of its own files."""
+        return (f"{items[row['id']]} {row['frames']}" for row in rows.select(["id", "frames"]).to_pylist())
 
     def steps(self) -> Sequence[Step[Take]]:
         return [Rows(self.settings), Measures(self.settings), *self._output.steps()]

@@ -68,6 +68,7 @@ def video(dataset: AnyDataset, episode: Met, name: str, may_copy: bool) -> bytes
 
 
 def _take(dataset: AnyDataset, episode: Met) -> Take:
+    dataset.settings.list_remote(since=1)  # Of a URL, any listing will do.
     for item in dataset.fresh().items(episode.partition):
         if item.id == episode.id:
             take: Take = item.source

@@ -88,7 +88,7 @@ class _Side:
             for path, entry in ledger.entries.items()
             if entry.outcome == "built" and path.endswith(".json") and "stat" in Path(path).name
         }
-        items, batches = _item_versions(layout), []
+        items, batches = _item_versions(layout, {SPLITS_STEP, *dataset.aiding_steps}), []
         for rows in (batch for file in manifest_files(layout) for batch in pq.ParquetFile(file).iter_batches()):
             versions = pa.array(dataset.sample_versions(folder, rows, items), pa.large_string())
             batches.append(pa.record_batch([rows["id"], rows["split"], versions], _SAMPLES.names).cast(_SAMPLES))
@@ -98,11 +98,11 @@ class _Side:
 
 
 @no_collections()
-def _item_versions(layout: Layout) -> dict[str, str]:
+def _item_versions(layout: Layout, passed_over: set[str]) -> dict[str, str]:
     """A hash of the content of each item's files, wherever they lie."""
     hashes = defaultdict(list)
     for step, partition in all_recorded(layout):
-        for key, entry in Ledger(layout, step, partition).entries.items() if step != SPLITS_STEP else ():
+        for key, entry in Ledger(layout, step, partition).entries.items() if step not in passed_over else ():
             hashes[key] += [output.hash for receipt in entry.published for output in receipt.outputs]
     return {key: hash_bytes("".join(found).encode()) for key, found in hashes.items()}
 
