@@ -73,6 +73,11 @@ class Rows(Step[Take]):
             job.record(group=_group(episode, self.settings.group_by, job.item.id))
         job.count(rows=len(episode))
 
+    def estimate_bytes(self, item: Item[Take]) -> int:
+        """With the output's copy of them."""
+        schema = item.source.member.schema
+        return 2 * 4 * item.source.ref.rows * schema.width(list(schema.columns))
+
     def checks(self) -> Sequence[Check]:
         return [Check("numbers_match_fingerprint", "The stored state and action are the source's.", _check_fingerprint)]
 

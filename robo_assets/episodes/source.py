@@ -33,6 +33,8 @@ class Ref(Struct, frozen=True, gc=False):
     """Its relative cost."""
     absent: bool = False
     """Metadata lists it, but none of its files is there."""
+    rows: int = 0
+    """About how many it has, if the listing tells. It serves only a plan's estimates."""
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,16 @@
 import numpy as np
 import pytest
 
+from robo_assets.cli.build import checked_plan
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.running.build import Build
+from robo_assets.project.selection import Selection
 from robo_assets_tests.episodes.recordings import manifest_of, record, recordings, rows_of
 from robo_assets_tests.episodes.samples import MADE, REAL, TOLD, Truth
 from robo_assets_tests.judges.lerobot import read_with_lerobot
 from robo_assets_tests.judges.tfds import read_with_tfds
-from robo_assets_tests.support import build, configure
+from robo_assets_tests.support import SHARED, build, configure, published, shared_workers
 
 every_output = pytest.mark.parametrize("output", ["lerobot", "lerobot_v21", "rlds"])
 
@@ -86,3 +90,15 @@ def test_a_trip_through_every_format_keeps_numbers_instructions_and_splits(tmp_p
         before, after = rows_of(first / split), rows_of(last / split)
         assert [key for key in before if not np.array_equal(before[key], after.get(key))] == []
         assert (first / split / "meta/tasks.parquet").read_bytes() == (last / split / "meta/tasks.parquet").read_bytes()
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("output", ["lerobot", "rlds", "ctrl_world"])
+@pytest.mark.parametrize("raw", ["droid/raw_v21", "rlds_bridge"])
+def test_a_plan_estimates_the_disk_to_within_a_few_times(tmp_path, raw, output):
+    settings = {"fps": 15, "output": output} | ({"vae": "stand-in", "frame_step": 8} if output == "ctrl_world" else {})
+    dataset = configure(EpisodesDataset, SHARED / "data" / raw, tmp_path / "out", **settings)
+    with Build(dataset, shared_workers()) as one:
+        estimate = sum(step.estimated_bytes for step in checked_plan(one, Selection(dataset), Options()).steps.values())
+    build(dataset)
+    assert 1 / 4 < estimate / sum(map(len, published(tmp_path / "out").values())) < 4

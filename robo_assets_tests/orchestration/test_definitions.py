@@ -17,6 +17,7 @@ CHAINS = {
     "navsim": ["raw_logs", "cache", "splits"],
     "laion": ["raw_shards", "index", "splits"],
     "tactile": ["raw_shards", "index", "packed", "splits"],
+    "episodes": ["raw_episodes", "rows", "measures", "videos", "splits"],
 }
 KUBERNETES = '{"container_config": {"resources": {"limits": {"nvidia.com/gpu": "1"}}}}'
 

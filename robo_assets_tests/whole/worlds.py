@@ -80,6 +80,7 @@ WORLDS = {
             {"output": "lerobot_v21"},
             {"output": "rlds"},
             {"cameras": ["wrist"]},
+            {"limits": {"seconds": {"max": 0.75}}},
             {"val_share": 0.4},
             {"openpi": {"action_horizon": 3}},
         ],

@@ -130,11 +130,9 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
         if not (folder / "meta" / "info.json").is_file():
             return None
         info = read_info(folder)
-        if info.features and not info.videos:
-            return None  # Such a dataset is seldom meant for a model of video, and `episodes` takes it.
         settings: dict[str, Any] = {}
-        if info.videos and not set(info.videos) >= set(DROID_CAMERAS):
-            settings["cameras"] = _cameras_with_videos(folder, info) or info.videos
+        if info.cameras and not set(info.cameras) >= set(DROID_CAMERAS):
+            settings["cameras"] = _cameras_with_videos(folder, info) or info.cameras
         if not info.features.keys() >= set(DROID_STATE) and (columns := _state_columns(info)):
             settings["state_columns"] = columns
         return settings

@@ -10,6 +10,7 @@ from robo_assets.engine.step import Item, Job, Part, Upstream
 from robo_assets.episodes.cameras import Picked
 from robo_assets.episodes.outputs.ctrl_world.feed import CAMERA, Feed, Footage, Values
 from robo_assets.episodes.outputs.ctrl_world.layout import VIDEOS, Media, media_path
+from robo_assets.media.images.fitting import Size
 
 
 class PlaceFeed(Feed[Episode]):
@@ -48,5 +49,5 @@ class PlaceFeed(Feed[Episode]):
     def places(self, item: str, media: Media) -> Sequence[str]:
         return [media_path(media, int(item), number) for number in range(len(self._cameras))]
 
-    def estimate_frames(self, item: Item[Episode]) -> int:
-        return self.frames({"frames": item.source.place.length}) * len(self._cameras)
+    def estimate_frames(self, item: Item[Episode]) -> dict[Size, int]:
+        return {self.size({}): self.frames({"frames": item.source.place.length}) * len(self._cameras)}

@@ -63,7 +63,7 @@ class ReplayBuffer(Source):
                 yield Ref(str(number), (), fault=fault)
                 continue
             files = [self.root.name] if is_zip else [key for array in arrays for key in array.keys(start, stop)]
-            yield Ref(str(number), files, [start, stop, index.scales])
+            yield Ref(str(number), files, [start, stop, index.scales], rows=stop - start)
 
     @contextmanager
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:

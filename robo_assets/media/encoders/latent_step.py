@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +18,7 @@ from robo_assets.engine.step import Built, Check, Item, Job, Picture, Step, T
 from robo_assets.media.encoders.encoder import Encoder
 from robo_assets.media.encoders.settings import VaeSettings
 from robo_assets.media.encoders.vae_files import STAND_IN, WAN_STAND_IN
-from robo_assets.media.encoders.vae_source import encoder_of
+from robo_assets.media.encoders.vae_source import cpu_seconds_per_frame, encoder_of
 from robo_assets.media.images.fitting import Size, fitted
 from robo_assets.media.images.pictures import Pixels, still, tile
 
@@ -44,10 +45,26 @@ class LatentStep(Step[T]):
     def __init__(self, vae: str, settings: VaeSettings, cache: ListingCache) -> None:
         self.vae, self._vae_settings, self._cache = vae, settings, cache
         self._encoders: dict[Size, LatentEncoder] = {}
+        self._seconds: dict[Size, float] = {}
 
     @abstractmethod
     def first_latent(self, built: Built, part: str) -> tuple[Tensor, Pixels]:
         """As [1, channels, height, width], with its frame from the published video, which was made another way."""
+
+    @abstractmethod
+    def estimate_frames(self, item: Item[T]) -> Mapping[Size, int]:
+        """By the size that the model sees, as far as the listing tells."""
+
+    def estimate_bytes(self, item: Item[T]) -> int:
+        """In float32, or in bfloat16 with a copy."""
+        sizes, model = self.estimate_frames(item).items(), self.model
+        values = sum(frames * math.prod(model.latent_shape(size)) for size, frames in sizes)
+        return 4 * values // model.frames_per_latent
+
+    def estimate_cpu_seconds(self, item: Item[T]) -> float:
+        sizes, known = {size: frames for size, frames in self.estimate_frames(item).items() if frames}, self._seconds
+        known |= {size: cpu_seconds_per_frame(self.vae, size) for size in sizes.keys() - known.keys()}
+        return sum(frames * known[size] for size, frames in sizes.items())
 
     @cached_property
     def model(self) -> Encoder:

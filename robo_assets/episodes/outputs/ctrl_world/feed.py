@@ -63,9 +63,9 @@ class Feed(ABC, Generic[T]):
     def places(self, item: str, media: Media) -> Sequence[str]:
         return ()
 
-    def estimate_frames(self, item: Item[T]) -> int:
-        """Of all its cameras together, if the listing tells."""
-        return 0
+    @abstractmethod
+    def estimate_frames(self, item: Item[T]) -> dict[Size, int]:
+        """Of all its cameras together, by their size in the output."""
 
     def shaping(self) -> dict[str, Any]:
         fit = () if self.settings.fit == "stretch" else ("fit",)
@@ -121,6 +121,10 @@ class TakeFeed(Feed[Take]):
         with open_cameras(job, [name]) as source:
             episode = shown(taken(source, range(start, stop, self.settings.frame_step)), {name: views[name]})
             yield Footage(episode.cameras[name], name, episode_number(job.item.id))
+
+    def estimate_frames(self, item: Item[Take]) -> dict[Size, int]:
+        schema, frames = item.source.member.schema, self.frames({"frames": item.source.ref.rows})
+        return {self.settings.size or default_size(schema): frames * len(schema.cameras)}
 
 
 def default_size(schema: Schema) -> Size:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +15,7 @@ from robo_assets.episodes.outputs.ctrl_world.feed import CAMERA, Feed, Values
 from robo_assets.episodes.outputs.ctrl_world.layout import LATENTS, VIDEOS, media_path
 from robo_assets.media.encoders import torch_files
 from robo_assets.media.encoders.latent_step import LatentStep
-from robo_assets.media.encoders.vae_source import DEFAULT_VAE, cpu_seconds_per_frame
+from robo_assets.media.encoders.vae_source import DEFAULT_VAE
 from robo_assets.media.images.fitting import Size
 from robo_assets.media.images.pictures import Pixels
 
@@ -103,16 +101,5 @@ class Latents(LatentStep[T]):
         sides = [side // 8 for side in self.settings.size] if self.settings.size else ["height", "width"]
         return self.feed.columns(LATENTS, "float32 [frames, channels, {}, {}]".format(*sides))
 
-    def estimate_bytes(self, item: Item[T]) -> int:
-        return self.feed.estimate_frames(item) * self._frame_bytes
-
-    def estimate_cpu_seconds(self, item: Item[T]) -> float:
-        return (frames := self.feed.estimate_frames(item)) and frames * self._frame_seconds
-
-    @cached_property
-    def _frame_bytes(self) -> int:
-        return 4 * math.prod(self.model.latent_shape(self.settings.size or (0, 0)))
-
-    @cached_property
-    def _frame_seconds(self) -> float:
-        return cpu_seconds_per_frame(self.vae, self.settings.size or (0, 0))
+    def estimate_frames(self, item: Item[T]) -> Mapping[Size, int]:
+        return self.feed.estimate_frames(item)

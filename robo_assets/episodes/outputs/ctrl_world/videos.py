@@ -109,8 +109,8 @@ class Videos(Step[T]):
         return self.feed.columns(VIDEOS, "H.264 [frames, {}, {}]".format(*self.settings.size or ("height", "width")))
 
     def estimate_bytes(self, item: Item[T]) -> int:
-        height, width = self.settings.size or (0, 0)
-        return round(self.feed.estimate_frames(item) * height * width * _BYTES_PER_PIXEL)
+        sizes = self.feed.estimate_frames(item).items()
+        return round(_BYTES_PER_PIXEL * sum(frames * height * width for (height, width), frames in sizes))
 
 
 def _cameras(parts: Mapping[str, object]) -> list[str]:

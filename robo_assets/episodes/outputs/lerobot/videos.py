@@ -28,6 +28,7 @@ ENCODERS = {
     "av1": ("libsvtav1", {"preset": "12", "crf": "30", "g": "2", "svtav1-params": "lp=1"}),
 }
 _PREVIEW_FRAMES = 30
+_BYTES_PER_PIXEL = 0.06
 
 
 class Videos(Step[Take]):
@@ -94,6 +95,10 @@ class Videos(Step[Take]):
                 yield np.ascontiguousarray(frame) if isinstance(frame, np.ndarray) else frame
 
         write_video(path, frames(), rate, *ENCODERS[self.settings.codec or "h264"])
+
+    def estimate_bytes(self, item: Item[Take]) -> int:
+        pixels = item.source.estimate_pixels(self.settings.size, self.settings.frame_step)
+        return round(_BYTES_PER_PIXEL * pixels) * (2 if self.settings.output == "lerobot" else 1)
 
     def checks(self) -> Sequence[Check]:
         return [Check("frames_match_rows", "Each clip decodes to a frame per kept row.", _check_frames)]

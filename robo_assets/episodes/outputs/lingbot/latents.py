@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import TYPE_CHECKING, Any
 
 from robo_assets.engine.errors import Filtered
@@ -94,6 +95,11 @@ class Latents(LatentStep[Take]):
         first, rows = built.facts(part)["clips"][0][0], built.receipts[part].values["segments"][-1][1]
         with closing(read_frames(Clip(video, rows))) as frames:
             return torch_files.load(built.output(part))[0][:1], next(islice(frames, first, None))
+
+    def estimate_frames(self, item: Item[Take]) -> Mapping[Size, int]:
+        frames = item.source.ref.rows // (self.settings.frame_step * self.settings.latent_frame_step)
+        sizes = Counter(starmap(self.size, item.source.member.schema.cameras.items()))
+        return {size: cameras * frames for size, cameras in sizes.items()}
 
     def columns(self) -> Sequence[Column]:
         return [Column(f"<camera>{_SUFFIX}", "bfloat16 [frames, channels, height, width]", "A tensor per segment.")]

@@ -26,6 +26,7 @@ from robo_assets.media.images.pictures import Pixels, animation, tile
 _JPEG = {"quality": 95, "colorsubsampling": "420"}
 _PNG, _PNG_RGB8 = b"\x89PNG", b"\x08\x02"
 _PREVIEW_FRAMES = 30
+_BYTES_PER_PIXEL = 0.3
 
 
 class Images(Step[Take]):
@@ -67,6 +68,10 @@ class Images(Step[Take]):
                             advice = "since a record holds at most 2 GiB; set `size` or `frame_step`"
                             raise BadInput(f"{where} takes over {room:,} bytes, which is its share, {advice}")
                 job.record(name, frames=len(camera), size=size, format="png" if image.startswith(_PNG) else "jpeg")
+
+    def estimate_bytes(self, item: Item[Take]) -> int:
+        """With their copy in the shards."""
+        return round(2 * _BYTES_PER_PIXEL * item.source.estimate_pixels(self.settings.size, self.settings.frame_step))
 
     def checks(self) -> Sequence[Check]:
         return [Check("images_match_rows", "Each camera has an image of its size per kept row.", _check_images)]

@@ -59,7 +59,7 @@ class Hdf5(Source):
             split = "test" if "test" in entry.masks else "val" if {"valid", "val"} & {*entry.masks} else "train"
             fault = entry.outline if isinstance(entry.outline, str) else ""
             place = [entry.group, entry.masks, task]
-            yield Ref("/".join(filter(None, parts)), [name, *texts], place, split, fault, entry.rows)
+            yield Ref("/".join(filter(None, parts)), [name, *texts], place, split, fault, entry.rows, rows=entry.rows)
 
     @contextmanager
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:

@@ -39,7 +39,8 @@ class Place(Struct, array_like=True, frozen=True, gc=False):
         return list(filter(None, [self.table, *(video.file for video in self.videos.values()), self.task_table]))
 
     def ref(self, split: str, absent: bool) -> Ref:
-        return Ref(str(self.number), self.files, msgspec.to_builtins(self), split, self.fault, self.length, absent)
+        place = msgspec.to_builtins(self)
+        return Ref(str(self.number), self.files, place, split, self.fault, self.length, absent, self.length)
 
     def camera(self, folder: Path, name: str, decode_all: bool = False) -> Camera:
         """It reads nothing until asked."""

@@ -1,6 +1,7 @@
 """A TFDS folder whose records are episodes. Shards are opened only in `_records` and `_example`."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -23,6 +24,7 @@ from robo_assets.formats.tfrecord import Record, list_records
 
 # A fixed number, so that no episode changes partition. Published shards hold about 50 episodes.
 _SHARDS_PER_PARTITION = 16
+_JPEG_BYTES_PER_VALUE = 0.1
 _SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")
 
 
@@ -62,7 +64,8 @@ class Rlds(Source):
             lost = Record(fault=f"{INFO} lists {listed:,} records, and {damage or f'the file has {len(records):,}'}")
             for at, (start, size, fault) in enumerate([*records, *[lost] * (listed - len(records))]):
                 fault = fault and f"{self.root / name}, record {at}: {fault}"
-                yield Ref(f"{split.name}-{shard}-{at}", [name], [at, start, size], ours, fault, size)
+                rows = round(size / self._step_bytes) if self._step_bytes else 0
+                yield Ref(f"{split.name}-{shard}-{at}", [name], [at, start, size], ours, fault, size, rows=rows)
 
     @contextmanager
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:
@@ -135,6 +138,14 @@ class Rlds(Source):
         number, start, size = ref.place
         with RawFile(path) as file:
             yield LargeExample(file, Record(start, size), f"{path}, record {number}")
+
+    @cached_property
+    def _step_bytes(self) -> float:
+        """Roughly, since only a record's bytes are known before it is read. 0 if an image's size is left open."""
+        leaves = self._fields.steps.values()
+        if any(leaf.is_image and min(leaf.shape, default=0) < 1 for leaf in leaves):
+            return 0
+        return sum(abs(math.prod(leaf.shape)) * (_JPEG_BYTES_PER_VALUE if leaf.is_image else 4) for leaf in leaves)
 
     def _size(self, camera: str) -> Sequence[int]:
         """As it is declared, or else as the first sound episode has it."""
