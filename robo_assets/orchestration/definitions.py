@@ -11,6 +11,7 @@ from robo_assets.orchestration.discovery import discovery_sensor
 from robo_assets.orchestration.executor import EXECUTOR
 from robo_assets.orchestration.recovery import robo_assets_recovery
 from robo_assets.orchestration.session import compute_resource
+from robo_assets.orchestration.snapshots import snapshot_assets
 from robo_assets.orchestration.watch import watch_sensor
 from robo_assets.project import Project, find_settings_file, load_project
 
@@ -49,6 +50,7 @@ def project_definitions(project: Project, with_executor: bool = True) -> dg.Defi
         assets = dataset_assets(dataset, project.compute, resource, upstream)
         jobs.append(planning := planning_job(dataset, upstream, assets[:-1], resource))
         schedules = [backfill_schedule(dataset, upstream, planning)]
-        parts.append(dg.Definitions(assets, schedules, [discovery_sensor(dataset, planning), watch_sensor(dataset)]))
+        own_sensors = [discovery_sensor(dataset, planning), watch_sensor(dataset)]
+        parts.append(dg.Definitions([*assets, *snapshot_assets(dataset)], schedules, own_sensors))
     sensors, executor = [splits_sensor(project, jobs), robo_assets_recovery], EXECUTOR if with_executor else None
     return dg.Definitions.merge(*parts, dg.Definitions(jobs=jobs, sensors=sensors, executor=executor))

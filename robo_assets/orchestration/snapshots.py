@@ -1,5 +1,7 @@
 """Snapshots in the UI, and the one that follows a scheduled backfill."""
 
+import os
+
 import dagster as dg
 
 from robo_assets.engine.dataset import AnyDataset
@@ -10,12 +12,20 @@ from robo_assets.engine.maintenance.snapshots.store import Store
 from robo_assets.engine.maintenance.snapshots.taking import take_scheduled
 from robo_assets.engine.running.progress import Progress
 from robo_assets.orchestration.metadata import Metadata, path, table
-from robo_assets.orchestration.partitions import DATA_VERSION_TAG
+from robo_assets.orchestration.partitions import DATA_VERSION_TAG, splits_key
 from robo_assets.pages.card.units import byte_size
 
 SNAPSHOT_TAG = "robo_assets/snapshot_follows"
 """On a planning run that covers the whole dataset, on its backfill, and on the run of the splits after those."""
 _COLUMNS = ("name", "taken", "id", "samples", "size", "notes")
+
+
+def snapshot_assets(dataset: AnyDataset) -> list[dg.AssetSpec]:
+    """None for a dataset that neither has snapshots nor takes them. It has no body, so no selection ever runs it."""
+    if not (dataset.settings.keep_snapshots or os.path.isdir(dataset.snapshot_folder)):
+        return []
+    description = "Frozen copies to train on. `robo-assets snapshot NAME` takes one."
+    return [dg.AssetSpec(_key(dataset), deps=[splits_key(dataset)], description=description, group_name=dataset.name)]
 
 
 def after_splits(context: dg.AssetExecutionContext, dataset: AnyDataset, progress: Progress) -> None:
@@ -28,8 +38,8 @@ def after_splits(context: dg.AssetExecutionContext, dataset: AnyDataset, progres
 
 
 def show_snapshots(instance: dg.DagsterInstance, dataset: AnyDataset) -> None:
-    """As the asset NAME/snapshots, from the first one on. It has no definition, so no selection ever runs it."""
-    key, store = dg.AssetKey([dataset.name, "snapshots"]), Store(dataset)
+    """Materializes the asset whenever the list has changed."""
+    key, store = _key(dataset), Store(dataset)
     metadata: Metadata = {"folder": path(store.folder)}
     try:
         found = store.all()[::-1]
@@ -51,7 +61,12 @@ def show_snapshots(instance: dg.DagsterInstance, dataset: AnyDataset) -> None:
         )
         for each in found
     ]
-    metadata |= {"newest": path(found[0].folder), **table("snapshots", _COLUMNS, rows)} if found else {}
+    metadata |= {"newest": path(found[0].folder), "its id": found[0].record.id} if found else {}
+    metadata |= table("snapshots", _COLUMNS, rows)
     instance.report_runless_asset_event(
         dg.AssetMaterialization(key, metadata=metadata | {"count": len(found)}, tags={DATA_VERSION_TAG: version})
     )
+
+
+def _key(dataset: AnyDataset) -> dg.AssetKey:
+    return dg.AssetKey([dataset.name, "snapshots"])
