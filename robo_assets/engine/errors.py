@@ -49,7 +49,8 @@ def nearest(found: str, known: Iterable[str]) -> str | None:
     """The name that was probably meant: a slip away, or else the closest that holds `found` as a whole word."""
     names = {name.lower(): name for name in known}
     word = re.compile(rf"(?<![a-z0-9]){re.escape(found.lower())}s?(?![a-z0-9])")
-    close = get_close_matches(found.lower(), names, 1, 0.7) or sorted(filter(word.search, names), key=len)
+    shuffled = [name for name in names if sorted(name) == sorted(found.lower())]
+    close = get_close_matches(found.lower(), names, 1, 0.7) or shuffled or sorted(filter(word.search, names), key=len)
     return names[close[0]] if close and found else None
 
 

@@ -4,9 +4,9 @@ It also hashes what each camera stores. Later steps go by those hashes, and not 
 many episodes share encodes only the cameras that really changed.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,15 @@ import msgspec
 import numpy as np
 import xxhash
 
-from robo_assets.engine.errors import BadInput, CheckFailed, Filtered, RunFailed, unknown
+from robo_assets.engine.errors import BadInput, CheckFailed, Filtered, RunFailed, UsageError, first_few, unknown
+from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Step, Upstream
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 
 EXCLUDED = "in `exclude`"
+_ASKED_FOR_GROUP = 3
 _SHAPING = {"source", "fps", "cameras", "state_columns", "action_columns", "other_columns", "instruction", "group_by"}
 
 
@@ -111,6 +113,20 @@ def open_cameras(job: Job[Take], names: Sequence[str]) -> Iterator[Episode]:
         if any(episode.cameras[name].digest() != seen[name] for name in names):
             raise RunFailed(f"the raw files of episode {job.item.id} changed during the build; build again")
         yield episode
+
+
+def require_group(key: str, takes: Iterable[Take]) -> None:
+    """A slip in `group_by` would reject every episode. Only an opened one shows its metadata, so a few are asked."""
+    known: dict[str, None] = {}
+    for take in islice(takes, _ASKED_FOR_GROUP):
+        if key in take.member.schema.columns or Mirror.around(take.member.root):
+            return
+        with suppress(BadInput, FileNotFoundError), take.open(()) as episode:
+            known |= dict.fromkeys([*episode.metadata, *take.member.schema.columns])
+    if known and key not in known:
+        raise UsageError(
+            f"`group_by`: {unknown('column or metadata key', key, known)}. There are {first_few([*known], 40)}"
+        )
 
 
 def _group(episode: Episode, key: str, item: str) -> str:

@@ -110,6 +110,8 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
     def _agree_with_each_other(self) -> Self:
         if self.size and self.size[0] * self.size[1] > MAX_PIXELS:
             raise ValueError(f"size is {list(self.size)}; wanted at most {MAX_PIXELS:,} pixels")
+        if self.raw.resolve().is_relative_to(self.out.resolve()):
+            raise ValueError(f"raw ({self.raw}) lies inside out ({self.out}), which must be the trainer's alone")
         if self.groot and self.output != "lerobot_v21":
             raise ValueError('GR00T reads LeRobot 2.1, so `groot` needs output = "lerobot_v21"')
         if self.vae and self.output not in _WITH_LATENTS:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import BadInput, UsageError, unknown
+from robo_assets.engine.errors import BadInput, UsageError, first_few, unknown
 from robo_assets.engine.files import read_text
 from robo_assets.engine.settings import Compute
 from robo_assets.project.complaints import explain
@@ -74,7 +74,7 @@ def _assemble(document: Table, file: Path | None, choice: Choice) -> Project:
     places = {name: f"{source}[datasets.{name}]" if file else name for name in tables}
     classes = {name: _class_of(name, table, places[name]) for name, table in tables.items()}
     for name in sorted(set(choice.names) - tables.keys()):
-        raise UsageError(f"{source}{unknown('dataset', name, tables)}")
+        raise UsageError(f"{source}{unknown('dataset', name, tables)}. It has {first_few(list(tables), 10)}")
     chosen = [name for name in tables if name in choice.names or not choice.names]
     models: dict[str, type[BaseModel]] = {name: classes[name].settings_model for name in chosen}
     overrides = route(choice.assignments, {**models, COMPUTE: Compute})

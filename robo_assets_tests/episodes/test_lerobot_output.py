@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from robo_assets.engine.errors import CheckFailed, UsageError
+from robo_assets.engine.maintenance.snapshots.diff import diff
 from robo_assets.episodes.outputs.lerobot.check import check_datasets
 from robo_assets_tests.episodes.recordings import (
     AV1,
@@ -84,13 +85,38 @@ def test_shards_that_run_at_once_and_a_last_build_equal_one_build(raw, out):
     assert trainers_files(out) == trainers_files(out.with_name("whole"))
 
 
+def test_raw_data_inside_out_is_refused(raw):
+    with pytest.raises(ValueError, match="lies inside out"):
+        recordings(raw, raw.parent)
+
+
+def test_slips_in_names_are_named_and_cost_nothing(raw, out):
+    build(recordings(raw, out, group_by="success"))
+    before = published(out)
+    with pytest.raises(UsageError, match="'sucess'; the nearest is 'success'"):
+        build(recordings(raw, out, group_by="sucess"))
+    assert published(out) == before
+    notes = build(recordings(raw.parent / "raw", out, val_groups=[2])).splits.notes
+    assert "No episode is in the listed groups 2. Groups are fingerprints unless `group_by` is set" in notes
+
+
+def test_a_corrected_instruction_is_a_change_between_builds(raw, out):
+    build(dataset := recordings(raw, out))
+    before = shutil.copytree(out, out.with_name("before"))
+    (out / "marks.txt").write_text(f'{manifest_of(out).fingerprint["10"]} instruction "Something else"\n')
+    build(recordings(raw, out))
+    assert diff(dataset, before, out).changed == ["10"]
+
+
 @pytest.mark.parametrize("earlier", ["lerobot", "lerobot_v21"])
 def test_another_datasets_files_are_not_left_where_lerobot_would_load_them(raw, out, earlier):
     build(recordings(raw, out.with_name("theirs"), output=earlier, val_share=0.4))
     shutil.copytree(out.with_name("theirs"), out, ignore=shutil.ignore_patterns(".*", "manifest"))
     fewer = recordings(raw, out, output="lerobot_v21", exclude=["0", "2", "10"])
-    with pytest.raises(UsageError, match="--adopt"):
+    before = published(out)
+    with pytest.raises(UsageError, match="Choose another `out`, or add --adopt"):
         build(fewer)
+    assert published(out) == before
     build(fewer, adopt=True)
     build(recordings(raw, out.with_name("scratch"), output="lerobot_v21", exclude=["0", "2", "10"]))
     assert trainers_files(out) == trainers_files(out.with_name("scratch"))

@@ -15,7 +15,7 @@ from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.step import Measures
 from robo_assets.episodes.outputs.openpi import require_fit
 from robo_assets.episodes.outputs.output import Output
-from robo_assets.episodes.rows import EXCLUDED, Rows
+from robo_assets.episodes.rows import EXCLUDED, Rows, require_group
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.sources.collection import Collection
 from robo_assets.episodes.sources.table import find_datasets
@@ -63,6 +63,9 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         Measures(self.settings).require_fit(self.collection.schema)
         if self.settings.openpi:
             require_fit(self.settings.openpi, self.collection.schema)
+        if self.settings.group_by:
+            items = (item for partition in self.collection.partitions for item in self.items(partition))
+            require_group(self.settings.group_by, (item.source for item in items if not item.absent))
         return list(self.collection.partitions)
 
     def items(self, partition: str) -> Sequence[Item[Take]]:
@@ -82,8 +85,9 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         return {hash_value([built.facts()["fingerprint"], built.facts()["cameras"]])}
 
     def sample_versions(self, folder: Path, rows: "pa.RecordBatch", items: Mapping[str, str]) -> Iterable[str]:
-        """Without cameras, trimming an episode changes none of its own files."""
-        return (f"{items[row['id']]} {row['frames']}" for row in rows.select(["id", "frames"]).to_pylist())
+        """A corrected instruction changes none of an episode's own files, and nor does trimming without cameras."""
+        edits = zip(*rows.select(["id", "frames", "instruction"]).to_pydict().values(), strict=True)
+        return (f"{items[name]} {frames} {instruction}" for name, frames, instruction in edits)
 
     def steps(self) -> Sequence[Step[Take]]:
         return [Rows(self.settings), Measures(self.settings), *self._output.steps()]

@@ -133,6 +133,8 @@ class DatasetReport:
     """What would fail a build, such as a missing model."""
     splits: SplitsReport | None = None
     renumbering_advice: str | None = None
+    occupant: str = ""
+    """A file of another dataset in `out`, which the trainer would load."""
 
     def put(self, report: StepReport) -> None:
         self.partitions.setdefault(report.partition or "", {})[report.step] = report
@@ -159,7 +161,11 @@ class DatasetReport:
 
     @property
     def obstacles(self) -> list[str]:
-        return [message for step in self.steps.values() for message in step.obstacles(self.item_noun)]
+        messages = [message for step in self.steps.values() for message in step.obstacles(self.item_noun)]
+        if self.occupant:
+            remedy = "Choose another `out`, or add --adopt to retire that dataset and build this one in its place"
+            messages.append(f"splits: {self.occupant} belongs to a dataset that no build here has written. {remedy}")
+        return messages
 
     @property
     def all_warnings(self) -> list[str]:

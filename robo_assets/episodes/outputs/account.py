@@ -34,7 +34,10 @@ def give_account(run: SplitRun, filters: Filters, dropped: Mapping[str, str]) ->
         run.note(f"{FILTERED} lists the {counted(len(lines), 'episodes')} that filters leave out, and why")
     for where, wanted in (("`exclude`", settings.exclude), (settings.marks_file.name, filters.marks)):
         if strangers := [name for name in wanted if name not in names]:
-            run.note(f"{where} names {first_few(strangers)}, which no episode here is")
+            meant = min((name for name in names if name.endswith(f"/{strangers[0]}")), default="")
+            run.note(
+                f"{where} names {first_few(strangers)}, which no episode here is" + (meant and f"; {meant} is one")
+            )
     if idle := [name for name in settings.limits if name not in measures]:
         run.note(f"`limits` has {first_few(idle)}, which applies to no episode here")
 

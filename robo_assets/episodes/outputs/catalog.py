@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robo_assets.engine.errors import counted
+from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import WHOLE, Column, Upstream
@@ -63,10 +63,12 @@ class EpisodeSplitter(Splitter):
         copies = Copies(candidates(upstream for each in _wanted(run, filters) for upstream in each))
         train: list[Sequence[Kept]] = []
         splits, ranges, black = dict[str, str](), dict[str, list[list[int]]](), Counter[str]()
+        unmet = set(settings.listed_groups)
 
         def batches() -> Iterator[list[Kept]]:
             for batch in self._batches(run, filters, copies):
                 splits.update((episode.id, episode.split) for episode in batch)
+                unmet.difference_update(episode.group for episode in batch)
                 black.update(name for episode in batch for name in black_cameras(episode.upstream[Measures.name]))
                 if settings.keep_ranges_column:
                     ranges.update(openpi_entry(at.upstream[Measures.name], at.rows) for at in batch)
@@ -81,6 +83,9 @@ class EpisodeSplitter(Splitter):
             run.output(KEEP_RANGES).write_text(json.dumps(ranges), encoding="ascii")
         for name, count in sorted(black.items()):
             run.note(f"{name} is black throughout {count:,} of {counted(len(splits), 'episodes')}")
+        if unmet:
+            groups = f"values of {settings.group_by}" if settings.group_by else "fingerprints unless `group_by` is set"
+            run.note(f"No episode is in the listed groups {first_few(sorted(unmet))}. Groups are {groups}")
         for note in copies.notes(splits):
             run.note(note)
         give_account(run, filters, copies.original if settings.drop_duplicates else {})

@@ -153,7 +153,7 @@ class Collection:
         for key, schema in schemas.items():
             traits = {
                 "rate (`fps`)": f"{schema.fps:g}" if schema.fps else "none recorded",
-                "cameras (`cameras`)": ", ".join(sorted(schema.cameras)) or "none",
+                "list of cameras (`cameras`)": ", ".join(sorted(schema.cameras)) or "none",
                 "state's width (`state_columns`)": str(schema.width(schema.state)),
                 "action's width (`action_columns`)": str(schema.width(schema.action)),
             }

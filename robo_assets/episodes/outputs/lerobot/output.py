@@ -19,6 +19,9 @@ from robo_assets.episodes.take import Take
 if TYPE_CHECKING:
     from robo_assets.episodes.outputs.lerobot.writer import Writer
 
+_METADATA = ("meta/*.jsonl", "meta/*.parquet", "meta/stats.json", "meta/episodes/*/*.parquet")
+_BULK = ("data/*/*.parquet", "videos/*/*/*.mp4")
+
 
 class LeRobot(Output):
     def steps(self) -> Sequence[Step[Take]]:
@@ -64,16 +67,7 @@ class LeRobotSplits(EpisodeSplitter):
         return relative.endswith(INFO)
 
     def sweeps(self) -> Sequence[str]:
-        files = (
-            INFO,
-            "meta/*.jsonl",
-            "meta/*.parquet",
-            "meta/stats.json",
-            "meta/episodes/*/*",
-            "data/*/*",
-            "videos/*/*/*",
-        )
-        return [split + pattern for split in ("", "val/", "test/") for pattern in files]
+        return [split + pattern for split in ("", "val/", "test/") for pattern in (INFO, *_METADATA, *_BULK)]
 
     def checks(self) -> Sequence[SplitCheck]:
         description = "Indices have no gaps, timestamps are within LeRobot's tolerance, and videos hold their frames."
