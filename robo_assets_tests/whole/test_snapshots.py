@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from robo_assets.datasets.episodes.dataset import OUTPUTS
 from robo_assets.engine.maintenance.prune import prune
 from robo_assets.engine.maintenance.snapshots.diff import diff
 from robo_assets.engine.maintenance.snapshots.taking import take
@@ -110,6 +111,21 @@ def test_measuring_changes_no_sample_and_thinning_does_even_without_cameras(buil
 
     assert changed("droid", ["measures=false"], "measures=true") == 0
     assert changed("episodes", ["cameras=[]"], "frame_step=2") == 1
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_every_output_of_episodes_is_frozen_without_its_working_files(tmp_path, output):
+    settings = {"output": output} | ({"vae": "stand-in", "size": (32, 48)} if output == "ctrl_world" else {})
+    for number in range(2):
+        record(tmp_path / "raw", number)
+    build(dataset := recordings(tmp_path / "raw", tmp_path / "out", **settings))
+    taken, before = snap(dataset), published(dataset.layout.out)
+    record(tmp_path / "raw", 1, seed=7)
+    build(dataset)
+    assert published(taken.folder) == {path: data for path, data in before.items() if path[0] != "."}
+    found = diff(dataset, taken.folder, dataset.layout.out)
+    assert found.changed == ["1"] and found.statistics and taken.record.markers
 
 
 @pytest.mark.readers

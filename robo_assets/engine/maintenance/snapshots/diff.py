@@ -100,7 +100,7 @@ class _Side:
 @no_collections()
 def _item_versions(layout: Layout, passed_over: set[str]) -> dict[str, str]:
     """A hash of the content of each item's files, wherever they lie."""
-    hashes = defaultdict(list)
+    hashes = defaultdict[str, list[str]](list)
     for step, partition in all_recorded(layout):
         for key, entry in Ledger(layout, step, partition).entries.items() if step not in passed_over else ():
             hashes[key] += [output.hash for receipt in entry.published for output in receipt.outputs]

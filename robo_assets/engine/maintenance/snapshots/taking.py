@@ -84,7 +84,7 @@ class _Freezer:
         self._recorded = [each for each in all_recorded(self._layout) if each[0] != SPLITS_STEP]
         self._dataset = type(dataset)(dataset.name, built_settings(dataset))
         self._summary = next(iter(self._splits.entry(SUMMARY).receipts), None)
-        self._report = self._summary and msgspec.convert(self._summary.facts, SplitsReport)
+        self._report = msgspec.convert(self._summary.facts, SplitsReport) if self._summary else None
         self._lacks: list[str] = []
         self._files: list[Output] = []
         self._copied: list[Output] = []
