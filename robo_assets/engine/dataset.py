@@ -131,6 +131,10 @@ class Dataset(ABC, Generic[S, T]):
         """For `diff`: what stands for the content of each of these manifest rows. `items` has that of each item."""
         return map(items.get, rows["id"].to_pylist())
 
+    def derived_statistics(self, folder: Path) -> Mapping[str, Any]:
+        """For `diff`, by file: statistics that are not stored as a JSON file with "stat" in its name."""
+        return {}
+
     @classmethod
     def recognise(cls, folder: Path) -> dict[str, Any] | None:
         """For `init`: None unless `folder` is raw data of this kind, else any settings that it needs.

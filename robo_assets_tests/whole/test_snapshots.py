@@ -126,6 +126,10 @@ def test_every_output_of_episodes_is_frozen_without_its_working_files(tmp_path, 
     assert published(taken.folder) == {path: data for path, data in before.items() if path[0] != "."}
     found = diff(dataset, taken.folder, dataset.layout.out)
     assert found.changed == ["1"] and found.statistics and taken.record.markers
+    for shift in found.statistics if output.startswith("lerobot") else ():
+        if (label := shift.key.removeprefix("action/")) in ("min", "max", "mean", "std"):
+            wanted = getattr(np, label)(rows_of(dataset.layout.out)["action"][:, shift.index])
+            assert shift.after == pytest.approx(wanted, rel=1e-4)
 
 
 @pytest.mark.readers

@@ -13,6 +13,7 @@ from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import Built, Item, Step, Upstream
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.step import Measures
+from robo_assets.episodes.outputs.lerobot.pooled import pooled_statistics
 from robo_assets.episodes.outputs.openpi import require_fit
 from robo_assets.episodes.outputs.output import Output
 from robo_assets.episodes.rows import EXCLUDED, Rows, require_group
@@ -88,6 +89,9 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         """A corrected instruction changes none of an episode's own files, and nor does trimming without cameras."""
         edits = zip(*rows.select(["id", "frames", "instruction"]).to_pydict().values(), strict=True)
         return (f"{items[name]} {frames} {instruction}" for name, frames, instruction in edits)
+
+    def derived_statistics(self, folder: Path) -> Mapping[str, Any]:
+        return pooled_statistics(folder)
 
     def steps(self) -> Sequence[Step[Take]]:
         return [Rows(self.settings), Measures(self.settings), *self._output.steps()]

@@ -87,7 +87,7 @@ class _Side:
             path: read_text(folder / path)
             for path, entry in ledger.entries.items()
             if entry.outcome == "built" and path.endswith(".json") and "stat" in Path(path).name
-        }
+        } | {path: json.dumps(value) for path, value in dataset.derived_statistics(folder).items()}
         items, batches = _item_versions(layout, {SPLITS_STEP, *dataset.aiding_steps}), []
         for rows in (batch for file in manifest_files(layout) for batch in pq.ParquetFile(file).iter_batches()):
             versions = pa.array(dataset.sample_versions(folder, rows, items), pa.large_string())
