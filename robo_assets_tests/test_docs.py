@@ -95,7 +95,11 @@ def test_the_demo_can_be_run_again_and_keeps_edits(demo, copy):
     assert all(published(copy / side) == published(demo[0] / side) for side in ("raw", "out/tactile/packed"))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda page: page.name)
+def case_of(page):
+    return pytest.param(page, id=page.name, marks=() if page.name == "README.md" else pytest.mark.system)
+
+
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES if script_of(page)])
 def test_the_examples_run(page, copy):
     shell(script_of(page), copy)
 

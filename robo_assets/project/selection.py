@@ -70,10 +70,8 @@ def select(
         raise UsageError("a shard writes no splits; run a plain `build` once every shard has ended")
     keys = {name: _partitions(datasets[name]) for name in chosen_steps} if partitions or shard else {}
     keys = _choose("partition", partitions, keys) if partitions else keys
-    selections = [
-        Selection(datasets[name], keys.get(name), chosen_steps[name] if steps else None)
-        for name in (keys if partitions else chosen_steps)
-    ]
+    names = list(keys if partitions else chosen_steps)
+    selections = [Selection(datasets[name], keys.get(name), chosen_steps[name] if steps else None) for name in names]
     if limit is not None:
         selections = [first_items(selection, limit) for selection in selections]
     if shard is None:
@@ -82,9 +80,9 @@ def select(
         replace(
             each,
             partitions=list(filter(shard.holds, each.partitions or ())),
-            steps=[step for step in chosen_steps[each.dataset.name] if step != SPLITS_STEP],
+            steps=[step for step in chosen_steps[name] if step != SPLITS_STEP],
         )
-        for each in selections
+        for name, each in zip(names, selections, strict=True)
     ]
 
 

@@ -102,6 +102,8 @@ class Annotations(Step[Episode]):
 
 def group_of(upstream: Upstream, settings: DroidSettings) -> str:
     if not settings.split_by_fingerprint:
-        return str(upstream[DroidVideos.name].facts(ROWS)["group"])
+        # Without `group_by`, the recorded group may still be that of an earlier setting.
+        videos = upstream[DroidVideos.name]
+        return str(videos.facts(ROWS)["group"]) if settings.group_by else videos.id
     facts = (rows := upstream[Rows.name]).facts()
     return rows.id if facts.get("is_still") else str(facts["fingerprint"])

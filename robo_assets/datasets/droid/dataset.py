@@ -130,6 +130,8 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
         if not (folder / "meta" / "info.json").is_file():
             return None
         info = read_info(folder)
+        if info.features and not info.cameras:
+            return None  # A model of video has no use for it, and `episodes` takes it.
         settings: dict[str, Any] = {}
         if info.cameras and not set(info.cameras) >= set(DROID_CAMERAS):
             settings["cameras"] = _cameras_with_videos(folder, info) or info.cameras

@@ -86,7 +86,7 @@ def test_a_dataset_without_videos_is_told_so(raw, tmp_path, version, features, m
         pq.write_table(table.select([name for name in table.column_names if "videos/" not in name]), listing)
     shutil.rmtree(raw / "videos")
     edit_info(raw, features={**features, "state": PAIR}, video_path=None)
-    assert DroidDataset.recognise(raw) is None
+    assert DroidDataset.recognise(raw) == ({"cameras": ["top"], "state_columns": ["state"]} if features else None)
     with pytest.raises(UsageError, match=message):
         droid(raw).partitions()
 
