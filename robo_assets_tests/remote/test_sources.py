@@ -71,3 +71,13 @@ def test_it_converts_as_from_a_disk(source, tmp_path, requests):  # noqa: F811
     assert not [
         path for path, _ in requests if path.endswith((".mp4", ".hdf5")) or "tfrecord" in path or "top/0" in path
     ]
+
+
+def test_the_rh20t_kind_builds_as_from_a_disk_and_plans_from_json_alone(tmp_path, requests):  # noqa: F811
+    (raw := tmp_path / "raw").mkdir()
+    settings = Rh20tDataset.write_sample(raw) | {"raw_cache": tmp_path / "cache", "raw_cache_gb": 1e-9}
+    build(configure(Rh20tDataset, raw, tmp_path / "local", **settings))
+    remote = configure(Rh20tDataset, f"file://{raw}", tmp_path / "out", **settings)
+    plan_dataset(remote.fresh(), Options())
+    assert {path.rpartition(".")[2] for path, _ in requests} == {"json"}
+    assert build(remote).steps["tfrecords"].built and published(tmp_path / "out") == published(tmp_path / "local")

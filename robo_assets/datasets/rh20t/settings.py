@@ -16,6 +16,8 @@ Serial = Annotated[str, AfterValidator(lambda name: name.removeprefix("cam_"))]
 
 
 class Rh20tSettings(TextSettings, SplitSettings):
+    takes_urls = True
+
     instructions: SettingsPath | None = Field(
         None, description=f"The JSON file of task descriptions. By default, `<raw>/{INSTRUCTIONS_FILE}`."
     )
