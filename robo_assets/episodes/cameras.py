@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from robo_assets.media.images.pictures import Pixels
 if TYPE_CHECKING:
     from av import VideoFrame
 
+    from robo_assets.media.video.copying import Scan
     from robo_assets.media.video.reader import Clip
 
 T = TypeVar("T")
@@ -104,14 +106,16 @@ class VideoCamera(Camera):
         with self._advising():
             yield from decode_rows(self.stretch, rows, self.decode_all)
 
-    def clip(self) -> Clip:
-        return self.stretch
-
     def digest(self) -> str:
+        return self.packets.digest
+
+    @cached_property
+    def packets(self) -> Scan:
+        """For outputs that copy them."""
         from robo_assets.media.video.copying import scan
 
         with self._advising():
-            return scan(self.stretch).digest
+            return scan(self.stretch)
 
     @contextmanager
     def _advising(self) -> Iterator[None]:

@@ -17,7 +17,6 @@ from robo_assets.media.images.pictures import Pixels
 if TYPE_CHECKING:
     from av import VideoFrame
 
-    from robo_assets.media.video.reader import Clip
 
 MAX_ROWS = 1_000_000
 MAX_COLUMN_VALUES = 1 << 27
@@ -89,10 +88,6 @@ class Camera(ABC):
 
     def images(self, rows: Sequence[int]) -> Iterator[bytes] | None:
         """Its frames as the JPEG or PNG files that they are."""
-        return None
-
-    def clip(self) -> Clip | None:
-        """The stretch of video that it is."""
         return None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.state.ledger import Ledger
+from robo_assets.episodes.cameras import VideoCamera
 from robo_assets.episodes.census import Met
 from robo_assets.episodes.edits import shown
 from robo_assets.episodes.filters import Filters
@@ -21,7 +22,7 @@ from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.rows import Rows, read_rows
 from robo_assets.episodes.take import Take
 from robo_assets.media.images.pictures import Pixels
-from robo_assets.media.video.copying import copy_clip, scan
+from robo_assets.media.video.copying import copy_clip
 from robo_assets.media.video.writer import write_video
 
 _MOST_POINTS, _MOST_LANES, _LONGEST_SIDE = 2000, 64, 640
@@ -61,8 +62,8 @@ def video(dataset: AnyDataset, episode: Met, name: str, may_copy: bool) -> bytes
         raise BadInput(f"episode {episode.id} has no camera {name!r}")
     with take.open(()) as source, NamedTemporaryFile(suffix=".mp4") as file:
         camera, path = shown(source, {name: schema.cameras[name]}).cameras[name], Path(file.name)
-        clip = camera.clip() if may_copy else None
-        if not (clip and (found := scan(clip)).stands_alone and copy_clip(clip, found, path, _rate(schema))):
+        video = camera if may_copy and isinstance(camera, VideoCamera) else None
+        if not (video and video.packets.stands_alone and copy_clip(video.stretch, video.packets, path, _rate(schema))):
             write_video(path, _small(camera.frames(range(len(camera)))), _rate(schema), "libx264", _X264)
         return path.read_bytes()
 

@@ -12,6 +12,7 @@ import numpy as np
 from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import ANY_PART, WHOLE, Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
+from robo_assets.episodes.cameras import VideoCamera
 from robo_assets.episodes.edits import shown, taken
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.outputs.lerobot.colours import append_colours
@@ -66,23 +67,22 @@ class Videos(Step[Take]):
             episode = shown(taken(source, self._filters.kept_rows(job.upstream)), views, settings.size, settings.fit)
             for name, camera in episode.cameras.items():
                 path, size = job.output(name), settings.size or (views[name].height, views[name].width)
-                if self._copy(camera, path, settings.rate(schema), size):
+                if isinstance(camera, VideoCamera) and self._copy(camera, path, settings.rate(schema), size):
+                    found = camera.packets
                     job.count(name, copied_frames=len(camera))
                 else:
                     self._encode(camera, path, settings.rate(schema), size, f"{job.item.source.where}: {name}")
+                    found = scan(Clip(path, len(camera)))
                     job.count(name, encoded_frames=len(camera))
-                found = scan(Clip(path, len(camera)))
                 job.record(name, frames=len(camera), codec=found.codec, parameters=found.parameters, delay=found.delay)
                 append_colours(path)
 
-    def _copy(self, camera: Camera, path: Path, rate: Fraction, size: Size) -> bool:
-        from robo_assets.media.video.copying import copy_clip, scan
+    def _copy(self, camera: VideoCamera, path: Path, rate: Fraction, size: Size) -> bool:
+        from robo_assets.media.video.copying import copy_clip
 
-        if (clip := camera.clip()) is None:
-            return False
-        found = scan(clip)
+        found = camera.packets
         will_do = found.stands_alone and found.size == size and self.settings.codec in (None, found.codec)
-        return will_do and copy_clip(clip, found, path, rate)
+        return will_do and copy_clip(camera.stretch, found, path, rate)
 
     def _encode(self, camera: Camera, path: Path, rate: Fraction, size: Size, where: str) -> None:
         from robo_assets.media.video.writer import write_video
