@@ -19,7 +19,7 @@ from robo_assets.engine.planning.reports import SplitsReport
 from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
-from robo_assets.engine.state.ledger import Ledger, recorded_partitions, recorded_steps
+from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_partitions, recorded_steps
 
 SPLITS_PARTITION = "all"
 SUMMARY = "/summary"
@@ -63,6 +63,7 @@ def built_settings(dataset: AnyDataset) -> Any:
     return settings
 
 
+@no_collections()
 def built_counts(layout: Layout) -> dict[str, int]:
     counts = Counter[str]()
     for step in set(recorded_steps(layout)) - {SPLITS_STEP}:

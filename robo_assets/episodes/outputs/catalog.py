@@ -12,6 +12,7 @@ from typing import Any
 from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitCheck, SplitRun, Splitter
+from robo_assets.engine.state.ledger import no_collections
 from robo_assets.engine.step import WHOLE, Column, Upstream
 from robo_assets.episodes.copies import COPY_OF, Copies, candidates, check_manifest
 from robo_assets.episodes.filters import Filters
@@ -58,6 +59,7 @@ class EpisodeSplitter(Splitter):
         description = "No episode stands in one of the source's own splits and, as a copy, in another."
         return [SplitCheck("no_copies_across_splits", description, partial(check_manifest, self.settings.out))]
 
+    @no_collections()
     def write(self, run: SplitRun) -> None:
         settings, filters = self.settings, Filters(self.settings)
         copies = Copies(candidates(upstream for each in _wanted(run, filters) for upstream in each))

@@ -15,6 +15,7 @@ from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.planning.reports import Reject, StepReport
 from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.settings import DatasetSettings
+from robo_assets.engine.state.ledger import no_collections
 from robo_assets.engine.state.receipts import Recipe
 from robo_assets.engine.step import Picture, Step
 from robo_assets.engine.workers.crew import Workers
@@ -61,6 +62,7 @@ def dropped(dataset: AnyDataset, steps: Sequence[StepFacts], rejects: RejectGrou
     return sorted(found, key=lambda each: -each.count)
 
 
+@no_collections()
 def step_facts(dataset: AnyDataset, step: Step[Any], rejects: RejectGroups) -> StepFacts:
     facts = StepFacts(step, StepReport(step.name))
     for ledger, report in recorded_reports(dataset, step.name):

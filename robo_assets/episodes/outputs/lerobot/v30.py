@@ -1,5 +1,6 @@
 """LeRobot 3.0: episodes packed into shared Parquet and MP4 files."""
 
+import gc
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
@@ -75,6 +76,7 @@ class Version30(Writer):
 
                 files = [episode.upstream[Videos.name].output(name) for episode in episodes]
                 join_videos(files, path, self.features.rate, max(clip.facts["delay"] for clip in clips))
+                gc.collect(0)  # PyAV's containers are cycles, and the collector is off.
         return places
 
     def _load(self, name: str, episode: Kept) -> float:
