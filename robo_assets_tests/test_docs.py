@@ -73,6 +73,7 @@ def copy(demo, tmp_path):
     return folder
 
 
+@pytest.mark.system
 def test_the_demo_builds_every_kind_and_says_how_to_open_the_ui(demo):
     folder, said = demo
     assert "not for training" in said
@@ -86,6 +87,7 @@ def test_the_demo_builds_every_kind_and_says_how_to_open_the_ui(demo):
         assert "data:image/" in card and str(folder) not in card
 
 
+@pytest.mark.system
 def test_the_demo_can_be_run_again_and_keeps_edits(demo, copy):
     settings = copy / "robo_assets.toml"
     settings.write_bytes(edited := settings.read_bytes() + b"workers = 1\n")
@@ -95,11 +97,8 @@ def test_the_demo_can_be_run_again_and_keeps_edits(demo, copy):
     assert all(published(copy / side) == published(demo[0] / side) for side in ("raw", "out/tactile/packed"))
 
 
-def case_of(page):
-    return pytest.param(page, id=page.name, marks=() if page.name == "README.md" else pytest.mark.system)
-
-
-@pytest.mark.parametrize("page", [case_of(page) for page in PAGES if script_of(page)])
+@pytest.mark.system
+@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, copy):
     shell(script_of(page), copy)
 

@@ -17,7 +17,7 @@ Size = tuple[PositiveInt, PositiveInt]
 Preset = Literal[
     "turbo", "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"
 ]
-_OF_CTRL_WORLD = ("latents", "x264_preset", "stat_file")
+_OF_CTRL_WORLD = ("x264_preset", "stat_file")
 _WITH_LATENTS = ("lerobot_v21", "ctrl_world")
 
 
@@ -119,9 +119,8 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
         if self.text_encoder and not (self.vae and self.output == "lerobot_v21"):
             raise ValueError('`text_encoder` fills latent files, so it needs `vae` and output = "lerobot_v21"')
         if self.output != "ctrl_world":
-            if idle := [
-                name for name in _OF_CTRL_WORLD if getattr(self, name) != type(self).model_fields[name].default
-            ]:
+            names = (*_OF_CTRL_WORLD, *(["latents"] if self.vae else []))
+            if idle := [name for name in names if getattr(self, name) != type(self).model_fields[name].default]:
                 raise ValueError(f'`{idle[0]}` needs output = "ctrl_world"')
         elif self.codec == "av1":
             raise ValueError("Ctrl-World's videos are H.264; leave `codec` out")

@@ -187,7 +187,8 @@ DAMAGE = {
     "[8, 1000000000000]": lambda file: replace(file, QPOS, shape=(8, 10**12), dtype="f4", chunks=(1, 9)),
     "[1000000000000, 14]": lambda file: replace(file, QPOS, shape=(10**12, 14), dtype="f4", chunks=(1, 9)),
     "too large to read": lambda file: replace(file, HIGH, shape=(8, 10**5, 10**5, 3), dtype="u1", chunks=True),
-    "over 2,000 groups": lambda file: file.__setitem__("observations/loop", file["observations"]),
+    "over 2,000 groups": lambda file: [file.create_group(f"observations/{number}") for number in range(2001)],
+    "over 16 deep": lambda file: file.__setitem__("observations/loop", file["observations"]),
 }
 
 

@@ -94,7 +94,7 @@ def test_each_is_refused_by_its_limit_and_the_rest_is_built(demo):
     assert laion["rows rejected: too many pixels"] == laion["rows rejected: too many bytes"] == 1
     assert tactile["rows rejected: too many pixels"] == 1
     kept = {kind: sum(report["splits"].values()) for kind, report in reports.items()}
-    assert kept == {"droid": 5, "rh20t": 7, "navsim": 3, "laion": 91, "tactile": 145}
+    assert kept == {"droid": 5, "rh20t": 7, "navsim": 3, "laion": 91, "tactile": 145, "episodes": 8}
 
 
 def test_an_endless_line_of_metadata_is_named(demo):

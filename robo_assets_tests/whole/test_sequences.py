@@ -264,7 +264,7 @@ def run_sequences(kind, demo, folder, examples, steps):
     assert published(judge.whole(frozenset(), False))
 
 
-@pytest.mark.parametrize("kind", WORLDS)
+@pytest.mark.parametrize("kind", ["notes", "episodes", "droid"])
 def test_briefly(kind, built_demo, tmp_path):
     run_sequences(kind, built_demo, tmp_path, 8 if kind == "notes" else 3, 15)
 

@@ -23,6 +23,7 @@ MAX_ROW_BYTES = 64 << 20
 _MAX_BYTES = 1 << 30
 _BLOCK_BYTES = 1 << 19
 _MAX_NODES = 2000
+_MAX_DEPTH = 16
 _MAX_SOFT_LINKS = 4
 
 
@@ -79,6 +80,8 @@ def arrays_in(group: h5py.Group, but: str) -> dict[str, h5py.Dataset]:
     for path in waiting:
         if len(waiting) > _MAX_NODES:
             raise BadInput(f"{where_is(group)} has over {_MAX_NODES:,} groups and arrays; wanted those of one episode")
+        if path.count("/") > _MAX_DEPTH:
+            raise BadInput(f"{where_is(group)} has groups over {_MAX_DEPTH} deep, as a link back to one would give")
         node = find(group, path)
         if isinstance(node, h5py.Group):
             waiting += [f"{path}/{name}" for name in node]
