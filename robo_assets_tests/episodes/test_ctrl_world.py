@@ -195,7 +195,7 @@ def test_the_check_finds_what_the_trainer_would_trip_over(raw, out):
         ({"rename": {"grip": "states"}}, "would be called 'states'"),
         ({"latents": True, "vae": "stand-in", "size": (60, 96)}, "multiples of 8"),
         ({"codec": "av1"}, "H.264"),
-        ({"output": "rlds"}, '`latents` needs output = "ctrl_world"'),
+        ({"output": "rlds", "x264_preset": "turbo"}, '`x264_preset` needs output = "ctrl_world"'),
     ],
 )
 def test_what_cannot_be_written_is_refused_before_any_work(tmp_path, out, settings, complaint):
