@@ -18,7 +18,7 @@ from robo_assets.episodes.copies import COPY_OF, Copies, candidates, check_manif
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.keep_ranges import KEEP_RANGES
 from robo_assets.episodes.measures.step import COLUMNS, Measures, black_cameras, measured, openpi_entry
-from robo_assets.episodes.outputs.account import give_account
+from robo_assets.episodes.outputs.account import FILTERED, give_account
 from robo_assets.episodes.outputs.kept import Kept, natural, packs
 from robo_assets.episodes.outputs.openpi import NORM_STATS, norm_stats
 from robo_assets.episodes.outputs.statistics import Summaries
@@ -54,6 +54,9 @@ class EpisodeSplitter(Splitter):
 
     def reads(self) -> Sequence[Path]:
         return [self.settings.marks_file]
+
+    def sweeps(self) -> Sequence[str]:
+        return [FILTERED, NORM_STATS, KEEP_RANGES]
 
     def checks(self) -> Sequence[SplitCheck]:
         description = "No episode stands in one of the source's own splits and, as a copy, in another."

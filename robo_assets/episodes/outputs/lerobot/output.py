@@ -19,7 +19,7 @@ from robo_assets.episodes.take import Take
 if TYPE_CHECKING:
     from robo_assets.episodes.outputs.lerobot.writer import Writer
 
-_METADATA = ("meta/*.jsonl", "meta/*.parquet", "meta/stats.json", "meta/episodes/*/*.parquet")
+_METADATA = ("meta/*.jsonl", "meta/*.parquet", "meta/stats.json", "meta/modality.json", "meta/episodes/*/*.parquet")
 _BULK = ("data/*/*.parquet", "videos/*/*/*.mp4")
 
 
@@ -67,7 +67,8 @@ class LeRobotSplits(EpisodeSplitter):
         return relative.endswith(INFO)
 
     def sweeps(self) -> Sequence[str]:
-        return [split + pattern for split in ("", "val/", "test/") for pattern in (INFO, *_METADATA, *_BULK)]
+        own = (split + pattern for split in ("", "val/", "test/") for pattern in (INFO, *_METADATA, *_BULK))
+        return [*own, *super().sweeps()]
 
     def checks(self) -> Sequence[SplitCheck]:
         description = "Indices have no gaps, timestamps are within LeRobot's tolerance, and videos hold their frames."

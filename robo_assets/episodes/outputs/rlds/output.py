@@ -61,7 +61,7 @@ class RldsSplits(EpisodeSplitter):
         return relative.endswith(f"/{INFO}")
 
     def sweeps(self) -> Sequence[str]:
-        return [f"{self.name}/{VERSION}/*.tfrecord-*"]
+        return [f"{self.name}/{VERSION}/*.tfrecord-*", *super().sweeps()]
 
     def names(self) -> Sequence[str]:
         return [self.name]
