@@ -1,6 +1,7 @@
 """`robo-assets convert` beside LeRobot's own writer and converter, and beside two other converters."""
 
 import json
+import os
 import pickle
 import shutil
 import time
@@ -174,6 +175,7 @@ def _floor(folder: Path, cameras: Jpegs, codec: str) -> float:
 
 
 def _codec_seconds(cameras: Jpegs, codec: str, output: Path) -> float:
+    os.environ["SVT_LOG"] = "1"
     started = time.process_time()
     for files in cameras:
         frames = ImageCamera(files.__getitem__, ROWS, "").video_frames(range(ROWS))

@@ -25,7 +25,7 @@ from robo_assets.media.images.pictures import animation, tile
 
 # Training fetches single frames at random, so every second one is a keyframe, as in LeRobot's own videos.
 ENCODERS = {
-    "h264": ("libx264", {"preset": "veryfast", "crf": "21", "g": "2", "bf": "0"}),
+    "h264": ("libx264", {"preset": "veryfast", "crf": "22", "g": "2", "bf": "0"}),
     "av1": ("libsvtav1", {"preset": "12", "crf": "30", "g": "2", "svtav1-params": "lp=1"}),
 }
 _PREVIEW_FRAMES = 30
