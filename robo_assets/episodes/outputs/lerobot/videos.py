@@ -13,11 +13,11 @@ from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import ANY_PART, WHOLE, Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
 from robo_assets.episodes.cameras import VideoCamera
-from robo_assets.episodes.edits import shown, taken
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.outputs.lerobot.colours import append_colours
+from robo_assets.episodes.outputs.pixels import kept_cameras, pixel_recipe
 from robo_assets.episodes.record import Camera
-from robo_assets.episodes.rows import Rows, open_cameras
+from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 from robo_assets.media.images.fitting import Size
@@ -42,8 +42,7 @@ class Videos(Step[Take]):
         self.settings, self._filters = settings, Filters(settings)
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
-        shaping = {"size", "codec", "frame_step", "flip", "swap_colours", *(["fit"] if self.settings.size else [])}
-        return {ANY_PART: self.settings.model_dump(mode="json", include=shaping)}
+        return {ANY_PART: pixel_recipe(self.settings, "codec")}
 
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
         rows, digests = self._filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"]
@@ -62,10 +61,9 @@ class Videos(Step[Take]):
         from robo_assets.media.video.reader import Clip
 
         schema, settings = job.item.source.member.schema, self.settings
-        views = {name: view for name, view in schema.cameras.items() if name in job.parts}
-        with open_cameras(job, list(views)) as source:
-            episode = shown(taken(source, self._filters.kept_rows(job.upstream)), views, settings.size, settings.fit)
-            for name, camera in episode.cameras.items():
+        views = schema.cameras
+        with kept_cameras(job, self._filters) as cameras:
+            for name, camera in cameras.items():
                 path, size = job.output(name), settings.size or (views[name].height, views[name].width)
                 if isinstance(camera, VideoCamera) and self._copy(camera, path, settings.rate(schema), size):
                     found = camera.packets

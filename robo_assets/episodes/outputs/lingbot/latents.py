@@ -12,11 +12,11 @@ from robo_assets.engine.errors import Filtered
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import ANY_PART, Built, Column, Item, Job, Part, Upstream
-from robo_assets.episodes.edits import shown, taken
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.outputs.lingbot.segments import frame_ids, segments_of
+from robo_assets.episodes.outputs.pixels import kept_cameras, pixel_recipe
 from robo_assets.episodes.record import View
-from robo_assets.episodes.rows import Rows, open_cameras
+from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 from robo_assets.media.encoders import torch_files
@@ -47,16 +47,10 @@ class Latents(LatentStep[Take]):
         return own or self.settings.size or (view.height, view.width)
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
-        settings, asked = self.settings, self.settings.latent_size
-        shaping = {
-            "size",
-            "frame_step",
-            "latent_frame_step",
-            "flip",
-            "swap_colours",
-            *(["fit"] if settings.size else []),
-        }
-        shared = self.model_recipe() | settings.model_dump(mode="json", include=shaping)
+        asked, shared = (
+            self.settings.latent_size,
+            self.model_recipe() | pixel_recipe(self.settings, "latent_frame_step"),
+        )
         sizes = {ANY_PART: None, **asked} if isinstance(asked, dict) else {ANY_PART: asked}
         return {part: shared | {"latent_size": size} for part, size in sizes.items()}
 
@@ -78,10 +72,9 @@ class Latents(LatentStep[Take]):
         }
         if not clips:
             raise Filtered(f"no instruction lasts the {group * stride + 1} rows that latents need")
-        views = {name: view for name, view in job.item.source.member.schema.cameras.items() if name in job.parts}
-        with open_cameras(job, list(views)) as source:
-            episode = shown(taken(source, self._filters.kept_rows(job.upstream)), views, settings.size, settings.fit)
-            for name, camera in episode.cameras.items():
+        views = job.item.source.member.schema.cameras
+        with kept_cameras(job, self._filters) as cameras:
+            for name, camera in cameras.items():
                 size, frames = self.size(name, views[name]), camera.frames(list(chain(*clips.values())))
                 latents = (self.encode(job, name, islice(frames, len(ids)), size, None) for ids in clips.values())
                 torch_files.save([latent.bfloat16() for latent in latents], job.output(name))

@@ -11,10 +11,10 @@ from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import ANY_PART, WHOLE, Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
 from robo_assets.episodes.cameras import ImageCamera
-from robo_assets.episodes.edits import shown, taken
 from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.outputs.pixels import kept_cameras, pixel_recipe
 from robo_assets.episodes.record import Camera
-from robo_assets.episodes.rows import Rows, open_cameras
+from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 from robo_assets.formats.large_example import MAX_EXAMPLE_BYTES, Entries, write_entries
@@ -39,8 +39,7 @@ class Images(Step[Take]):
         self.settings, self._filters = settings, Filters(settings)
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
-        shaping = {"size", "frame_step", "flip", "swap_colours", *(["fit"] if self.settings.size else [])}
-        return {ANY_PART: self.settings.model_dump(mode="json", include=shaping)}
+        return {ANY_PART: pixel_recipe(self.settings)}
 
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
         rows, digests, parts = self._filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"], {}
@@ -51,13 +50,11 @@ class Images(Step[Take]):
         return parts or {WHOLE: Part()}
 
     def build(self, job: Job[Take]) -> None:
-        cameras, settings = job.item.source.member.schema.cameras, self.settings
-        views = {name: view for name, view in cameras.items() if name in job.parts}
+        views, settings = job.item.source.member.schema.cameras, self.settings
         # Cameras are built apart, so each gets an equal share of a record. Numbers take at most twice their room.
-        room = (MAX_EXAMPLE_BYTES - 2 * job.upstream[Rows.name].receipts[WHOLE].outputs[0].size) // (len(cameras) or 1)
-        with open_cameras(job, list(views)) as source:
-            episode = shown(taken(source, self._filters.kept_rows(job.upstream)), views, settings.size, settings.fit)
-            for name, camera in episode.cameras.items():
+        room = (MAX_EXAMPLE_BYTES - 2 * job.upstream[Rows.name].receipts[WHOLE].outputs[0].size) // (len(views) or 1)
+        with kept_cameras(job, self._filters) as cameras:
+            for name, camera in cameras.items():
                 size = settings.size or (views[name].height, views[name].width)
                 where = f"{job.item.source.where}: {name}"
                 with open(job.output(name), "wb") as file:
