@@ -12,8 +12,9 @@ import typer
 from robo_assets import __version__
 from robo_assets.cli import terminal
 from robo_assets.cli.build import build
-from robo_assets.cli.converting import convert, inspect
+from robo_assets.cli.converting import convert
 from robo_assets.cli.extract_latent import extract_latent
+from robo_assets.cli.inspecting import inspect
 from robo_assets.cli.maintenance import prune, verify
 from robo_assets.cli.plan import plan
 from robo_assets.cli.review import review
