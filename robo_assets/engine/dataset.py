@@ -94,6 +94,14 @@ class Dataset(ABC, Generic[S, T]):
         """The folder that makes it this dataset and no other. Two of them never go into one `out`."""
         return self.settings.raw
 
+    def as_typed(self, step: str, recipe: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A step's recipe under the names of the settings that it comes from, to say why an item is stale."""
+        return recipe
+
+    def before_build(self) -> None:
+        """Runs once before a build first writes to `out`. Commands that only read never call it."""
+        return
+
     def lists_all(self, partition: str) -> bool:
         """Whether metadata names every item, so that one which `items` lacks was removed on purpose, and not lost."""
         return False

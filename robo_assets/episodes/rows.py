@@ -16,6 +16,8 @@ import xxhash
 
 from robo_assets.engine.errors import BadInput, CheckFailed, Filtered, RunFailed, UsageError, first_few, unknown
 from robo_assets.engine.remote.mirror import Mirror
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Step, Upstream
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.settings import EpisodeSettings
@@ -103,6 +105,13 @@ def read_rows(path: Path) -> tuple[Schema, Episode]:
         values = np.frombuffer(data, feature.dtype) if isinstance(data, bytes) else np.array(data, object)
         columns[name] = values.reshape(len(instructions), *feature.shape)
     return stored.schema, Episode(columns, instructions, {}, stored.metadata)
+
+
+def built_partitions(out: Path) -> set[str]:
+    """Those that have a built episode."""
+    layout = Layout(out)
+    ledgers = (Ledger(layout, Rows.name, partition) for partition in recorded_partitions(layout, Rows.name))
+    return {each.header.partition for each in ledgers if any(entry.published for entry in each.entries.values())}
 
 
 @contextmanager

@@ -76,6 +76,9 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
     group_by: str | None = Field(
         None, min_length=1, description="A column or metadata key whose equal values share a split."
     )
+    split_names: dict[str, Literal["train", "val", "test"]] = Field(
+        {}, description="From the name of a source's split, or of a folder, to the split that it stands for."
+    )
     val_share: float = Field(0.0, ge=0, le=1, description="The expected share of groups in `val`.")
 
     openpi: Openpi | None = Field(None, description="Write openpi's `norm_stats.json`.")

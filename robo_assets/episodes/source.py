@@ -26,7 +26,7 @@ class Ref(Struct, frozen=True, gc=False):
     place: Any = None
     """A small JSON value, made of lists and not tuples, that `open` needs: a byte range, a key, an entry of `meta/`."""
     split: str = "train"
-    """`val` or `test` where the source holds it out."""
+    """The source's own name for its split, such as `val` or `test_unseen`."""
     fault: str = ""
     """Why it cannot be read, if the listing already shows that. It names the file."""
     weight: float = 0
@@ -78,6 +78,10 @@ class Source(ABC):
     def partitions(self) -> Sequence[str]:
         """Groups of up to about 1,000 episodes. An episode stays in its own whatever else comes or goes."""
         return [chunk_of(0)]
+
+    def splits(self) -> Sequence[str]:
+        """The names that its episodes have for their splits, so that an unknown one is asked about before any work."""
+        return ()
 
     def lists_all_of(self, partition: str) -> bool:
         return self.lists_all

@@ -8,7 +8,7 @@ import pytest
 
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.engine.errors import UsageError
-from robo_assets.episodes.sources.table import find_datasets
+from robo_assets.episodes.sources.search import Search
 from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.episodes.rlds_files import (
     DROID_CAMERAS,
@@ -45,7 +45,7 @@ def step_features(features):
 def test_episodes_come_back_as_they_were_written_in_their_splits(tmp_path):
     written = plain(9)
     root = write_rlds(tmp_path, {"train": written[:6], "validation": written[6:8], "test": written[8:]})
-    assert find_datasets(tmp_path) == {root: "rlds"}
+    assert Search(tmp_path).datasets == {str(root.relative_to(tmp_path)): "rlds"}
     episodes = open_episodes(root)
     ids = [*(f"train-{at // 4}-{at % 4}" for at in range(6)), "validation-0-0", "validation-0-1", "test-0-0"]
     assert episodes.table().loc[ids, "split"].tolist() == ["train"] * 6 + ["val"] * 2 + ["test"]
@@ -102,11 +102,10 @@ def test_what_cannot_be_carried_is_named(tmp_path):
         "steps/observation/range": np.zeros((6, 70, 70), np.float32),
         "steps/points": np.zeros((6, 3), np.float32),
     }
-    root = write_rlds(tmp_path / "raw", {"train": [episode], "unseen": [episode]})
+    root = write_rlds(tmp_path / "raw", {"train": [episode]})
     edit(root / "features.json", lambda at: step_features(at)["points"]["tensor"]["shape"].update(dimensions=["-1"]))
     said = "\n".join(configure(EpisodesDataset, root, tmp_path / "out", fps=5).warnings())
     assert "observation/depth, observation/range (depth and other" in said and "points (its shape varies)" in said
-    assert "Read as `train`: the source's split unseen" in said
 
 
 def test_a_size_that_is_not_declared_is_taken_from_a_frame(tmp_path):
@@ -220,7 +219,7 @@ def test_bad_metadata_stops_the_build_and_is_named(tmp_path, file, old, new, cau
 
 def test_tfds_datasets_of_other_things_are_passed_over(tmp_path):
     write_rlds(tmp_path, {"train": [{"label": np.int64(3)}]}, "mnist")
-    assert find_datasets(tmp_path) == {}
+    assert Search(tmp_path).datasets == {}
 
 
 def test_memory_does_not_grow_with_frames(tmp_path):

@@ -78,6 +78,6 @@ def test_merged_datasets_keep_their_episodes_apart_and_say_how_they_differ(raw, 
     odd = push(6)
     write_replay_buffer(raw.with_name("c.zarr"), [odd | {"state": odd["state"][:, :2], "top": odd["top"][:, :32]}])
     with pytest.raises(UsageError) as refusal:
-        convert(raw.parent, tmp_path / "out")
+        convert(raw.parent, tmp_path / "fresh")
     assert "width (`state_columns`) is 4 in a.zarr, b.zarr but 2 in c.zarr" in str(refusal.value)
     assert "[32, 64] in c.zarr" in str(refusal.value)

@@ -27,6 +27,7 @@ from robo_assets.episodes.sources.collection import Collection
 from robo_assets.episodes.sources.lerobot.features import STATES
 from robo_assets.episodes.sources.lerobot.listing import Listing
 from robo_assets.episodes.sources.lerobot.metadata import Info, read_info
+from robo_assets.episodes.split_names import plain_split
 
 
 class DroidDataset(Dataset[DroidSettings, Episode]):
@@ -50,7 +51,9 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
 
     @cached_property
     def _collection(self) -> Collection:
-        return Collection(self._for_rows, self.cache)
+        """This kind has splits of its own, so it asks about none of the source's."""
+        names = {name: plain_split(name) or "train" for name in self._listing.info.splits or ()}
+        return Collection(self._for_rows.model_copy(update={"split_names": names}), self.cache)
 
     @cached_property
     def _filters(self) -> Filters:

@@ -10,16 +10,16 @@ from robo_assets.engine.dataset import Dataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.splitter import Splitter
-from robo_assets.engine.step import Built, Item, Step, Upstream
+from robo_assets.engine.step import WHOLE, Built, Item, Step, Upstream
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.step import Measures
 from robo_assets.episodes.outputs.lerobot.pooled import pooled_statistics
 from robo_assets.episodes.outputs.openpi import require_fit
 from robo_assets.episodes.outputs.output import Output
-from robo_assets.episodes.rows import EXCLUDED, Rows, require_group
+from robo_assets.episodes.rows import EXCLUDED, Rows, read_rows, require_group
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.sources.collection import Collection
-from robo_assets.episodes.sources.table import find_datasets
+from robo_assets.episodes.sources.search import Search
 from robo_assets.episodes.take import Take
 
 if TYPE_CHECKING:
@@ -73,14 +73,27 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         return self.collection.items(partition)
 
     def lists_all(self, partition: str) -> bool:
-        key, name = self.collection.partitions.get(partition, ("", ""))
-        return key in self.collection.sources and self.collection.sources[key].lists_all_of(name)
+        return self.collection.lists_all(partition)
 
     def unwanted(self, partition: str, item: str) -> str | None:
         return EXCLUDED if item in self.settings.exclude else None
 
     def why_unfit(self, held: Upstream) -> str | None:
-        return self._filters.why_unfit(held)
+        return self._filters.why_unfit(held) or self._why_unlike_raw(held[Rows.name])
+
+    def _why_unlike_raw(self, held: Built) -> str | None:
+        """New recordings may have another rate or size than those whose raw files are gone."""
+        schema_hash = held.receipts[WHOLE].values["schema"]
+        if schema_hash not in self._unlike_raw:
+            try:
+                self._unlike_raw[schema_hash] = self.collection.why_unfit(read_rows(held.output())[0])
+            except UsageError:
+                self._unlike_raw[schema_hash] = None  # Nothing is left to compare with.
+        return self._unlike_raw[schema_hash]
+
+    @cached_property
+    def _unlike_raw(self) -> dict[str, str | None]:
+        return {}
 
     def contents(self, built: Built) -> Set[str]:
         return {hash_value([built.facts()["fingerprint"], built.facts()["cameras"]])}
@@ -104,7 +117,7 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
 
     @classmethod
     def recognise(cls, folder: Path) -> dict[str, Any] | None:
-        return {"output": "lerobot"} if find_datasets(folder) else None
+        return {"output": "lerobot"} if Search(folder).datasets else None
 
     @classmethod
     def write_sample(cls, folder: Path) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Build:
     def __init__(self, dataset: AnyDataset, workers: Workers) -> None:
         self.dataset, self.workers = dataset.fresh(), workers
         self.dataset.cache.writable = True
-        self._planner = Planner(self.dataset)
+        self.planner = Planner(self.dataset)
         self._agreement: Lock | None = None
 
     def __enter__(self) -> Self:
@@ -57,7 +57,7 @@ class Build:
         recorded_steps(self.dataset.layout)
         if list(steps or ()) != [SPLITS_STEP]:
             self._read_metadata(partitions, progress)
-        plan = make_plan(self._planner, options, partitions, steps)
+        plan = make_plan(self.planner, options, partitions, steps)
         if self.dataset.layout.ledgers.is_dir() and self._is_same_dataset(options):
             record_origin(self.dataset)
         return plan
@@ -67,7 +67,7 @@ class Build:
         with environment_errors():
             self._read_metadata(partitions, progress)
             for each in partitions:
-                yield each, list_surveyed(self._planner, each) if each in self._planner.listed else None
+                yield each, list_surveyed(self.planner, each) if each in self.planner.listed else None
 
     def step(self, name: str, partitions: Sequence[str], options: Options, progress: Progress) -> Iterator[StepReport]:
         """Yields each partition's report as it is finished, in no fixed order.
@@ -75,7 +75,7 @@ class Build:
         Items that need `--replace` or `--adopt` are left pending, and named by the report's `obstacles`.
         """
         with environment_errors():
-            planner = self._planner
+            planner = self.planner
             step = next(step for step in planner.steps if step.name == name)
             if planner.listed and planner.recipes(step) is None:
                 raise planner.problems[name]
@@ -89,7 +89,7 @@ class Build:
     @environment_errors()
     def splits(self, options: Options, progress: Progress) -> SplitsReport:
         """Does nothing if no ledger, setting or imported file has changed."""
-        planner, displaced = self._planner, list[str]()
+        planner, displaced = self.planner, list[str]()
         planner.do_without_lost_raw()
         self._enter_out(options)
         sweep_staging(self.dataset.layout)
@@ -104,7 +104,7 @@ class Build:
 
     def current_splits(self) -> SplitsReport | None:
         """The last splits, if running them again would change nothing."""
-        return last_splits(self.dataset) if splits_are_current(self._planner) else None
+        return last_splits(self.dataset) if splits_are_current(self.planner) else None
 
     def _enter_out(self, options: Options) -> None:
         """Before the first write: `out` must be this dataset's, and no build with other settings at work in it."""
@@ -117,13 +117,14 @@ class Build:
             )
             if is_same:
                 record_origin(self.dataset)
+            self.dataset.before_build()
 
     def _is_same_dataset(self, options: Options) -> bool:
-        return self._planner.has_raw and is_same_dataset(self._planner, options, may_replace=True)
+        return self.planner.has_raw and is_same_dataset(self.planner, options, may_replace=True)
 
     def _read_metadata(self, partitions: Sequence[str] | None, progress: Progress) -> None:
         """Has workers read slow metadata, so that the listing that follows finds it in the cache."""
-        listed, step = self._planner.listed, self._planner.steps[0]
+        listed, step = self.planner.listed, self.planner.steps[0]
         chores = self.dataset.listing_chores(list(listed) if partitions is None else partitions)
         if len(chores) < _FEWEST_CHORES:
             return

@@ -1,4 +1,7 @@
-"""All the datasets in `raw` as one: their episodes under ids that cannot collide, and the schema that they share."""
+"""All the datasets in `raw` as one: their episodes under ids that cannot collide, and the schema that they share.
+
+A dataset that cannot be read costs only itself, and so does one that arrives later and does not fit. Each is rejected.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,15 +10,20 @@ from pathlib import Path
 from msgspec import structs
 
 from robo_assets.engine.errors import BadInput, UsageError, first_few
+from robo_assets.engine.files import printable
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import Item
 from robo_assets.episodes.edits import chosen
 from robo_assets.episodes.record import Schema
+from robo_assets.episodes.rows import built_partitions
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.source import Source
-from robo_assets.episodes.sources.table import HELD_OUT, MAX_DEPTH, SOURCES, find_datasets, source_class
+from robo_assets.episodes.source import Ref, Source
+from robo_assets.episodes.sources.merging import differences, merged
+from robo_assets.episodes.sources.search import Search, under
+from robo_assets.episodes.sources.table import SOURCES, source_class
+from robo_assets.episodes.split_names import SplitNames, question
 from robo_assets.episodes.take import WORK_FOLDER, Member, Take
 
 
@@ -26,68 +34,23 @@ class Collection:
         self.settings, raw = settings, settings.raw
         if url_of(raw) and settings.source and not source_class(settings.source).reads_urls:
             raise UsageError(f"the source {settings.source} does not say `reads_urls`, so `raw` must be a local folder")
-        if not (found := find_datasets(raw, settings.source)):
-            formats = settings.source or ", ".join(SOURCES)
-            raise UsageError(
-                f"{url_of(raw) or raw} has no episodes: looked there, and {MAX_DEPTH} folders deep, for {formats}"
-            )
-        self.formats = {"/".join(root.relative_to(raw).parts): name for root, name in found.items()}
+        self._search = Search(raw, settings.source)
+        self.formats = self._search.datasets
         self.sources: dict[str, Source] = {
             key: source_class(name)(
                 raw / key, settings.named, ListingCache(cache.folder / "sources" / file_name(key), cache.writable)
             )
             for key, name in self.formats.items()
         }
-
-    @cached_property
-    def own_schemas(self) -> dict[str, Schema]:
-        """A dataset without one sound episode borrows another's, so that it costs only its own episodes."""
-        schemas, faults = {}, []
-        for key, source in self.sources.items():
-            try:
-                schemas[key] = source.schema()
-            except BadInput as error:
-                faults.append(str(error))
-        if not schemas:
-            raise UsageError(faults[0])
-        return schemas | {key: next(iter(schemas.values())) for key in self.sources if key not in schemas}
-
-    @cached_property
-    def members(self) -> dict[str, Member]:
-        schemas = {}
-        for key, schema in self.own_schemas.items():
-            try:
-                schemas[key] = chosen(schema, self.settings)
-            except UsageError as error:
-                raise UsageError(f"{self.sources[key].root}: {error}") from None
-        self._require_alike(schemas)
-        first = next(iter(schemas.values()))
-        shared = {
-            name: feature
-            for name, feature in first.columns.items()
-            if all(
-                name in each.columns
-                and (each.columns[name].dtype, each.columns[name].shape) == (feature.dtype, feature.shape)
-                for each in schemas.values()
-            )
-        }
-        members = {}
-        for key, schema in schemas.items():
-            source, needed = self.sources[key], (*schema.state, *schema.action)
-            columns = shared | {name: schema.columns[name] for name in needed if name not in shared}
-            odd = {name: "the datasets that are merged differ in it" for name in schema.columns if name not in columns}
-            schema = structs.replace(
-                schema,
-                columns=columns,
-                cameras={name: schema.cameras[name] for name in first.cameras},
-                left_out=schema.left_out | odd,
-                clock=schema.clock if schema.clock in columns else None,
-                has_lerobot_names=schema.has_lerobot_names
-                and all((each.state, each.action) == (first.state, first.action) for each in schemas.values())
-                and shared.keys() >= set(needed),
-            )
-            members[key] = Member(type(source), source.root, source.named, schema, self._prefix(source.folder))
-        return members
+        self.own_schemas: dict[str, Schema] = {}
+        self._listed: dict[str, list[str]] = {}
+        """The partitions of each dataset that can be listed."""
+        self._faults = dict(self._search.faults)
+        """Why all of a dataset is rejected."""
+        self._read_metadata()
+        schemas = merged(self._fitting())
+        self.members = {key: self._member(key, schema) for key, schema in schemas.items()}
+        """The datasets that are merged."""
 
     @property
     def schema(self) -> Schema:
@@ -95,29 +58,48 @@ class Collection:
         return next(iter(self.members.values())).schema
 
     @cached_property
-    def partitions(self) -> dict[str, tuple[str, str]]:
-        """Each with its dataset, and its name there."""
-        found = {_under(key, name): (key, name) for key, source in self.sources.items() for name in source.partitions()}
+    def partitions(self) -> dict[str, tuple[str, str | None]]:
+        """Each with its dataset, and its name there. What cannot be listed is a partition of one rejected item."""
+        found: dict[str, tuple[str, str | None]] = {
+            key or ".": (key, None) for key in self._faults.keys() - self._listed
+        }
+        found |= {under(key, name): (key, name) for key, names in self._listed.items() for name in names}
         return dict(sorted(found.items()))
+
+    def lists_all(self, partition: str) -> bool:
+        key, name = self.partitions.get(partition, ("", None))
+        return name is not None and self.sources[key].lists_all_of(name)
 
     def items(self, partition: str) -> list[Item[Take]]:
         if partition not in self.partitions:
             return []
         key, name = self.partitions[partition]
-        member, folder = self.members[key], f"{WORK_FOLDER}/{file_name(partition)}"
-        refs = self.sources[key].episodes(name)
-        if (split := key.rpartition("/")[2]) in HELD_OUT:
-            refs = [structs.replace(ref, split=split) for ref in refs]
-        return [
-            Item(_under(key, ref.id), Take(member, ref, f"{folder}/{file_name(ref.id)}"), ref.weight, ref.absent)
-            for ref in refs
-        ]
+        folder = f"{WORK_FOLDER}/{file_name(partition)}"
+        if name is None:
+            ref = Ref(partition, [], fault=self._faults[key])
+            return [Item(partition, Take(next(iter(self.members.values())), ref, folder))]
+        member, items = self.members.get(key) or self._member(key, self.schema), []
+        for ref in self.sources[key].episodes(name):
+            episode_id = under(key, ref.id)
+            split, fault = self._split_names.split_of(episode_id, ref.split), ref.fault or self._faults.get(key, "")
+            if (split, fault) != (ref.split, ref.fault):
+                ref = structs.replace(ref, split=split, fault=fault)
+            items.append(Item(episode_id, Take(member, ref, f"{folder}/{file_name(ref.id)}"), ref.weight, ref.absent))
+        return items
+
+    def why_unfit(self, built: Schema) -> str | None:
+        """For episodes whose raw files are gone."""
+        problem = self._differences({"what was built": built, "raw": self.schema})
+        return problem or None
 
     def needs(self) -> dict[str, str]:
         """The settings that must be given before a build, each with the reason."""
         needs, schema = {}, self.schema
         if schema.fps is None:
             needs["fps"] = "it does not record its rate"
+        declared = (name for key in self.members for name in self.sources[key].splits())
+        if names := self._split_names.unknown(declared):
+            needs["split_names"] = question(names)
         numeric = first_few([name for name, at in schema.columns.items() if at.dtype != "string"], 40)
         for setting, noun, names in (
             ("state_columns", "state", schema.state),
@@ -134,6 +116,8 @@ class Collection:
             for name, reason in member.schema.left_out.items():
                 by_reason.setdefault(reason, {})[name] = None
         yield from (f"Not carried: {', '.join(names)} ({reason})" for reason, names in by_reason.items())
+        if others := self._search.others:
+            yield f"Passed over, as no known format: {first_few(list(map(printable, others)), 3)}"
         if rates := {at.fps for at in self.own_schemas.values() if self.settings.fps} - {None, self.settings.fps}:
             found = ", ".join(sorted(f"{rate:g}" for rate in rates))
             yield f"`fps` overrides the source's own rate, {found}. It drops no frames; `frame_step` does"
@@ -148,26 +132,65 @@ class Collection:
             return f"{folder}/"
         return "".join(f"{part}/" for part in folder.relative_to(self.settings.raw).parts)
 
-    def _require_alike(self, schemas: dict[str, Schema]) -> None:
-        values: dict[str, dict[str, list[str]]] = {}
+    def _member(self, key: str, schema: Schema) -> Member:
+        source = self.sources[key]
+        return Member(type(source), source.root, source.named, schema, self._prefix(source.folder))
+
+    @cached_property
+    def _split_names(self) -> SplitNames:
+        return SplitNames(self.settings.split_names, self.partitions)
+
+    def _read_metadata(self) -> None:
+        errors = []
+        for key, source in self.sources.items():
+            try:
+                self._read_one(key, source)
+            except (BadInput, UsageError) as error:
+                self._faults[key] = str(error)
+                errors.append(str(error))
+        if not self.own_schemas:
+            raw, formats = self.settings.raw, self.settings.source or ", ".join(SOURCES)
+            nothing = f"{url_of(raw) or raw} has no episodes: looked there, and in all its folders, for {formats}"
+            raise UsageError(errors[0] if errors else ". ".join([nothing, *list(self._faults.values())[:3]]))
+
+    def _read_one(self, key: str, source: Source) -> None:
+        try:
+            schema = source.schema()
+        except BadInput:
+            self._listed[key] = list(source.partitions())  # Each of its episodes is listed with its own fault.
+            raise
+        source.splits()
+        if not (partitions := list(source.partitions())):
+            raise BadInput(f"{source.root} holds no episode")
+        self.own_schemas[key], self._listed[key] = schema, partitions
+
+    def _fitting(self) -> dict[str, Schema]:
+        """What the settings choose from the datasets that can be merged."""
+        schemas, misfits = {}, {}
+        for key, schema in self.own_schemas.items():
+            try:
+                schemas[key] = chosen(schema, self.settings)
+            except UsageError as error:
+                misfits[key] = f"{self.sources[key].root}: {error}"
+        if not misfits and not self._differences(schemas):
+            return schemas
+        established = self._established()
+        if refused := [misfits[key] for key in established if key in misfits]:
+            raise UsageError(refused[0])
+        model = {key: schemas[key] for key in established}
+        if problem := self._differences(model):
+            raise UsageError(f"the datasets in {self.settings.raw} cannot be merged: {problem}")
         for key, schema in schemas.items():
-            traits = {
-                "rate (`fps`)": f"{schema.fps:g}" if schema.fps else "none recorded",
-                "list of cameras (`cameras`)": ", ".join(sorted(schema.cameras)) or "none",
-                "state's width (`state_columns`)": str(schema.width(schema.state)),
-                "action's width (`action_columns`)": str(schema.width(schema.action)),
-            }
-            for name, view in schema.cameras.items() if self.settings.size is None else ():
-                traits[f"size of {name} (`size`)"] = f"[{view.height}, {view.width}]"
-            for trait, value in traits.items():
-                values.setdefault(trait, {}).setdefault(value, []).append(key or ".")
-        if differences := [
-            f"the {trait} is " + " but ".join(f"{value} in {first_few(keys, 3)}" for value, keys in found.items())
-            for trait, found in values.items()
-            if len(found) > 1
-        ]:
-            raise UsageError(f"the datasets in {self.settings.raw} cannot be merged: {'; '.join(differences)}")
+            if problem := self._differences(model | {key: schema}):
+                misfits[key] = f"{self.sources[key].root} does not fit the other datasets: {problem}"
+        self._faults |= misfits
+        return {key: schema for key, schema in schemas.items() if key not in misfits}
 
+    def _differences(self, schemas: dict[str, Schema]) -> str:
+        return differences(schemas, is_resized=self.settings.size is not None)
 
-def _under(key: str, name: str) -> str:
-    return f"{key}/{name}" if key else name
+    def _established(self) -> list[str]:
+        """The datasets that the others must fit: those built before. At first, all but those that lie in another."""
+        built = built_partitions(self.settings.out)
+        keys = [key for key in self.own_schemas if any(under(key, name) in built for name in self._listed[key])]
+        return keys or [key for key in self.own_schemas if key not in self._search.nested] or list(self.own_schemas)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -17,7 +16,6 @@ MAX_INFO_MIB = 16
 MAX_LINE_LENGTH = 1 << 20
 
 _PICTURES = ("video", "image")
-_HELD_OUT = {"val": "val", "validation": "val", "test": "test"}
 
 Index = Annotated[int, Meta(ge=0, lt=2**53)]
 T = TypeVar("T")
@@ -92,13 +90,6 @@ class Info(Struct):
     @property
     def columns(self) -> list[str]:
         return [key for key, feature in self.features.items() if feature.dtype not in _PICTURES]
-
-    @property
-    def held_out(self) -> list[tuple[range, str]]:
-        """The episodes of `splits` such as {"val": "80:100"}."""
-        splits = self.splits if isinstance(self.splits, dict) else {}
-        found = ((_HELD_OUT.get(name), re.fullmatch(r"(\d{1,16}):(\d{1,16})", str(at))) for name, at in splits.items())
-        return [(range(int(ends[1]), int(ends[2])), split) for split, ends in found if split and ends]
 
     @property
     def vectors(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from robo_assets.episodes.sources.lerobot.features import schema_of, stored_colu
 from robo_assets.episodes.sources.lerobot.listing import Listing
 from robo_assets.episodes.sources.lerobot.metadata import Info, read_info
 from robo_assets.episodes.sources.lerobot.place import Place
+from robo_assets.episodes.sources.lerobot.splits import declared_splits
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -40,12 +41,14 @@ class LeRobot(Source):
     def partitions(self) -> Sequence[str]:
         return list(self._listing.partitions)
 
+    def splits(self) -> Sequence[str]:
+        return list(self._splits)
+
     def episodes(self, partition: str) -> Iterable[Ref]:
-        held_out = self._info.held_out
         for place in map(self._listing.place, self._listing.partitions.get(partition, ())):
             for camera in self._missing_cameras:
                 place.videos.pop(camera, None)
-            split = next((split for numbers, split in held_out if place.number in numbers), "train")
+            split = next((split for split, numbers in self._splits.items() if place.number in numbers), "train")
             yield place.ref(split, self._listing.is_absent(place))
 
     @contextmanager
@@ -89,6 +92,10 @@ class LeRobot(Source):
     @cached_property
     def _info(self) -> Info:
         return read_info(self.root)
+
+    @cached_property
+    def _splits(self) -> dict[str, Container[int]]:
+        return declared_splits(self._info.splits, self.root)
 
     @cached_property
     def _listing(self) -> Listing:

@@ -25,7 +25,6 @@ from robo_assets.formats.tfrecord import Record, list_records
 # A fixed number, so that no episode changes partition. Published shards hold about 50 episodes.
 _SHARDS_PER_PARTITION = 16
 _JPEG_BYTES_PER_VALUE = 0.1
-_SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")
 
 
 class Rlds(Source):
@@ -52,9 +51,12 @@ class Rlds(Source):
     def partitions(self) -> Sequence[str]:
         return list(self._partitions)
 
+    def splits(self) -> Sequence[str]:
+        return [split.name for split in self._info.splits if split.shard_lengths]
+
     def episodes(self, partition: str) -> Iterable[Ref]:
         split, shards = self._partitions[partition]
-        ours = _SPLITS.get(split.name, "train")
+        ours = split.name
         for shard in shards:
             name, listed = self._info.shard(split, shard), split.shard_lengths[shard]
             if (records := self._records(name)) is None:
@@ -86,8 +88,6 @@ class Rlds(Source):
         shards = [info.shard(split, at) for split in info.splits for at in range(len(split.shard_lengths))]
         if missing := [name for name in shards if not (self.root / name).exists()]:
             warnings.append(f"{INFO} lists {counted(len(shards), 'shards')}; missing are {first_few(missing, 3)}")
-        if odd := [split.name for split in info.splits if split.name not in _SPLITS]:
-            warnings.append(f"Read as `train`: the source's split {first_few(odd)}")
         beside = list_folder(self.root.parent) if self.root.name == info.version else ()
         if newer := [at.name for at in beside if at.name > info.version and Path(at, FEATURES).exists()]:
             warnings.append(f"Version {first_few(newer)} lies beside it. All versions that are in `raw` are merged")
