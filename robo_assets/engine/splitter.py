@@ -88,6 +88,10 @@ class Splitter(ABC):
         """Patterns of the files in `out` that the trainer would load even if nothing listed them."""
         return ()
 
+    def caches(self) -> Sequence[str]:
+        """Patterns of the files that trainers compute into `out` and then trust. They go when the dataset changes."""
+        return ()
+
     def names(self) -> Sequence[str]:
         """What shapes its files and is no setting, such as the dataset's name. A change has it run again."""
         return ()

@@ -43,6 +43,8 @@ class Part:
     """Files, relative to `out`. A part that writes none is a gate: it validates input and records facts."""
     uses: Sequence[str] = ()
     """Files that earlier steps wrote for this item, as `Built.path` names them."""
+    facts: Mapping[str, Any] | None = None
+    """What the step must record of its files. Unlike a new key in `values`, it spares old files that are already so."""
 
 
 @dataclass(slots=True)

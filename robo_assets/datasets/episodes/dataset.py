@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -49,8 +50,15 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
     def _output(self) -> Output:
         has_wan_latents = self.settings.output == "lerobot_v21" and self.settings.vae
         name = _LINGBOT if has_wan_latents else OUTPUTS[self.settings.output]
-        output: Output = resolve_name(name)(self.name, self.settings, self.cache)
+        output: Output = resolve_name(name)(self.name, self.settings, self.cache, self._datasets)
         return output
+
+    def _datasets(self) -> Sequence[Iterable[Item[Take]]]:
+        """The episodes of each dataset in `raw`, listed only as they are asked for."""
+        partitions: dict[str, list[str]] = {}
+        for partition, (key, _) in self.collection.partitions.items():
+            partitions.setdefault(key, []).append(partition)
+        return [chain.from_iterable(map(self.items, own)) for own in partitions.values()]
 
     @cached_property
     def _filters(self) -> Filters:

@@ -106,6 +106,7 @@ class Judge:
                 if (
                     receipt.damaged
                     or receipt.values != part.values
+                    or (part.facts and _unmet_fact(receipt, part))
                     or (recipes is not None and recipes[receipt.part].id != receipt.recipe)
                     or (receipt.uses and receipt.uses != used_outputs(part, upstream))
                     or len(receipt.outputs) != len(part.writes)
@@ -195,6 +196,8 @@ class Judge:
         part = decision.parts[receipt.part]
         if receipt.values != part.values and receipt.values != (values := values_then(receipt, part, decision)):
             return changed_keys(receipt.values, values)
+        if fact := _unmet_fact(receipt, part):
+            return f"{fact} changed"
         if (match := self._inputs.match(receipt.inputs, part.reads)) is False:
             return "input changed"
         if receipt.uses and receipt.uses != used_outputs(part, decision.upstream):
@@ -225,6 +228,11 @@ class Judge:
     def _foreign(self, wanted: Iterable[str], entry: Entry) -> tuple[str, ...]:
         ours = {output.path for receipt in entry.receipts for output in receipt.outputs}.union(entry.claims)
         return tuple(path for path in wanted if path not in ours and os.path.lexists(self._out + path))
+
+
+def _unmet_fact(receipt: Receipt, part: Part) -> str | None:
+    wanted = (part.facts or {}).items()
+    return next((name for name, value in wanted if receipt.facts.get(name, value) != value), None)
 
 
 def _by_part(receipts: Iterable[Receipt]) -> dict[str, Receipt]:

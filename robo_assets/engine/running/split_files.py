@@ -55,6 +55,8 @@ def publish_split_files(
     publish(
         ledger, first := [_change(ledger, path, None) for path in in_the_way if ledger.built(path) or path in strays]
     )
+    if any(not change.kept for change in changes):
+        _delete_caches(ledger, splitter)
     publish(ledger, changes)
     publish(ledger, last := [_change(ledger, path, wanted[path]) for path in markers if path in wanted])
     if made is not None:
@@ -71,6 +73,14 @@ def publish_split_files(
         )
         for found in displaced[:_MOST_NAMED]
     ] + rest
+
+
+def _delete_caches(ledger: Ledger, splitter: Splitter) -> None:
+    out = ledger.layout.out
+    for pattern in splitter.caches():
+        for path in out.glob(pattern):
+            if not ledger.built(str(path.relative_to(out))):
+                path.unlink(missing_ok=True)
 
 
 def _change(ledger: Ledger, path: str, wanted: Made | None) -> Change:

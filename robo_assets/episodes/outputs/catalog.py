@@ -122,6 +122,7 @@ class EpisodeSplitter(Splitter):
         tasks = _tasks(facts["instructions"], rows) if corrected is None else [corrected]
         path, size = f"{built.out}/{file.path}", file.size * len(rows) // facts["rows"]
         key = f"{file.hash} {rows}" + ("" if corrected is None else f" {corrected!r}")
+        key += "" if len(rows) == facts["rows"] else " with its end flags"
         return Kept(built.id, upstream, split, group, rows, tasks, path, size, key, corrected)
 
     def _manifest_row(self, episode: Kept) -> dict[str, Any]:

@@ -1,19 +1,22 @@
 """What a trainer format tells the `episodes` kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.splitter import Splitter
-from robo_assets.engine.step import Step
+from robo_assets.engine.step import Item, Step
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 
+Datasets = Callable[[], Sequence[Iterable[Item[Take]]]]
+"""Gives the episodes of each dataset that is merged."""
+
 
 class Output(ABC):
-    def __init__(self, name: str, settings: EpisodeSettings, cache: ListingCache) -> None:
-        self.name, self.settings, self.cache = name, settings, cache
+    def __init__(self, name: str, settings: EpisodeSettings, cache: ListingCache, datasets: Datasets) -> None:
+        self.name, self.settings, self.cache, self.datasets = name, settings, cache, datasets
 
     @abstractmethod
     def steps(self) -> Sequence[Step[Take]]:
