@@ -119,8 +119,11 @@ def open_cameras(job: Job[Take], names: Sequence[str]) -> Iterator[Episode]:
     """For a later step: the source's episode without columns, if these cameras are still what `rows` saw."""
     seen = job.upstream[Rows.name].facts()["cameras"]
     with job.item.source.open(()) as episode:
-        if any(episode.cameras[name].digest() != seen[name] for name in names):
-            raise RunFailed(f"the raw files of episode {job.item.id} changed during the build; build again")
+        for name in names:
+            digest = episode.cameras[name].digest()
+            # Release 0.2.0 stored a turned video's digest without what follows the plus.
+            if seen[name] not in (digest, digest.partition("+")[0]):
+                raise RunFailed(f"the raw files of episode {job.item.id} changed during the build; build again")
         yield episode
 
 

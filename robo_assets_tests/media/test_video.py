@@ -3,6 +3,7 @@ import random
 import struct
 import subprocess
 from fractions import Fraction
+from functools import partial
 
 import av
 import imageio_ffmpeg
@@ -11,6 +12,7 @@ import pytest
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.media.video import container
+from robo_assets.media.video.copying import scan
 from robo_assets.media.video.reader import Clip, VideoShape, decode_frames, probe, read_frames
 from robo_assets.media.video.resize import resized, resized_planes
 from robo_assets.media.video.writer import write_video
@@ -92,8 +94,9 @@ def test_damage_to_a_needed_frame_is_refused(files, tmp_path, name):
 def test_a_neighbours_damage_is_not_this_clips(files, tmp_path):
     position, size = packet_ranges(files["av1"])[8]
     damaged = overwritten(files["av1"], tmp_path, position + size // 2, bytes(64))
-    assert len(list(read_frames(Clip(damaged, 8, (0, 8 / 15)), 3))) == 3
-    assert len(list(read_frames(Clip(damaged, 9, (10 / 15, 19 / 15)), 3))) == 3
+    for decode_all in (False, True):
+        assert len(list(read_frames(Clip(damaged, 8, (0, 8 / 15)), 3, decode_all))) == 3
+        assert len(list(read_frames(Clip(damaged, 9, (10 / 15, 19 / 15)), 3, decode_all))) == 3
 
 
 def test_a_hole_is_found_even_in_a_frame_that_no_output_needs(files, tmp_path):
@@ -248,6 +251,28 @@ def test_frames_are_turned_and_mirrored_as_ffmpeg_shows_them(files, tmp_path, na
     assert np.abs(np.stack(list(read_frames(Clip(path, FRAMES), 3))) - shown).mean() < 1
     luma = np.stack(list(resized_planes(decode_frames(Clip(path, FRAMES), 3, False), size)))[:, : size[0]]
     assert np.corrcoef(luma.ravel(), (shown @ [0.299, 0.587, 0.114]).ravel())[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("name", ["av1", "h264, B-frames"])
+def test_clips_have_one_digest_only_if_they_show_the_same_pixels(files, tmp_path, name):
+    changes = {
+        "plain": lambda stream: None,
+        "upright": lambda stream: stream.set_display_rotation(0),
+        "turned": lambda stream: stream.set_display_rotation(180),
+        "sideways": lambda stream: stream.set_display_rotation(90),
+        "mirrored": lambda stream: stream.set_display_rotation(0, True),
+        "BT.709": partial(tag_colours, matrix=1, levels=1),
+        "full range": partial(tag_colours, matrix=6, levels=2),
+    }
+    clips = [Clip(remuxed(files[name], tmp_path / key, change), FRAMES) for key, change in changes.items()]
+    seen = {(scan(clip).digest, next(read_frames(clip)).tobytes()) for clip in clips}
+    assert len(seen) == len(dict(seen)) == len({pixels for _, pixels in seen}) >= 5
+    assert [scan(clip).stands_alone for clip in clips[:5]] == [True, True, False, False, False]
+
+
+def tag_colours(stream, matrix, levels):
+    context = stream.codec_context
+    context.colorspace, context.color_range, context.color_primaries, context.color_trc = matrix, levels, 1, 1
 
 
 def test_a_slanted_video_is_refused(files, tmp_path):

@@ -10,6 +10,7 @@ from robo_assets.episodes.measures.keep_ranges import in_output_rows, keep_range
 from robo_assets.episodes.measures.motion import Motion
 from robo_assets.episodes.measures.numbers import measure_numbers
 from robo_assets.episodes.measures.pictures import measure_pictures
+from robo_assets.episodes.measures.soundness import decoding_all, require_sound_images
 from robo_assets.episodes.quality import MEASURES, MEASURES_STEP
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import Rows, read_rows
@@ -19,6 +20,8 @@ from robo_assets.episodes.take import Take
 NUMBERS, PICTURES = "numbers", "pictures"
 COLUMNS = [Column(name, "float64", measure.description) for name, measure in MEASURES.items()]
 _DECIMALS = 4
+_COPIED = {"lerobot": "videos", "lerobot_v21": "videos", "rlds": "images"}
+"""What each output publishes as it is stored. Whatever an output encodes anew, it has decoded."""
 
 
 class Measures(Step[Take]):
@@ -26,12 +29,15 @@ class Measures(Step[Take]):
     description = "How idle, spiky, black or frozen each episode is, as numbers to rank and filter by."
     version = 1
     tools = ("numpy", "opencv")
+    # So that an episode whose raw files are gone stays, although it cannot be decoded again.
+    may_mix = frozenset({"decodes_all"})
 
     def __init__(self, settings: EpisodeSettings) -> None:
-        self.settings = settings
+        self.settings, self._copied = settings, _COPIED.get(settings.output)
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
-        pictures: dict[str, dict[str, Any]] = {PICTURES: {}} if self.settings.measure_pictures else {}
+        checked = {"decodes_all": self._copied} if self._copied else {}
+        pictures = {PICTURES: checked} if self.settings.measure_pictures else {}
         return {NUMBERS: {"keep_ranges_column": self.settings.keep_ranges_column}, **pictures}
 
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
@@ -53,7 +59,13 @@ class Measures(Step[Take]):
                 job.record(NUMBERS, keep_ranges=keep_ranges(episode.columns[column]), openpi_key=openpi_key(episode))
         if PICTURES in job.parts:
             with job.item.source.open(()) as source:
-                job.record(PICTURES, **_as_facts(measure_pictures(source.cameras, motion)))
+                cameras = source.cameras
+                if self._copied == "videos":
+                    cameras = {name: decoding_all(camera) for name, camera in cameras.items()}
+                elif self._copied == "images":
+                    for name, camera in cameras.items():
+                        require_sound_images(camera, f"{job.item.source.where}: {name}")
+                job.record(PICTURES, **_as_facts(measure_pictures(cameras, motion)))
 
     def columns(self) -> Sequence[Column]:
         return COLUMNS

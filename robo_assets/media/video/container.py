@@ -74,7 +74,7 @@ class _Damaged(Exception):
 def open_video(path: Path) -> Iterator[av.VideoStream]:
     # With Python doing the reading, FFmpeg's errors are about the data, whatever errno they borrow.
     # Naming the format stops a playlist called .mp4 from opening other files.
-    with VideoFile(path) as file:
+    with VideoFile(str(path)) as file:
         if not path.stat().st_size:
             raise BadInput(f"{path} is empty; wanted an MP4 video")
         try:

@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 
 from robo_assets.engine.errors import BadInput
+from robo_assets.media.video.appearance import appearance
 from robo_assets.media.video.container import Packet, codec_of, decode_packets, has_hole, open_video, read_packets
-from robo_assets.media.video.orientation import is_turned
 from robo_assets.media.video.reader import Clip, clip_packets
 
 
@@ -22,6 +22,7 @@ class Scan:
     """What a clip's packets show."""
 
     digest: str
+    """Of the packets. If more than those decides the pixels, a `+` and a hash of that follow."""
     codec: str
     size: tuple[int, int]
     parameters: str
@@ -29,7 +30,7 @@ class Scan:
     order: list[int]
     """The number of each packet's frame."""
     stands_alone: bool
-    """It begins with a keyframe, needs no frame but its own, and is of a kind that every trainer decodes."""
+    """It is upright, begins with a keyframe, needs no other frames, and is of a kind that every trainer decodes."""
 
     @property
     def delay(self) -> int:
@@ -43,7 +44,10 @@ def scan(clip: Clip) -> Scan:
         kind = (codec_of(stream), context.height, context.width, context.pix_fmt, context.extradata)
         parameters = xxhash.xxh3_64_hexdigest(repr(kind).encode())
         digest = xxhash.xxh3_64(parameters.encode())
-        for packet, is_own in clip_packets(clip, stream):
+        shown: dict[str, object] = {}
+        for number, (packet, is_own) in enumerate(clip_packets(clip, stream)):
+            if number == 0:
+                shown = appearance(stream, packet, clip.path)
             digest.update(memoryview(packet))
             stands_alone &= is_own and (bool(ticks) or packet.is_keyframe)
             if is_own:
@@ -51,14 +55,17 @@ def scan(clip: Clip) -> Scan:
         order = np.argsort(np.argsort(ticks)).tolist()
         stands_alone &= len(order) == clip.frames and order[0] == 0
         stands_alone &= context.pix_fmt == "yuv420p" and kind[0] in ("av1", "h264", "hevc")
-        return Scan(digest.hexdigest(), kind[0], (context.height, context.width), parameters, order, stands_alone)
+        stands_alone &= "turn" not in shown
+        suffix = f"+{xxhash.xxh3_64_hexdigest(repr(shown).encode())}" if shown else ""
+        size = context.height, context.width
+        return Scan(digest.hexdigest() + suffix, kind[0], size, parameters, order, stands_alone)
 
 
 def copy_clip(clip: Clip, found: Scan, path: Path, rate: Fraction) -> bool:
-    """For a clip that `stands_alone`. False if it must be decoded after all: it is turned, or may be damaged."""
+    """For a clip that `stands_alone`. False if it must be decoded after all, because it may be damaged."""
     with open_video(clip.path) as stream, _muxing(path, stream, rate, found.delay) as muxer:
         for (packet, _), frame in zip(clip_packets(clip, stream), found.order, strict=True):
-            if has_hole(packet) or (frame == 0 and is_turned(next(decode_packets(stream, [packet])), clip.path)):
+            if has_hole(packet):
                 return False
             muxer.add(packet, frame)
     return True

@@ -12,15 +12,15 @@ from robo_assets.engine.errors import BadInput
 
 _Turn = tuple[bool, int, int]
 """Whether rows and columns change places, and then the direction of the rows and of the columns."""
-_NO_TURN = (False, 1, 1)
+NO_TURN = (False, 1, 1)
 
 
 def upright(frames: Iterable[av.VideoFrame], path: Path) -> Iterator[av.VideoFrame]:
     """The frames of the video at `path`. Those that need turning come as RGB, and all others untouched."""
     converter, turn = VideoReformatter(), None
     for frame in frames:
-        swapped, down, across = turn = turn or _turn_of(frame, path)
-        if turn == _NO_TURN:
+        swapped, down, across = turn = turn or turn_of(frame, path)
+        if turn == NO_TURN:
             yield frame
             continue
         pixels = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
@@ -28,14 +28,10 @@ def upright(frames: Iterable[av.VideoFrame], path: Path) -> Iterator[av.VideoFra
         yield av.VideoFrame.from_ndarray(np.ascontiguousarray(turned, np.uint8), format="rgb24")
 
 
-def is_turned(frame: av.VideoFrame, path: Path) -> bool:
-    return _turn_of(frame, path) != _NO_TURN
-
-
-def _turn_of(frame: av.VideoFrame, path: Path) -> _Turn:
+def turn_of(frame: av.VideoFrame, path: Path) -> _Turn:
     # Not `frame.side_data`, which ties the frame into a cycle that keeps its pixels until a collection.
     if (matrix := SideDataContainer(frame).get(Type.DISPLAYMATRIX)) is None:  # type: ignore[call-arg]
-        return _NO_TURN
+        return NO_TURN
     # The pixel at (x, y) is shown at (ax + cy, bx + dy).
     a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
     if not (b or c):

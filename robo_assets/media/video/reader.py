@@ -139,6 +139,17 @@ class _Selection:
         yield from (packet for packet in lead_in if (packet.pts or 0) >= (lead_in[0].pts or 0))
         yield from packets
 
+    def needed_packets(self) -> Iterator[Packet]:
+        """`packets`, up to the next clip's, whose damage is not this clip's either."""
+        own = 0
+        for packet in self.packets():
+            tick = packet.pts or 0
+            begins_next = packet.is_keyframe and tick >= self.end_tick and own >= self.clip.frames
+            if begins_next or (packet.dts or 0) >= self.end_tick:
+                return
+            own += self.first_tick <= tick < self.end_tick
+            yield packet
+
     def wants(self, tick: int | None) -> bool:
         if tick is None:
             raise BadInput(f"{self.clip.path} is corrupt: it has a frame without a timestamp")
@@ -169,7 +180,7 @@ class _Selection:
 
 
 def _decode_all(stream: av.VideoStream, selection: _Selection) -> Iterator[av.VideoFrame]:
-    for frame in decode_packets(stream, selection.packets()):
+    for frame in decode_packets(stream, selection.needed_packets()):
         if selection.wants(frame.pts):
             yield frame
         if selection.finished:

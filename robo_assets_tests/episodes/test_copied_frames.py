@@ -1,0 +1,100 @@
+"""What is copied from the source is sound, and is copied again when the source shows other pixels."""
+
+import shutil
+from fractions import Fraction
+
+import av
+import cv2
+import h5py
+import numpy as np
+import pytest
+
+from robo_assets.datasets.episodes.dataset import EpisodesDataset
+from robo_assets.media.video.writer import write_video
+from robo_assets_tests.episodes.hdf5_files import write_aloha_task
+from robo_assets_tests.episodes.recordings import AV1, FPS, H264, decoded, manifest_of, record, recordings
+from robo_assets_tests.media.test_video import packet_ranges, remuxed, textured
+from robo_assets_tests.support import build, configure
+
+
+def decodes_cleanly(path):
+    try:
+        with av.open(path) as video:
+            video.streams.video[0].thread_count = 1
+            return not any(frame.is_corrupt for frame in video.decode(video=0))
+    except av.FFmpegError:
+        return False
+
+
+def flip_a_byte(path, packet):
+    """One that FFmpeg notices. H.264's decoder then paints over it, and AV1's stops."""
+    whole, (start, size) = path.read_bytes(), packet_ranges(path)[packet]
+    for place in range(start + size - 1, start + 4, -1):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
+        if not decodes_cleanly(path):
+            return
+    raise AssertionError("every flip passes for sound video")
+
+
+def with_damaged_video(raw, codec):
+    """Episode 1's fourth packet is damaged, which no sampled frame needs."""
+    for number in (0, 1):
+        record(raw, number, codec=codec)
+    write_video(raw / "1/wrist.mp4", textured(10), Fraction(FPS), *codec)
+    flip_a_byte(raw / "1/wrist.mp4", 3)
+
+
+@pytest.mark.parametrize(("codec", "output"), [(AV1, "lerobot"), (AV1, "lerobot_v21"), (H264, "lerobot")])
+def test_one_flipped_byte_in_copied_video_rejects_that_episode(tmp_path, codec, output):
+    with_damaged_video(tmp_path / "raw", codec)
+    report = build(recordings(tmp_path / "raw", tmp_path / "out", output=output))
+    (reject,) = report.steps["measures"].rejects
+    assert reject.item == "1" and "wrist.mp4" in reject.reason
+    assert list(manifest_of(tmp_path / "out").index) == ["0"]
+    assert all(map(decodes_cleanly, (tmp_path / "out/videos").rglob("*.mp4")))
+
+
+def test_what_was_copied_unseen_is_checked_once_and_neither_encoded_again_nor_lost(tmp_path, monkeypatch):
+    raw, out = tmp_path / "raw", tmp_path / "out"
+    with_damaged_video(raw, AV1)
+    record(raw, 2, codec=AV1)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("robo_assets.episodes.measures.step._COPIED", {})
+        build(recordings(raw, out))
+    assert len(manifest_of(out)) == 3
+    shutil.rmtree(raw / "2")
+    report = build(recordings(raw, out))
+    assert report.steps["videos"].built == 0 and list(manifest_of(out).index) == ["0", "2"]
+
+
+def cut_short(image):
+    return image[: len(image) * 3 // 4] + b"\xff\xd9"
+
+
+def with_a_wrong_checksum(image):
+    """Of its pixels' chunk, which comes just before the 12 bytes of the last."""
+    return image[:-13] + bytes([image[-13] ^ 1]) + image[-12:]
+
+
+@pytest.mark.parametrize(("suffix", "damage"), [(".jpg", cut_short), (".png", with_a_wrong_checksum)])
+def test_a_damaged_image_that_would_be_copied_rejects_that_episode(tmp_path, suffix, damage):
+    write_aloha_task(tmp_path / "raw", 2, jpeg="vlen")
+    with h5py.File(tmp_path / "raw/episode_1.hdf5", "a") as file:
+        image = cv2.imencode(suffix, textured(1, 48, 64)[0])[1].tobytes()
+        file["observations/images/cam_high"][3] = np.frombuffer(damage(image), np.uint8)
+    settings = {"output": "rlds", "fps": 50, "swap_colours": False}
+    report = build(configure(EpisodesDataset, tmp_path / "raw", tmp_path / "out", **settings))
+    (reject,) = report.steps["measures"].rejects
+    assert "episode_1.hdf5" in reject.reason and "cam_high, frame 3 is damaged" in reject.reason
+
+
+def test_correcting_a_videos_rotation_makes_its_clip_again(tmp_path):
+    raw, out = tmp_path / "raw", tmp_path / "out"
+    record(raw, 0)
+    stored = shutil.copy(raw / "0/wrist.mp4", tmp_path)
+    upright = decoded(stored).astype(int)
+    for degrees, wanted in ((0, upright), (180, upright[:, ::-1, ::-1]), (0, upright)):
+        remuxed(stored, raw / "0/wrist.mp4", lambda stream, degrees=degrees: stream.set_display_rotation(degrees))
+        build(recordings(raw, out, output="lerobot_v21"))
+        (clip,) = out.glob("videos/*/*wrist/*.mp4")
+        assert np.abs(decoded(clip) - wanted).mean() < 3
