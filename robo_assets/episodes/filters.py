@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from robo_assets.engine.errors import Filtered
+from robo_assets.engine.errors import Filtered, RunFailed, UsageError
 from robo_assets.engine.step import Upstream
-from robo_assets.episodes.marks import NO_MARK, Mark, mark_key, read_marks
+from robo_assets.episodes.marks import NO_MARK, Mark, mark_key, own_key
 from robo_assets.episodes.measures.step import NUMBERS, Measures, measured
 from robo_assets.episodes.quality import MEASURES
 from robo_assets.episodes.rows import EXCLUDED, Rows
@@ -29,16 +29,16 @@ def is_objection(reason: str) -> bool:
 class Filters:
     """It reads the marks once, when it first needs them. Without the `measures` step, no limit applies."""
 
-    def __init__(self, settings: EpisodeSettings, is_judge: bool = True) -> None:
-        self.settings, self._excluded, self._is_judge = settings, frozenset(settings.exclude), is_judge
+    def __init__(self, settings: EpisodeSettings, judged_marks: dict[str, Mark] | None = None) -> None:
+        self.settings, self._excluded, self._judged_marks = settings, frozenset(settings.exclude), judged_marks
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A worker gets only what was let in. If it turned an episode down by a later mark, the ledger would keep that.
-        return Filters, (self.settings, False)
+        # A worker gets only what was let in, and cuts it as was planned. By a later mark it would belie the ledger.
+        return Filters, (self.settings, self.marks)
 
     @cached_property
     def marks(self) -> dict[str, Mark]:
-        return read_marks(self.settings.marks_file)
+        return self.settings.marks_home.read() if self._judged_marks is None else self._judged_marks
 
     @property
     def are_set(self) -> bool:
@@ -46,23 +46,20 @@ class Filters:
 
     def kept_rows(self, upstream: Upstream) -> range:
         """Of the source's rows. Raises `Filtered`."""
-        if self._is_judge and (objection := self.objection(upstream)):
+        if self._judged_marks is None and (objection := self.objection(upstream)):
             raise Filtered(objection.reason)
-        return self.trimmed(upstream)
+        return self.wanted_rows(upstream)
 
     def instruction(self, upstream: Upstream) -> str | None:
         """The corrected one, for all of the episode's rows. A step puts it in its part's `values`, for its worker."""
-        rows = upstream[Rows.name]
-        return self.mark(mark_key(rows.id, rows.facts())).instruction if self.marks else None
+        return self._mark_of(upstream).instruction
 
     def why_unfit(self, held: Upstream) -> str | None:
-        """For an episode whose raw data is gone. A part that holds frames has its rows' ends in `values["rows"]`."""
+        """For an episode whose raw data is gone."""
         if objection := self.objection(held):
             return objection.reason
-        rows = self.trimmed(held)
-        ends = (receipt.values.get("rows") for built in held.values() for receipt in built.receipts.values())
-        fits = all(each in (None, [rows.start, rows.stop]) for each in ends)
-        return None if fits else "`trim_idle` now keeps other rows"
+        rows = self.wanted_rows(held)
+        return None if _built_ends(held) <= {(rows.start, rows.stop)} else "`trim_idle` or a mark now keeps other rows"
 
     def objection(self, upstream: Upstream) -> Objection | None:
         if not self.are_set:
@@ -74,7 +71,7 @@ class Filters:
     def judge(self, episode_id: str, key: str, values: Mapping[str, float]) -> Objection | None:
         if episode_id in self._excluded or key.partition("@")[0] in self._excluded:
             return Objection(EXCLUDED)
-        if verdict := self.mark(key).verdict:
+        if verdict := self.mark(episode_id, key).verdict:
             return Objection(MARKED) if verdict == "exclude" else None
         for name, limit in self.settings.limits.items():
             if (value := values.get(name)) is None:
@@ -85,15 +82,45 @@ class Filters:
                 return Objection(f"{name} is over {limit.max:g}", value)
         return None
 
-    def mark(self, key: str) -> Mark:
-        return self.marks.get(key) or self.marks.get(key.partition("@")[0], NO_MARK)
+    def mark(self, episode_id: str, key: str) -> Mark:
+        """A mark on a fingerprint covers all its copies, and one that has the id too covers that episode."""
+        if not self.marks:
+            return NO_MARK
+        fingerprint = key.partition("@")[0]
+        shared, own = self.marks.get(fingerprint, NO_MARK), self.marks.get(own_key(fingerprint, episode_id))
+        return own.over(shared) if own else shared
 
     def trimmed(self, upstream: Upstream) -> range:
-        """An episode that never moves stays whole: only a limit leaves it out."""
+        """The rows of a built episode. They are those of its frames, whatever has been marked since."""
+        ends = _built_ends(upstream)
+        if len(ends) > 1:
+            raise RunFailed(f"episode {upstream[Rows.name].id} was trimmed anew during the build; build again")
+        return range(*ends.pop(), self.settings.frame_step) if ends else self.wanted_rows(upstream)
+
+    def wanted_rows(self, upstream: Upstream) -> range:
+        """By its mark, or else by `trim_idle`, under which an episode that never moves stays whole."""
         settings, rows = self.settings, upstream[Rows.name].facts()["rows"]
+        trim = self._mark_of(upstream).trim
+        if trim:
+            if trim[0] >= rows:
+                name = upstream[Rows.name].id
+                raise UsageError(
+                    f"{settings.marks_file}: episode {name} has {rows} rows, so `trim {trim[0]} {trim[1]}` keeps none"
+                )
+            return range(trim[0], min(trim[1], rows), settings.frame_step)
         facts = upstream[Measures.name].facts(NUMBERS) if settings.trim_idle else {"measures": {}}
         start = end = 0
         if facts["measures"].get("idle_share", 1) < 1:
             rests = (facts["measures"][f"idle_{side}_seconds"] for side in ("start", "end"))
             start, end = (max(0, round((rest - settings.trim_margin_seconds) * facts["fps"])) for rest in rests)
         return range(start, rows - end, settings.frame_step)
+
+    def _mark_of(self, upstream: Upstream) -> Mark:
+        rows = upstream[Rows.name]
+        return self.mark(rows.id, rows.facts()["fingerprint"])
+
+
+def _built_ends(upstream: Upstream) -> set[tuple[int, int]]:
+    """A part that holds frames has the ends of their rows in `values["rows"]`."""
+    ends = (receipt.values.get("rows") for built in upstream.values() for receipt in built.receipts.values())
+    return {(each[0], each[1]) for each in ends if isinstance(each, list)}

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from robo_assets.engine.errors import unknown
 from robo_assets.engine.settings import DatasetSettings, Settings, SettingsPath
+from robo_assets.episodes.marks_home import MarksHome
 
 MEASURES_STEP = "measures"
 
@@ -50,13 +51,15 @@ class Limit(Settings):
 
 
 class QualitySettings(DatasetSettings):
-    measure_pictures: bool = Field(True, description="Measure sampled frames too, and not only the numbers.")
+    measure_pictures: bool = Field(
+        True, description="Measure sampled frames, and decode every frame that is copied, so that damage is rejected."
+    )
     limits: dict[str, Limit] = Field({}, description="From a measure to its `min`, its `max`, or both.")
     drop_duplicates: bool = Field(False, description="Of the episodes with one fingerprint, keep only the first.")
     trim_idle: bool = Field(False, description="Cut the rest at both ends of each episode, rows and frames together.")
     trim_margin_seconds: float = Field(0.5, ge=0, le=3600, description="The rest that `trim_idle` leaves at each end.")
     marks: SettingsPath | None = Field(
-        None, description="The text file of the review page's marks. By default, `marks.txt` in `out`."
+        None, description="The text file of the review page's marks. By default `<out>.marks.txt`, beside `out`."
     )
     keep_ranges_column: str | None = Field(
         None, min_length=1, description="The commanded joint velocities. Set it to write openpi's `keep_ranges.json`."
@@ -79,5 +82,9 @@ class QualitySettings(DatasetSettings):
         return self
 
     @property
+    def marks_home(self) -> MarksHome:
+        return MarksHome(self.out, self.marks)
+
+    @property
     def marks_file(self) -> Path:
-        return self.marks or self.out / "marks.txt"
+        return self.marks_home.file

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -8,11 +9,14 @@ from pydantic import ValidationError
 from robo_assets.engine.errors import CheckFailed, UsageError
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import plan_dataset
-from robo_assets.episodes.marks import Mark, read_marks, write_mark
+from robo_assets.engine.running.build import Build
+from robo_assets.engine.running.progress import Progress
+from robo_assets.episodes.marks import Edit, Mark, read_marks, write_marks
+from robo_assets.episodes.marks_home import MarksHome
 from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.episodes.faults import film, reach, record_reach, rows_shown
 from robo_assets_tests.episodes.recordings import decoded, manifest_of, recordings
-from robo_assets_tests.support import build, outcomes
+from robo_assets_tests.support import build, outcomes, shared_workers
 
 every_output = pytest.mark.parametrize(
     "output",
@@ -115,6 +119,64 @@ def test_a_held_episode_is_left_out_if_its_frames_are_of_other_rows_or_a_filter_
     assert manifest_of(out).frames.to_dict() == {"0": 45, "1": 90, "2": 45, "1001": 45}
 
 
+@every_output
+def test_a_trim_mark_cuts_rows_and_frames_of_one_copy_alone(raw, out, output):
+    dataset = recordings(raw, out, **output, exclude=["1", "2"])
+    build(dataset)
+    dataset.settings.marks_file.write_text(f"{manifest_of(out).fingerprint['0']}@1001 trim 7 30\n")
+    assert built_in(build(dataset)) == 1
+    (_, _, whole), (_, joints, rows) = read_back(out)
+    assert (whole, rows) == (list(range(45)), list(range(7, 30))) and np.allclose(joints, reach(0)[7:30])
+
+
+def test_a_trim_that_is_marked_during_a_build_never_parts_rows_from_their_frames(raw, out):
+    dataset = recordings(raw, out, exclude=["1", "2", "1001"])
+    build(dataset)
+    marks, key = dataset.settings.marks_file, manifest_of(out).fingerprint["0"]
+    with Build(dataset, shared_workers()) as running:
+        running.plan(Options(), None, None, Progress())
+        marks.write_text(f"{key} trim 7 30\n")
+        running.splits(Options(force=True), Progress())
+    assert [(len(joints), rows) for _, joints, rows in read_back(out)] == [(45, list(range(45)))]
+    build(dataset)
+    assert manifest_of(out).frames["0"] == 23
+    marks.write_text(f"{key} trim 45 50\n")
+    with pytest.raises(UsageError, match=r"marks\.txt: episode 0 has 45 rows"):
+        build(dataset)
+
+
+def test_marks_move_out_of_out_and_survive_its_deletion_and_its_renaming(raw, out):
+    build(dataset := recordings(raw, out, measure_pictures=False))
+    old, home = out / "marks.txt", out.with_name("out.marks.txt")
+    old.write_text(text := f"# Monday\n{manifest_of(out).fingerprint['2']} exclude\n")
+    assert plan_dataset(dataset.fresh(), Options()).steps["videos"].why_filtered == {"excluded in review": 1}
+    assert old.exists() and not home.exists()
+    build(dataset)
+    assert home.read_text() == text and not old.exists()
+    shutil.rmtree(out)
+    build(dataset)
+    assert list(filtered(out)) == ["2"]
+    renamed = out.rename(out.with_name("v2"))
+    build(dataset := recordings(raw, renamed, measure_pictures=False))
+    assert list(filtered(renamed)) == ["2"] and out.with_name("v2.marks.txt").read_text() == text
+    out.with_name("v2.marks.txt").unlink()
+    build(dataset)
+    assert len(manifest_of(renamed)) == 4
+
+
+def test_two_files_of_marks_are_merged_and_lose_no_line(out):
+    home, other = MarksHome(out, None), "f" * 16
+    out.mkdir()
+    home.file.write_text(f"{KEY} keep\n{KEY} trim 1 5\n")
+    os.utime(home.file, (0, 0))
+    (out / "marks.txt").write_text(f"{KEY} exclude\n{other} keep # good\n")
+    wanted = {KEY: Mark("exclude", trim=(1, 5)), other: Mark("keep")}
+    assert home.read() == wanted
+    home.settle()
+    assert home.files() == [home.file] and read_marks(home.file) == wanted
+    assert all(line in home.file.read_text() for line in (f"later mark: {KEY} keep", "# good"))
+
+
 def test_copies_share_a_split_even_across_groups_and_motionless_episodes_are_no_copies(raw, out):
     for number in (3, 4):
         record_reach(raw, number, np.ones((9, 3)))
@@ -176,13 +238,19 @@ def test_marks_as_editors_save_them_are_read_and_other_lines_survive_a_write(tmp
     lines = ["# ours", "", f"  {KEY.upper()}\tExclude # dropped it ", f'{KEY} instruction "a \\"#\\" é"']
     (file := tmp_path / "marks.txt").write_bytes(ending.join(lines).encode(encoding))
     assert read_marks(file) == {KEY: Mark("exclude", 'a "#" é')}
-    write_mark(file, KEY, "instruction", text := "two\nlines\u2028", "id\nof it")
+    text = "two\nlines\u2028"
+    write_marks(file, [Edit(KEY, "instruction", text, "id\nof it")])
     assert read_marks(file) == {KEY: Mark("exclude", text)} and "# dropped it" in file.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(f"{KEY} keep\n{KEY} exclude", "lines 1 and 2 disagree"), ("\n<<<<<<< HEAD", "line 2"), ("é", "not UTF-8")],
+    [
+        (f"{KEY} keep\n{KEY} exclude", "lines 1 and 2 disagree"),
+        ("\n<<<<<<< HEAD", "line 2"),
+        ("é", "not UTF-8"),
+        (f"{KEY} trim 9 9", "line 1"),
+    ],
 )
 def test_a_broken_file_of_marks_is_named(tmp_path, text, message):
     (file := tmp_path / "marks.txt").write_bytes(text.encode("latin-1"))

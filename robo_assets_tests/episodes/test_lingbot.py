@@ -13,7 +13,7 @@ from PIL import Image
 from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import plan_dataset
-from robo_assets.episodes.marks import write_mark
+from robo_assets.episodes.marks import Edit
 from robo_assets.episodes.outputs.lingbot.segments import segments_in
 from robo_assets.media.encoders.vae_files import STAND_IN_CONFIG
 from robo_assets.media.encoders.vae_model import seeded_autoencoder
@@ -122,9 +122,8 @@ def test_marks_trimming_and_splits_reach_the_files(raw, out, tmp_path):
         record(raw, number, fps=5, **(still if number == 4 else {}))
     settings = {"vae": vae, "text_encoder": "stand-in", "trim_idle": True, "trim_margin_seconds": 0}
     build(dataset := lingbot(raw, out, **settings))
-    keys, marks = manifest_of(out).fingerprint, dataset.settings.marks_file
-    write_mark(marks, keys["0"], "verdict", "exclude", "0")
-    write_mark(marks, keys["4"], "instruction", "wave", "4")
+    keys, marks = manifest_of(out).fingerprint, dataset.settings.marks_home
+    marks.write([Edit(keys["0"], "verdict", "exclude"), Edit(keys["4"], "instruction", "wave")])
     report = build(lingbot(raw, out, **settings, val_groups=[keys["4"]]))
     assert built(report) == [1, 1, 1] and "val/ included" in "".join(report.splits.notes)
     assert {sample["id"] for sample in samples_of(out)} == {"2"}
@@ -136,7 +135,7 @@ def test_marks_trimming_and_splits_reach_the_files(raw, out, tmp_path):
     assert built(build(lingbot(raw, out, **settings, val_groups=[keys["4"]]), force=True)) == [2, 2, 2]
     assert published(out) == before
     shutil.rmtree(raw / "2")
-    write_mark(marks, keys["2"], "instruction", "nod", "2")
+    marks.write([Edit(keys["2"], "instruction", "nod")])
     assert "(2), the latents keep the instruction" in "".join(build(lingbot(raw, out, **settings)).splits.notes)
     build(lingbot(raw, out, vae=None))
     assert not list(out.glob("**/latents/*/*/*")) and b"action_config" not in (out / "meta/episodes.jsonl").read_bytes()

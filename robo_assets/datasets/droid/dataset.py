@@ -105,6 +105,9 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
         objection = self._filters.objection(held) if Rows.name in held else None
         return objection.reason if objection else None
 
+    def before_build(self) -> None:
+        self._for_rows.marks_home.settle()
+
     def steps(self) -> Sequence[Step[Any]]:
         settings = self.settings
         rows = [Rows(self._for_rows)] if settings.needs_fingerprints else []
@@ -123,8 +126,11 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
             listed = (str(entry.id) for entries in self._listing.partitions.values() for entry in entries)
             if strangers := sorted(excluded.difference(listed), key=int):
                 warnings.append(f"`exclude` names {first_few(strangers)}, which meta/ does not list")
-        if not settings.needs_fingerprints and self._for_rows.marks_file.exists():
-            warnings.append(f"The marks in {self._for_rows.marks_file} apply only with measures = true")
+        marks = self._for_rows.marks_home.files()[-1]
+        if not settings.needs_fingerprints and marks.exists():
+            warnings.append(f"The marks in {marks} apply only with measures = true")
+        elif any(mark.trim for mark in self._filters.marks.values()):
+            warnings.append(f'The `trim` marks in {marks} need kind = "episodes" with output = "ctrl_world"')
         shape = len(settings.cameras), settings.size, settings.frame_step
         return [*warnings, *trainer_warnings(settings.is_droid, *shape, self._latents())]
 

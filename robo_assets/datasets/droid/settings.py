@@ -87,7 +87,7 @@ class DroidSettings(SplitSettings):
     measure_pictures: bool = Field(True, description="With `measures`, measure sampled frames too.")
     limits: dict[str, Limit] = Field({}, description="With `measures`, from a measure to its `min`, its `max` or both.")
     marks: SettingsPath | None = Field(
-        None, description="With `measures`, the text file of the review page's marks. By default, `marks.txt` in `out`."
+        None, description="With `measures`, the text file of the review page's marks. By default `<out>.marks.txt`."
     )
 
     group_by: str | None = Field(

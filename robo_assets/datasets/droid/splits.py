@@ -55,8 +55,8 @@ class DroidSplitter(Splitter):
         return "`group_by` with a column such as `building` keeps them in place, and so does `split_by_fingerprint`"
 
     def reads(self) -> Sequence[Path]:
-        marks = self.settings.as_episodes.marks_file if self.settings.needs_fingerprints else None
-        return list(filter(None, [self.settings.stat_file, marks]))
+        marks = self.settings.as_episodes.marks_home.files() if self.settings.needs_fingerprints else []
+        return list(filter(None, [self.settings.stat_file, *marks]))
 
     def columns(self) -> Sequence[Column]:
         fingerprinted = _FINGERPRINTED if self.settings.needs_fingerprints else ()

@@ -114,6 +114,9 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
     def derived_statistics(self, folder: Path) -> Mapping[str, Any]:
         return pooled_statistics(folder)
 
+    def before_build(self) -> None:
+        self.settings.marks_home.settle()
+
     def steps(self) -> Sequence[Step[Take]]:
         return [Rows(self.settings), Measures(self.settings), *self._output.steps()]
 

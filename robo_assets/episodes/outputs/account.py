@@ -9,6 +9,7 @@ from robo_assets.engine.state.layout import Layout
 from robo_assets.episodes.census import Met, census
 from robo_assets.episodes.copies import DUPLICATE
 from robo_assets.episodes.filters import Filters, Objection
+from robo_assets.episodes.marks import own_key
 from robo_assets.episodes.outputs.kept import natural
 
 FILTERED = "filtered.jsonl"
@@ -23,7 +24,7 @@ def give_account(run: SplitRun, filters: Filters, dropped: Mapping[str, str]) ->
         return
     lines, names, measures = [], set[str](), set[str]()
     for episode in _everything(run, Layout(settings.out)):
-        names.update((episode.id, episode.fingerprint, episode.key))
+        names.update((episode.id, episode.fingerprint, own_key(episode.fingerprint, episode.id)))
         measures.update(episode.measures)
         objection = Objection(DUPLICATE, dropped[episode.id]) if episode.id in dropped else episode.objection(filters)
         if objection and not episode.fault:

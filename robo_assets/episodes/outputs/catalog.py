@@ -53,7 +53,7 @@ class EpisodeSplitter(Splitter):
         return _COLUMNS
 
     def reads(self) -> Sequence[Path]:
-        return [self.settings.marks_file]
+        return self.settings.marks_home.files()
 
     def sweeps(self) -> Sequence[str]:
         return [FILTERED, NORM_STATS, KEEP_RANGES]

@@ -20,9 +20,8 @@ from starlette.routing import Route
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, RunFailed, UsageError
 from robo_assets.engine.files import printable
-from robo_assets.engine.state.locks import Lock
 from robo_assets.episodes.census import Met
-from robo_assets.episodes.marks import write_mark
+from robo_assets.episodes.marks import Edit
 from robo_assets.pages.review import playback
 from robo_assets.pages.review.listing import Listing, Query, measuring
 
@@ -103,8 +102,8 @@ class _Review:
         if not episode.key or change.key != episode.key:
             raise HTTPException(409, f"episode {episode.id} has changed since the page listed it; reload the page")
         field: Any = change.__struct_config__.tag
-        with self._marking, Lock(listing.dataset.layout.locks / "@marks"):
-            write_mark(listing.filters.settings.marks_file, episode.key, field, change.value, episode.id)
+        with self._marking:
+            listing.filters.settings.marks_home.write([Edit(episode.key, field, change.value, episode.id)])
         with listing.lock:
             listing.refresh()
             return _json(listing.alike(episode))

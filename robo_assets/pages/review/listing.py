@@ -77,7 +77,7 @@ class Listing:
         return {"episodes": list(map(self.row, sharing)), "views": _sizes(self._views)}
 
     def row(self, episode: Met) -> dict[str, Any]:
-        mark, objection = self.filters.mark(episode.key), self._objections.get(episode.id)
+        mark, objection = self.filters.mark(episode.id, episode.key), self._objections.get(episode.id)
         return {
             "id": episode.id,
             "key": episode.key,
@@ -134,7 +134,7 @@ class Listing:
         return episode.objection(self.filters) or (Objection(episode.filtered) if is_kinds_own else None)
 
     def _searched(self, episode: Met) -> str:
-        corrected = self.filters.mark(episode.key).instruction or ""
+        corrected = self.filters.mark(episode.id, episode.key).instruction or ""
         return f"{episode.id}\n{episode.instruction}\n{corrected}".casefold()
 
     @staticmethod
