@@ -35,13 +35,12 @@ def _write_tokenizer(folder):
 
 
 def served_flan():
-    from huggingface_hub import model_info
-
+    """Skips only if transformers itself cannot get it."""
     try:
-        model_info(FLAN)
-    except Exception as error:  # The client's errors share no base class.
-        pytest.skip(f"{FLAN} is not served here: {error}")
-    return FLAN, transformers.T5EncoderModel.from_pretrained(FLAN), transformers.AutoTokenizer.from_pretrained(FLAN)
+        model = transformers.T5EncoderModel.from_pretrained(FLAN)
+    except OSError as error:
+        pytest.skip(f"transformers cannot get {FLAN} here: {error}")
+    return FLAN, model, transformers.AutoTokenizer.from_pretrained(FLAN)
 
 
 def by_transformers(t5, text, pad_to=None):

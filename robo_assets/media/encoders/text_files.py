@@ -1,14 +1,13 @@
 """Finds a T5 family model's files, in a folder or on the Hugging Face hub. Imports no torch."""
 
 import json
-import re
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from robo_assets.engine.errors import BadInput, NotFetched, RunFailed
-from robo_assets.engine.files import lfs_complaint, read_text
+from robo_assets.engine.files import confined, lfs_complaint, read_text
 from robo_assets.engine.hashing import hash_file, hash_value
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.media.encoders import hub
@@ -17,7 +16,7 @@ from robo_assets.media.encoders.vae_files import STAND_IN
 CLASSES = {"t5": "T5EncoderModel", "mt5": "MT5EncoderModel", "umt5": "UMT5EncoderModel"}
 # A pipeline, such as Wan's, keeps the model and the tokenizer in a folder each.
 _LAYOUTS = (("text_encoder/", "tokenizer/"), ("", ""))
-_WEIGHTS = (("model", ".safetensors"), ("pytorch_model", ".bin"))
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _NO_MODEL = "it lacks config.json, weights or a tokenizer. For a pipeline, name the folder above text_encoder/"
 
 
@@ -54,14 +53,15 @@ def locate_text(model: str, download: bool = True) -> TextFiles:
     """Without `download`, only a hub model's config is fetched."""
     # The local cache first: it works offline, and a new upload never swaps the model under a dataset.
     folder = Path(model) if (is_folder := Path(model).is_absolute()) else _cached_folder(model)
-    present = [str(at.relative_to(folder)) for depth in ("*", "*/*") for at in folder.glob(depth)] if folder else []
-    if folder and (names := _choose(present)):
+    names = _choose(lambda name: (folder / name).is_file(), folder.joinpath) if folder else None
+    if folder and names:
         paths: list[Path] | None = [folder / name for name in names]
     elif is_folder:
         raise unavailable(model, _NO_MODEL if Path(model).exists() else "there is no such folder")
     else:
+        served = hub.Repository(model, "text encoder")
         try:
-            paths = hub.fetch(model, "text encoder", _choose, only_first=not download)
+            paths = served.fetch(_choose(served.has, served.download), only_first=not download)
         except hub.NotServed as cause:
             raise unavailable(model, cause) from None
     if paths is None:
@@ -77,26 +77,31 @@ def unavailable(model: str, cause: object) -> RunFailed:
     )
 
 
-def _choose(names: Collection[str]) -> list[str] | None:
+def _choose(has: Callable[[str], bool], get: Callable[[str], Path]) -> list[str] | None:
     """The config, the vocabulary and then the rest, if none is missing."""
     for model, tokenizer in _LAYOUTS:
-        vocabularies = [name for name in (f"{tokenizer}tokenizer.json", f"{tokenizer}spiece.model") if name in names]
-        optional = [name for name in [f"{tokenizer}special_tokens_map.json"] if name in names]
-        for stem, suffix in _WEIGHTS if vocabularies else ():
-            wanted = [f"{model}config.json", vocabularies[0], f"{tokenizer}tokenizer_config.json", *optional]
-            wanted += _weights(names, model + stem, suffix)
-            if all(name in names for name in wanted):
-                return wanted
+        configs = [f"{model}config.json", f"{tokenizer}tokenizer_config.json"]
+        if not all(map(has, configs)):
+            continue
+        vocabulary = next(filter(has, (f"{tokenizer}tokenizer.json", f"{tokenizer}spiece.model")), None)
+        optional = filter(has, [f"{tokenizer}special_tokens_map.json"])
+        for name in _WEIGHTS if vocabulary else ():
+            weights = _weights(model, name, has, get)
+            if vocabulary and all(map(has, weights)):
+                return [configs[0], vocabulary, configs[1], *optional, *weights]
     return None
 
 
-def _weights(names: Collection[str], stem: str, suffix: str) -> list[str]:
-    """One file, or all the shards that the first one's name counts."""
-    first = next(filter(None, (re.fullmatch(rf"{stem}-00001-of-(\d{{5}}){suffix}", name) for name in names)), None)
-    if stem + suffix in names or not first:
-        return [stem + suffix]
-    shards = (f"{stem}-{number + 1:05d}-of-{first[1]}{suffix}" for number in range(int(first[1])))
-    return [f"{stem}{suffix}.index.json", *shards]
+def _weights(folder: str, name: str, has: Callable[[str], bool], get: Callable[[str], Path]) -> list[str]:
+    """One file, or an index and the shards that it names."""
+    index = f"{folder}{name}.index.json"
+    if has(folder + name) or not has(index):
+        return [folder + name]
+    try:
+        shards = json.loads(read_text(get(index), max_mib=16))["weight_map"].values()
+        return [index, *sorted({folder + confined(shard, index) for shard in shards})]
+    except (BadInput, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise RunFailed(f"{get(index)} is not an index of a model's shards: {error}") from None
 
 
 def _cached_folder(repository: str) -> Path | None:

@@ -119,8 +119,9 @@ def _from_cache(repository: str) -> VaeFiles | None:
 
 @cache
 def _from_hub(repository: str, download: bool) -> VaeFiles:
+    served = hub.Repository(repository, "VAE")
     try:
-        paths = hub.fetch(repository, "VAE", lambda listed: _choose(listed.__contains__), only_first=not download)
+        paths = served.fetch(_choose(served.has), only_first=not download)
     except hub.NotServed as cause:
         raise unavailable(repository, cause) from None
     if paths is None:

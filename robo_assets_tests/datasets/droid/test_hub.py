@@ -1,17 +1,18 @@
 """A model named by hub id, through the real client and a small hub on loopback."""
 
 import hashlib
-import json
 import os
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
 from robo_assets_tests.datasets.droid.trees import write_v2
 from robo_assets_tests.datasets.droid.vaes import write_vae
+from robo_assets_tests.media.t5s import write_umt5
 
 pytestmark = pytest.mark.weights
 
@@ -20,22 +21,18 @@ WEIGHTS = "diffusion_pytorch_model.safetensors"
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Like many mirrors, it answers 403, not 404, for what it does not have."""
+    """Like many mirrors, it lists nothing, and answers 403, not 404, for what it does not have."""
 
     def do_GET(self):
         files, path = self.server.files, self.path.partition("?")[0]
-        info = {"id": MODEL, "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
-        tree = [{"type": "file", "path": name, "size": len(data), "oid": sha1(data)} for name, data in files.items()]
-        listings = {"": info, "/revision/main": info, f"/tree/{COMMIT}": tree}
-        pages = {f"/api/models/{MODEL}{end}": json.dumps(content).encode() for end, content in listings.items()}
-        pages |= {f"/{MODEL}/resolve/{COMMIT}/{name}": data for name, data in files.items()}
+        pages = {f"/{MODEL}/resolve/main/{name}": data for name, data in files.items()}
         body = pages.get(path, b"")
         self.send_response(200 if body else 403)
         for name, value in {"X-Repo-Commit": COMMIT, "ETag": f'"{sha1(body)}"', "Content-Length": len(body)}.items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
-            self.server.fetched.add(path.partition(f"/resolve/{COMMIT}/")[2])
+            self.server.fetched.add(path.partition("/resolve/main/")[2])
             self.wfile.write(body)
 
     do_HEAD = do_GET
@@ -84,3 +81,21 @@ def test_only_a_build_downloads_weights_and_trace_names_the_model(hub, tmp_path,
     assert "changed" not in command("plan", vae=tmp_path / "model") + command("plan", home="theirs")
     assert "vae changed" in command("plan", vae=write_vae(tmp_path / "other", seed=2))
     assert "cannot load the VAE models/svd: there is no such folder" in command("plan", vae="models/svd")
+
+
+def test_a_text_encoder_in_shards_is_fetched_by_its_index(hub, tmp_path):
+    pipeline = tmp_path / "wan"
+    write_umt5(pipeline)
+    hub.files = {str(path.relative_to(pipeline)): path.read_bytes() for path in pipeline.glob("*/*")}
+    shards = sorted(name for name in hub.files if name.endswith(".safetensors"))
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+    environment |= {"HF_HOME": str(tmp_path / "home"), "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
+    program = f"from robo_assets.media.encoders.text_files import *; print(*locate_text({MODEL!r}).weights, sep='\\n')"
+
+    def located():
+        return subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).splitlines()
+
+    paths = located()
+    assert len(shards) > 1 and [Path(path).read_bytes() for path in paths] == [hub.files[name] for name in shards]
+    hub.files = {}
+    assert located() == paths

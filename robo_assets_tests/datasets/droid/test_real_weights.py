@@ -1,4 +1,4 @@
-"""With trained weights. SVD's are used only where they are at hand; sd-vae-ft-mse has nearly the same encoder."""
+"""With trained weights. SVD's are not served everywhere; sd-vae-ft-mse has nearly the same encoder."""
 
 import os
 
@@ -6,7 +6,6 @@ import diffusers
 import numpy as np
 import pytest
 import torch
-from huggingface_hub import snapshot_download, try_to_load_from_cache
 
 from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.datasets.droid.sample import episode_files, write_sample
@@ -20,7 +19,6 @@ from robo_assets_tests.support import SHARED, build, configure, inspect
 pytestmark = [pytest.mark.weights, pytest.mark.timeout(1800)]
 
 FT_MSE, FT_EMA = "stabilityai/sd-vae-ft-mse", "stabilityai/sd-vae-ft-ema"
-WEIGHTS = "diffusion_pytorch_model.safetensors"
 PUBLISHED = SHARED / "data/droid/published"
 SIZE = (192, 320)
 # Rows 0 and 51 of the 97, which are the published frames 0 and 17. A frame costs seconds on a CPU.
@@ -29,25 +27,17 @@ STEP, FRAME = 51, 17
 TOLERANCE = 3e-3 if torch.cuda.is_available() else 1e-4
 
 
-def is_cached(model, file):
-    return isinstance(try_to_load_from_cache(model, file), str)
-
-
-def served(model=FT_MSE):
+def served(model=FT_MSE, subfolder=None):
+    """Only what diffusers itself cannot get is skipped."""
     try:
-        if not is_cached(model, WEIGHTS):
-            snapshot_download(model, allow_patterns=["config.json", WEIGHTS])
-    except Exception as error:  # The client's errors share no base class.
-        pytest.skip(f"{model} is not served here: {error}")
+        diffusers.AutoencoderKL.load_config(model, subfolder=subfolder)
+    except OSError as error:
+        pytest.skip(f"diffusers cannot get {model} here: {error}")
     return model
 
 
-def local_svd():
-    if not (
-        vae := os.environ.get("ROBO_ASSETS_TEST_VAE") or (is_cached(DEFAULT_VAE, f"vae/{WEIGHTS}") and DEFAULT_VAE)
-    ):
-        pytest.skip("SVD's weights are not in the Hugging Face cache, and ROBO_ASSETS_TEST_VAE names no folder")
-    return vae
+def svd():
+    return os.environ.get("ROBO_ASSETS_TEST_VAE") or served(DEFAULT_VAE, "vae")
 
 
 def by_diffusers(vae, frames, size):
@@ -75,7 +65,7 @@ def test_a_generated_episode_equals_diffusers(tmp_path, out):
 
 
 @pytest.mark.reference
-@pytest.mark.parametrize("model", [served, local_svd], ids=["sd-vae-ft-mse", "svd"])
+@pytest.mark.parametrize("model", [served, svd], ids=["sd-vae-ft-mse", "svd"])
 def test_episode_199_equals_diffusers_and_is_like_the_published_svd_latents(episode_199, out, model):
     vae = model()
     build(configure(DroidDataset, episode_199, out, vae=vae, frame_step=STEP, sample_posterior=False))
