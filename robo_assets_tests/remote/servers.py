@@ -121,6 +121,8 @@ def _json(value, status=200, **headers):
 
 
 def _ranged(request, data):
+    if "Range" not in request.headers:
+        return 200, {}, data
     first, last = map(int, re.findall(r"\d+", request.headers["Range"]))
     return 206, {}, data[first : last + 1]
 
@@ -132,7 +134,7 @@ class Hub(Server):
 
     def __init__(self):
         super().__init__()
-        self.commits, self.main = {}, None
+        self.commits, self.tags, self.main = {}, {}, None
 
     def commit(self, folder):
         self.main = hashlib.sha1(repr(files := _files(folder)).encode()).hexdigest()
@@ -144,9 +146,11 @@ class Hub(Server):
             return _json({"error": "Repository not found"}, 401, **{"X-Error-Code": "RepoNotFound"})
         found = re.fullmatch(r"(?:/api|/cdn)?/datasets/lab/cups(?:/(\w+)/([^/]+)/?(.*))?", request.place)
         action, revision, path = found.groups("")
-        if (commit := self.main if revision in ("", "main") else revision) not in self.commits:
+        if (commit := self.main if revision in ("", "main") else self.tags.get(revision, revision)) not in self.commits:
             return _json({"error": "Invalid rev id"}, 404, **{"X-Error-Code": "RevisionNotFound"})
         if action == "resolve":
+            if path not in self.commits[commit]:
+                return _json({"error": "Entry not found"}, 404, **{"X-Error-Code": "EntryNotFound"})
             if request.place.startswith("/cdn"):
                 return _ranged(request, self.commits[commit][path])
             return 302, {"Location": f"{self.url}/cdn{quote(request.place)}?Signature={SECRET}"}, b""

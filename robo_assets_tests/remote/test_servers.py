@@ -237,6 +237,19 @@ def test_a_hub_dataset_is_read_at_one_commit_which_is_recorded(lab, tmp_path):
     assert_no_secret_in(tmp_path)
 
 
+def test_a_hub_dataset_is_read_at_the_tag_of_its_format_unless_a_revision_is_named(lab, tmp_path):
+    def episodes(url):
+        environment = {"HF_ENDPOINT": hub.url, "HF_TOKEN": TOKEN}
+        return json.loads(run("inspect", url, "--json", cwd=tmp_path, env=environment))["episodes"]
+
+    with Hub() as hub:
+        hub.tags[json.loads((lab / "raw/meta/info.json").read_text())["codebase_version"]] = hub.commit(lab / "raw")
+        write_lerobot(shutil.copytree(lab / "raw", tmp_path / "later"), EPISODES | {1001: 5})
+        hub.commit(tmp_path / "later")
+        assert episodes("hf://datasets/lab/cups") == len(EPISODES)
+        assert episodes("hf://datasets/lab/cups@main") == len(EPISODES) + 1
+
+
 def test_a_google_bucket_is_read_page_by_page_and_its_back_end_is_named_if_missing(lab, tmp_path, monkeypatch):
     with Google(lab) as google:
         numbers = count()
@@ -251,4 +264,9 @@ def test_a_google_bucket_is_read_page_by_page_and_its_back_end_is_named_if_missi
         (packages,) = LAYER.glob("lib/python3*/site-packages")
         convert("gs://lab/raw", cwd=tmp_path, env={"PYTHONPATH": f"{ROOT}:{packages}"})
         assert google.served("GET", "pageToken")
+        refused = []
+        google.THROTTLED = 403, {}, b'{"error": {"code": 403, "message": "No access"}}'
+        google.fault = lambda request: refused.append(request.path) or "throttle"
+        said = convert("gs://lab/raw", cwd=tmp_path, env={"PYTHONPATH": f"{ROOT}:{packages}"}, status=1)
+        assert "No access" in said and len(refused) == 1
     assert_as_local(tmp_path / "out", lab / "out")

@@ -25,6 +25,8 @@ HUB = "hf"
 UNFINISHED = ".robo_assets.part"
 _URL = re.compile(r"([A-Za-z][\w+.-]*)(::|:/+)(.*)", re.DOTALL)
 _HUB_PATH = re.compile(r"datasets/([^/@]+/[^/@]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(/.*)?")
+_LEROBOT_INFO = "meta/info.json"
+_LEROBOT_VERSION = re.compile(rb'"codebase_version"\s*:\s*"(v\d+\.\d+)"')
 _PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs"}
 # What tells one content from another, best first.
 _VERSIONS = ("ETag", "etag", "blob_id", "mtime", "last_modified", "modify")
@@ -77,14 +79,38 @@ class Storage:
         return self.url.partition(":")[0]
 
     def pinned(self) -> Self:
-        """On the hub, at the commit that its branch or tag has now."""
+        """On the hub, at the commit that its branch or tag has now.
+
+        A LeRobot dataset that is named without one is at the tag of its format's version, where LeRobot reads it.
+        """
         if self.protocol != HUB or not (found := _HUB_PATH.fullmatch(self.url.partition("://")[2])):
             return self
         from huggingface_hub import HfApi
+        from huggingface_hub.errors import RevisionNotFoundError
 
         name, revision, rest = found.groups("")
-        commit = self._try("", lambda: HfApi().dataset_info(name, revision=unquote(revision) or None, expand=["sha"]))
-        return replace(self, url=f"{HUB}://datasets/{name}@{commit.sha}{rest}")
+
+        def commit_of(ref: str | None) -> str | None:
+            return HfApi().dataset_info(name, revision=ref, expand=["sha"]).sha
+
+        def tagged(tag: str) -> str | None:
+            with suppress(RevisionNotFoundError):
+                return commit_of(tag)
+            return None
+
+        commit = self._try("", lambda: commit_of(unquote(revision) or None))
+        version = None if revision else replace(self, url=f"{HUB}://datasets/{name}@{commit}")._lerobot_version()
+        if version:
+            commit = self._try("", lambda: tagged(version)) or commit
+        return replace(self, url=f"{HUB}://datasets/{name}@{commit}{rest}")
+
+    def _lerobot_version(self) -> str | None:
+        # A block size of 0 streams the file, which spares a call of the hub's API.
+        with suppress(Missing):
+            info = self._try(_LEROBOT_INFO, lambda: self._system.cat_file(self._path(_LEROBOT_INFO), block_size=0))
+            found = _LEROBOT_VERSION.search(info)
+            return found[1].decode() if found else None
+        return None
 
     def list(self) -> dict[str, Found]:
         """Every file, or none if there is no such place."""
@@ -146,21 +172,28 @@ class Storage:
                 return call()
             except Exception as error:  # Each back end has errors of its own.
                 said = f"{self.name(path)}: {_SECRETS.sub('', ' '.join(str(error).split())) or type(error).__name__}"
-                status = getattr(getattr(error, "response", None), "status_code", getattr(error, "code", None))
                 if isinstance(error, FileNotFoundError):
                     raise Missing(f"{self.name(path)} is not there") from None
-                if (
-                    isinstance(error, _LASTING_ERRORS)
-                    or getattr(error, "errno", None) in _LASTING_NUMBERS
-                    or "Credential" in type(error).__name__
-                    or (status in range(400, 500) and status not in (408, 429))
-                ):
+                if _is_lasting(error):
                     raise RunFailed(said) from None
                 deadline = deadline or time.monotonic() + self.retry_seconds
                 if (left := deadline - time.monotonic()) <= 0:
                     raise RunFailed(f"{said} (tried for {self.retry_seconds:g} seconds)") from None
             time.sleep(min(left, random.uniform(pause / 2, pause)))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _is_lasting(error: Exception) -> bool:
+    """Whether the request was refused, and would be again."""
+    holders = (getattr(error, "response", None), error)
+    statuses = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status", "code"))
+    return (
+        isinstance(error, _LASTING_ERRORS)
+        or getattr(error, "errno", None) in _LASTING_NUMBERS
+        or "Credential" in type(error).__name__
+        or str(error).startswith("Forbidden: ")  # All that gcsfs keeps of a 403.
+        or any(status in range(400, 500) and status not in (408, 429) for status in statuses)
+    )
 
 
 def in_threads(action: Callable[[T], None], values: Sequence[T], done: Callable[[], None] = lambda: None) -> None:
