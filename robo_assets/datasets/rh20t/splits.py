@@ -10,6 +10,7 @@ from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.datasets.rh20t.texts import Texts, write_embeddings
 from robo_assets.datasets.rh20t.tfrecords import TfrecordsStep
 from robo_assets.engine.errors import counted
+from robo_assets.engine.files import link_or_copy
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitRun, Splitter
 from robo_assets.engine.step import Built, Column
@@ -42,7 +43,7 @@ def file_list(split: str) -> str:
 
 class Rh20tSplitter(Splitter):
     description = "Assigns whole scenes or tasks to splits, lists each split's files and sums up the robot's state."
-    version = 1
+    version = 2
 
     def __init__(self, settings: Rh20tSettings) -> None:
         self.settings = settings
@@ -63,6 +64,7 @@ class Rh20tSplitter(Splitter):
         groups = set()
         folderless: list[str] = []
         embedded: dict[str, Built] = {}
+        holds_out = any(split != "train" for split in self.wanted())
         for partition in run.partitions:
             built = run.built(partition)
             episodes = [upstream[TfrecordsStep.name] for upstream in built]
@@ -75,6 +77,8 @@ class Rh20tSplitter(Splitter):
                 counts.update(episode.counts(RECORD))
                 counts["short_episodes"] += row["steps"] < _RDT_FEWEST_STEPS
                 groups.add(row["group"])
+                if holds_out and row["split"] == "train":
+                    _link_into_train(run, episode)
             _summarise(episodes, rows, summaries)
             folderless += self._cameras_without_folder(episodes)
         for split, listed in paths.items():
@@ -137,6 +141,14 @@ class Rh20tSplitter(Splitter):
             )
         if unknown := sorted(settings.listed_groups.keys() - groups):
             run.note(f"{len(unknown)} of the listed groups name no built {settings.split_by}, such as {unknown[0]!r}")
+
+
+def _link_into_train(run: SplitRun, episode: Built) -> None:
+    """RDT takes every record under its folder, so the train split gets a folder of its own."""
+    file = episode.receipts[RECORD].outputs[0]
+    relative = f"train/{file.path.removeprefix('tfrecords/')}"
+    if not run.reuse(relative, file.hash):
+        link_or_copy(episode.out / file.path, run.output(relative, file.hash))
 
 
 def _summarise(episodes: list[Built], rows: list[dict[str, Any]], summaries: Summaries) -> None:

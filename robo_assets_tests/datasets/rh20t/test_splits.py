@@ -30,6 +30,10 @@ def test_groups_stay_together_and_the_lists_match_the_manifest(tree, split_by, g
         listed = (tree.out / f"splits/{split}.txt").read_text().splitlines()
         assert listed == [row["path"] for row in rows if row["split"] == split]
         assert all((tree.out / path).is_file() for path in listed)
+    # RDT takes every record under its folder.
+    linked = {f"tfrecords/{path.relative_to(tree.out / 'train')}" for path in tree.out.glob("train/**/*.tfrecord")}
+    assert linked == {row["path"] for row in rows if row["split"] == "train"}
+    assert all((tree.out / path).samefile(tree.out / path.replace("tfrecords/", "train/")) for path in linked)
     assert {(row["camera"], row["steps"], row["seconds"]) for row in rows} == {(A, 2, 0.1), (B, 3, 0.2)}
     assert all(("NC" in row["licence"]) == ("scene_0006" in row["scene"]) for row in rows)
     assert any("'task_0002'" in note for note in report.splits.notes) == (split_by == "scene")
