@@ -89,8 +89,12 @@ class Splitter(ABC):
         return ()
 
     def caches(self) -> Sequence[str]:
-        """Patterns of the files that trainers compute into `out` and then trust. They go when the dataset changes."""
+        """Patterns of the files that trainers compute into `out`."""
         return ()
+
+    def trusted_caches(self) -> Sequence[str]:
+        """Those of `caches` that a trainer would go on using for other data. They go when the dataset changes."""
+        return self.caches()
 
     def names(self) -> Sequence[str]:
         """What shapes its files and is no setting, such as the dataset's name. A change has it run again."""

@@ -38,6 +38,7 @@ class Info(Struct, rename="camel"):
     version: str = ""
     file_format: str = "tfrecord"
     splits: list[Split] = []
+    description: str = ""
 
     def shard(self, split: Split, number: int) -> str:
         """Its file's name."""

@@ -5,7 +5,7 @@ import pytest
 
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.episodes.outputs.rlds import writer
-from robo_assets.episodes.outputs.rlds.output import TFDS_OWN
+from robo_assets.episodes.outputs.rlds.names import TFDS_OWN, tfds_name
 from robo_assets.media.images.decoding import decode
 from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.episodes.recordings import decoded, record, recordings
@@ -42,8 +42,8 @@ def assert_read_as_tfds_reads(data_dir, name):
 def assert_converted_unchanged(data_dir, name, out, as_name, **settings):
     """Returns the fields that are not in the output under their own names."""
     model = configure(EpisodesDataset, data_dir, out, output="rlds", fps=5, **settings).settings
-    build(EpisodesDataset(as_name.partition(":")[0], model))
-    before, after = (read_with_tfds(*where)["splits"] for where in ((data_dir, name), (out, as_name)))
+    build(EpisodesDataset(as_name, model))
+    before, after = (read_with_tfds(*where)["splits"] for where in ((data_dir, name), (out, tfds_name(as_name))))
     assert before.keys() == after.keys()
     for split in before:
         for source, made in zip(before[split], after[split], strict=True):
@@ -68,11 +68,11 @@ def test_what_tfds_writes_is_read_as_it_reads_it_and_can_be_written_again(tmp_pa
 @pytest.mark.skipif(not BRIDGE.exists(), reason="needs the reference data")
 def test_real_bridge_is_read_as_tfds_reads_it_and_comes_out_with_every_value_and_pixel(tmp_path):
     assert len(assert_read_as_tfds_reads(BRIDGE, "bridge_dataset")) == 50
-    assert not assert_converted_unchanged(BRIDGE, "bridge_dataset", tmp_path, "bridge:1.0.0")
+    assert not assert_converted_unchanged(BRIDGE, "bridge_dataset", tmp_path, "bridge")
 
 
-def test_the_names_that_we_warn_of_are_taken():
-    assert set(names_in_tfds()) > TFDS_OWN
+def test_every_name_that_tfds_has_taken_is_avoided():
+    assert set(names_in_tfds()) == TFDS_OWN
 
 
 def test_droid_keeps_the_fields_that_its_loaders_ask_for_and_may_mix_jpeg_and_png(tmp_path):

@@ -15,6 +15,7 @@ from robo_assets.episodes.outputs.rlds import images, writer
 from robo_assets.episodes.outputs.rlds.check import check_dataset
 from robo_assets.formats.tfds import read_features
 from robo_assets.readers.episodes import open_episodes
+from robo_assets_tests.episodes.hdf5_files import write_libero
 from robo_assets_tests.episodes.recordings import decoded, manifest_of, record, recordings
 from robo_assets_tests.episodes.rlds_files import droid_episode, jpeg, moving_frames, plain_episode, write_rlds
 from robo_assets_tests.support import build, configure, inspect, outcomes, published
@@ -237,9 +238,31 @@ def test_what_would_surprise_a_trainer_is_told(raw, out):
     root = write_rlds(raw, {"train": [plain_episode(0) | {"steps/language_instruction": [""] * 6}, plain_episode(1)]})
     settings = from_rlds(root, out).settings
     report = build(EpisodesDataset("Bridge", settings))
-    assert "as 'bridge:1.0.0'" in report.all_warnings[1] and "without an instruction, 1 here" in report.splits.notes[0]
-    assert "there it is 'dataset_2_cups'" in build(EpisodesDataset("2_cups", settings)).all_warnings[0]
+    assert "as 'bridge_rlds'" in report.all_warnings[0] and "without an instruction, 1 here" in report.splits.notes[0]
+    assert "as 'dataset_2_cups'" in build(EpisodesDataset("2_cups", settings)).all_warnings[0]
     assert [path.parts[-3] for path in out.glob("*/1.0.0/dataset_info.json")] == ["dataset_2_cups"]
+
+
+def test_the_description_that_trainers_cache_statistics_by_follows_the_content(raw, out):
+    def described(episode):
+        shutil.rmtree(raw, ignore_errors=True)
+        build(from_rlds(write_rlds(raw, {"train": [plain_episode(0), episode]}), out))
+        return json.loads(next(out.glob("*/1.0.0/dataset_info.json")).read_text())
+
+    first = plain_episode(1)
+    before, after = described(first), described(first | {"steps/action": first["steps/action"] + 1})
+    assert before["splits"] == after["splits"] and before["description"] != after["description"]
+    assert described(first) == before
+
+
+def test_a_gripper_that_openvla_would_learn_the_wrong_way_round_is_told(raw, out, tmp_path):
+    action = np.zeros((6, 7), np.float32)
+    for low in (0, -1):
+        action[:, -1] = [low, low, 1, 1, 1, low]
+        root = write_rlds(raw / str(low), {"train": [plain_episode(0) | {"steps/action": action}]})
+        assert ("1 open and 0 closed" in "".join(build(from_rlds(root, out / str(low))).splits.notes)) == (low < 0)
+    write_libero(tmp_path / "libero/drawer_demo.hdf5")
+    assert "1 open and 0 closed" in "".join(from_rlds(tmp_path / "libero", tmp_path / "other").warnings())
 
 
 def test_the_check_fails_on_what_would_break_tfds(raw, out, monkeypatch):

@@ -77,7 +77,7 @@ def publish_split_files(
 
 def _delete_caches(ledger: Ledger, splitter: Splitter) -> None:
     out = ledger.layout.out
-    for pattern in splitter.caches():
+    for pattern in splitter.trusted_caches():
         for path in out.glob(pattern):
             if not ledger.built(str(path.relative_to(out))):
                 path.unlink(missing_ok=True)

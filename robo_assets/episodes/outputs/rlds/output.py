@@ -1,6 +1,5 @@
 """The `rlds` output: a list of images per episode and camera, then the shards around them."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -13,17 +12,14 @@ from robo_assets.episodes.outputs.output import Output
 from robo_assets.episodes.outputs.rlds.check import check_dataset
 from robo_assets.episodes.outputs.rlds.fields import Fields
 from robo_assets.episodes.outputs.rlds.images import Images
+from robo_assets.episodes.outputs.rlds.names import TFDS_OWN, tfds_name
 from robo_assets.episodes.outputs.rlds.writer import VERSION, Writer
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 from robo_assets.formats.tfds import INFO
 
-# Given one of these names and no version, TFDS looks for its own dataset. Its other names are long, or not of robots.
-TFDS_OWN = {
-    *("aloha_mobile", "bc_z", "bridge", "dobbe", "fmb", "jaco_play", "kuka", "mimic_play", "mt_opt", "robo_set"),
-    *("robomimic_mg", "robomimic_mh", "robomimic_ph", "robonet", "roboturk", "taco_play", "tidybot", "toto", "viola"),
-}
+_LIBERO_STATE = ("obs/ee_states", "obs/gripper_states")
 
 
 class Rlds(Output):
@@ -37,15 +33,19 @@ class Rlds(Output):
         Fields(schema, self.settings)
         warnings = ["`codec` does nothing here, since RLDS holds images and no video"] if self.settings.codec else []
         if (name := tfds_name(self.name)) != self.name:
-            warnings.append(f"TFDS cannot open a dataset called {self.name!r}, so there it is {name!r}")
-        if name in TFDS_OWN:
-            warnings.append(f"TFDS has a {name!r} of its own, so give trainers this one as '{name}:{VERSION}'")
+            problem = "has a dataset of its own" if self.name.lower() in TFDS_OWN else "cannot open a dataset"
+            warnings.append(f"TFDS {problem} called {self.name!r}, so give trainers this one as {name!r}")
+        if {*_LIBERO_STATE} & {*schema.state} and "actions" in schema.action:
+            warnings.append(
+                "LIBERO's gripper is -1 open and +1 closed, and OpenVLA and Octo want 1 open and 0 closed. "
+                "Give them the transform in docs/trainers/openvla.md, under LIBERO"
+            )
         return warnings
 
 
 class RldsSplits(EpisodeSplitter):
     description = "The RLDS dataset: shards of each split, the files that TFDS opens it by, and OpenVLA's statistics."
-    version = 1
+    version = 2
 
     def __init__(self, name: str, settings: EpisodeSettings, cache: ListingCache) -> None:
         super().__init__(settings, cache)
@@ -63,6 +63,13 @@ class RldsSplits(EpisodeSplitter):
     def sweeps(self) -> Sequence[str]:
         return [f"{self.name}/{VERSION}/*.tfrecord-*", *super().sweeps()]
 
+    def caches(self) -> Sequence[str]:
+        return [f"*/{VERSION}/dataset_statistics_*.json"]
+
+    def trusted_caches(self) -> Sequence[str]:
+        """Their names follow the description, which follows the content."""
+        return ()
+
     def names(self) -> Sequence[str]:
         return [self.name]
 
@@ -70,9 +77,3 @@ class RldsSplits(EpisodeSplitter):
         description = "Shards hold the listed number of records, and those hold every declared feature for every step."
         folder = self.settings.out / self.name / VERSION
         return [*super().checks(), SplitCheck("tfds_can_read", description, partial(check_dataset, folder))]
-
-
-def tfds_name(name: str) -> str:
-    """Lower case, digits and underscores, from a letter on. `manifest/` is taken."""
-    name = re.sub("[^a-z0-9_]", "_", name.lower())
-    return name if name[0].isalpha() and name != "manifest" else f"dataset_{name}"

@@ -1,7 +1,7 @@
 """Packs episodes into shards, and writes the files that describe them. Nothing is decoded."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ SHARD_BYTES = 256 << 20
 # Without the number of shards, so that a new one renames no other.
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"
 _RECORD_VERSION = 1
+_POSE_AND_GRIPPER = 7
 
 
 class Writer:
@@ -44,6 +45,7 @@ class Writer:
         """For each shard, the fields that all its episodes have, with their types."""
         self._with_jpegs: set[str] = set()
         self._unlabelled = 0
+        self._shard_keys: list[tuple[str, str]] = []
 
     def add(self, batch: Sequence[Kept]) -> None:
         split = self._splits.setdefault(batch[0].split, tfds.Split(batch[0].split, filepath_template=_TEMPLATE))
@@ -53,6 +55,7 @@ class Writer:
             fields = list(map(self._fields_of, pack))
             if not self._run.reuse(path, key):
                 _write_shard(self._run.output(path, key), pack, fields)
+            self._shard_keys.append((split.name, key))
             split.shard_lengths.append(len(pack))
             split.num_bytes += self._run.size(path) - FRAMING_BYTES * len(pack)
             summary = self._summaries.get(["rlds", [at.key for at in pack]], partial(_summary, pack))
@@ -77,11 +80,24 @@ class Writer:
         self._write(tfds.FEATURES, tfds.features_json(leaves))
         self._write(tfds.METADATA, {tfds.LEGEND_KEY: msgspec.to_builtins(legend)})
         if self._train and first.schema.action:
-            self._write(STATISTICS, self._statistics())
+            found = self._statistics()
+            self._write(STATISTICS, found)
+            self._note_gripper(found["action"])
+        # OpenVLA and Octo cache their statistics under a hash of this file, so it must follow the content.
+        self._info.description = f"Written by robo_assets. Content: {hash_value(self._shard_keys)}"
         self._write(tfds.INFO, tfds.info_json(self._info))
         if self._unlabelled:
             self._run.note(
                 f"OpenVLA skips episodes without an instruction, {self._unlabelled:,} here; set `instruction`"
+            )
+
+    def _note_gripper(self, action: Mapping[str, list[float]]) -> None:
+        """OpenVLA takes the last of seven numbers as it is, and learns whatever it means."""
+        low, high = action["min"][-1], action["max"][-1]
+        if len(action["min"]) == _POSE_AND_GRIPPER and (low, high) == (-1, 1):
+            self._run.note(
+                "The action's last number runs from -1 to 1, as LIBERO's and robomimic's gripper does (-1 is open). "
+                "OpenVLA and Octo want 1 open and 0 closed: see LIBERO in docs/trainers/openvla.md"
             )
 
     def _write(self, name: str, value: object) -> None:
