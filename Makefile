@@ -72,6 +72,10 @@ test-weights: install
 	scripts/lerobot_environment.sh $(@D) 0.3.3 3.6.0
 	touch $@
 
+.venv/lerobot_newest/installed: .venv/installed scripts/newest_lerobot_environment.sh
+	scripts/newest_lerobot_environment.sh "$(CURDIR)/$(@D)" 0.7.1
+	touch $@
+
 # TFDS goes into a layer over .venv, whose TensorFlow it uses.
 .venv/tfds/installed: .venv/installed
 	$(BIN)/python -m venv $(@D)
@@ -80,7 +84,7 @@ test-weights: install
 	$(@D)/bin/pip install --quiet --constraint constraints.txt tensorflow-datasets==4.9.10
 	touch $@
 
-test-readers: browser .venv/lerobot/installed .venv/lerobot_v21/installed .venv/tfds/installed
+test-readers: browser .venv/lerobot/installed .venv/lerobot_newest/installed .venv/lerobot_v21/installed .venv/tfds/installed
 	$(BIN)/pytest -m readers --numprocesses 2
 
 soak: install

@@ -23,11 +23,12 @@ from benchmarks.droid_footage import footage
 from benchmarks.harness import WORKERS, Bench, Timing, per_added_item, ratios, robo_assets, time_command
 from benchmarks.peers import run_peer
 from robo_assets.episodes.cameras import ImageCamera
-from robo_assets.episodes.outputs.lerobot.videos import ENCODERS
+from robo_assets.episodes.outputs.lerobot.codecs import ENCODERS
 from robo_assets.media.video.writer import write_video
 from robo_assets_tests.episodes.rlds_files import DROID_CAMERAS, droid_episode, jpeg, write_rlds
 
 ROWS, FEW, THEIR_MANY, OUR_MANY = 288, 2, 5, 12
+CODECS = ("h264", "av1")
 PUSHT, PUSHT_FEW, PUSHT_FRAMES = 206, 6, 25_650
 VERSIONS_FEW, VERSIONS_MANY = 4, 204
 
@@ -55,8 +56,8 @@ def rlds(bench: Bench) -> None:
     def writer(count: int) -> Timing:
         return _peer(bench, "writer", count * ROWS, "lerobot", "lerobot_writer.py", "jpegs", "episode", str(count))
 
-    runners = {"writer": (writer, THEIR_MANY)} | {codec: (partial(ours, codec), OUR_MANY) for codec in ENCODERS}
-    floors = {f"floor {codec}": partial(_floor, bench.folder, cameras, codec) for codec in ENCODERS}
+    runners = {"writer": (writer, THEIR_MANY)} | {codec: (partial(ours, codec), OUR_MANY) for codec in CODECS}
+    floors = {f"floor {codec}": partial(_floor, bench.folder, cameras, codec) for codec in CODECS}
     timings, cost = _race(bench, "RLDS", FEW, runners, floors)
     for codec, target, share in (("h264", 4, None), ("av1", 2.2, 0.85)):
         bench.report(f"RLDS to {codec}", ratios(cost["writer"], cost[codec]), "times the writer", at_least=target)
@@ -66,7 +67,7 @@ def rlds(bench: Bench) -> None:
     samplers = {name: partial(run_peer, "lerobot", "lerobot_sampler.py", name, cwd=bench.folder) for name in runners}
     rates = {name: [float(each.stdout) for each in found] for name, found in bench.in_turn(samplers).items()}
     bench.report("the writer's, at random through LeRobotDataset", rates["writer"], "samples a second")
-    for place, codec in enumerate(ENCODERS, 1):
+    for place, codec in enumerate(CODECS, 1):
         bench.report(f"{codec}, PSNR below the writer's", [psnr[0] - psnr[place]], "dB", at_most=0.5)
         bench.report(f"{codec}, size over the writer's", [100 * (size[place] / size[0] - 1)], "%", at_most=15)
         bench.report(f"{codec}, at random", ratios(rates[codec], rates["writer"]), "times the writer's", at_least=0.95)

@@ -46,6 +46,17 @@ class Sample(NamedTuple):
     settings: dict = {}
 
 
+def assert_same_frames(found, wanted):
+    """To within compression, and each closer to its own row's than to a neighbour's."""
+
+    def error(frames, others):
+        return np.abs(frames.astype(np.int16) - others).mean()
+
+    assert error(found, wanted) < 9
+    if error(wanted[1:], wanted[:-1]) > 0.5:
+        assert error(found, wanted) < min(error(found[1:], wanted[:-1]), error(found[:-1], wanted[1:]))
+
+
 def pixels_of(file):
     return np.asarray(Image.open(io.BytesIO(file)).convert("RGB"))
 

@@ -1,5 +1,6 @@
 import json
 
+import cv2
 import numpy as np
 import pydantic
 import pytest
@@ -17,7 +18,7 @@ from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import GRIPPER, POSE, annotation, rewritten, stamps
 from robo_assets_tests.episodes import rlds_files
 from robo_assets_tests.episodes.recordings import decoded, manifest_of, pictures, record, recordings
-from robo_assets_tests.episodes.samples import MADE, TOLD
+from robo_assets_tests.episodes.samples import MADE, TOLD, assert_same_frames
 from robo_assets_tests.episodes.test_lerobot_source import png, write_images
 from robo_assets_tests.media.wans import write_wan
 from robo_assets_tests.support import build, configure, inspect, outcomes, published
@@ -100,9 +101,11 @@ def test_each_source(tmp_path, out, write):
     for wanted in sample.episodes:
         (label,) = (at for at in found if np.array_equal(np.float32(at["states"]), wanted.state.astype("f4")))
         assert label["texts"] == [wanted.instruction]
-        colours = decoded(out / label["videos"][0]["video_path"]).mean(axis=(1, 2))
-        np.testing.assert_allclose(colours, wanted.frames.mean(axis=(1, 2)), atol=5)
-    assert DroidWindows(out)[0]["latent"].shape == (11, 4, size[0] // 8, size[1] // 8)
+        frames = np.stack([cv2.resize(frame, size[::-1]) for frame in wanted.frames])
+        assert_same_frames(decoded(out / label["videos"][0]["video_path"]), frames)
+        latents = torch.load(out / label["latent_videos"][0]["latent_video_path"])
+        assert latents.shape == (len(frames), 4, size[0] // 8, size[1] // 8)
+    assert len(DroidWindows(out)) == len(json.loads((out / "train_sample.json").read_text())) > 0
 
 
 def test_one_change_touches_one_episode_and_equals_a_build_from_scratch(raw, out):

@@ -9,7 +9,7 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.running.build import Build
 from robo_assets.project.selection import Selection
 from robo_assets_tests.episodes.recordings import manifest_of, record, recordings, rows_of
-from robo_assets_tests.episodes.samples import MADE, REAL, TOLD, Truth
+from robo_assets_tests.episodes.samples import MADE, REAL, TOLD, Truth, assert_same_frames
 from robo_assets_tests.judges.lerobot import read_with_lerobot
 from robo_assets_tests.judges.tfds import read_with_tfds
 from robo_assets_tests.support import SHARED, build, configure, published, shared_workers
@@ -17,10 +17,10 @@ from robo_assets_tests.support import SHARED, build, configure, published, share
 every_output = pytest.mark.parametrize("output", ["lerobot", "lerobot_v21", "rlds"])
 
 
-def seen_by_lerobot(out, camera):
+def seen_by_lerobot(out, camera, newest=False):
     camera = "observation.images." + camera.removeprefix("observation.images.").replace("/", ".")
     for info in out.glob("**/meta/info.json"):
-        rows = read_with_lerobot(info.parents[1]).rows
+        rows = read_with_lerobot(info.parents[1], newest=newest).rows
         for number in np.unique(rows["episode_index"]):
             state, action, tasks, frames = (
                 rows[key][rows["episode_index"] == number] for key in ("observation.state", "action", "task", camera)
@@ -44,19 +44,15 @@ def by_numbers(episodes):
 
 def assert_converts(sample, out, output):
     build(configure(EpisodesDataset, sample.raw, out, output=output, instruction=TOLD, **sample.settings))
-    seen = (seen_by_tfds if output == "rlds" else seen_by_lerobot)(out, sample.camera)
+    assert_seen((seen_by_tfds if output == "rlds" else seen_by_lerobot)(out, sample.camera), sample)
+
+
+def assert_seen(seen, sample):
     for found, wanted in zip(by_numbers(seen), by_numbers(sample.episodes), strict=True):
         assert np.array_equal(found.state.astype("f4"), wanted.state.astype("f4"))
         assert np.array_equal(found.action.astype("f4"), wanted.action.astype("f4"))
         assert found.instruction == wanted.instruction
-
-        def error(frames, others):
-            return np.abs(frames.astype(np.int16) - others).mean()
-
-        assert error(found.frames, wanted.frames) < 9
-        if error(wanted.frames[1:], wanted.frames[:-1]) > 0.5:
-            neighbours = error(found.frames[1:], wanted.frames[:-1]), error(found.frames[:-1], wanted.frames[1:])
-            assert error(found.frames, wanted.frames) < min(neighbours)
+        assert_same_frames(found.frames, wanted.frames)
 
 
 @pytest.mark.readers
@@ -64,7 +60,10 @@ def assert_converts(sample, out, output):
 @pytest.mark.parametrize("write", MADE)
 def test_each_source(tmp_path, write, output):
     (tmp_path / "raw").mkdir()
-    assert_converts(write(tmp_path / "raw"), tmp_path / "out", output)
+    sample = write(tmp_path / "raw")
+    assert_converts(sample, tmp_path / "out", output)
+    if output == "lerobot":
+        assert_seen(seen_by_lerobot(tmp_path / "out", sample.camera, newest=True), sample)
 
 
 @pytest.mark.readers

@@ -1,5 +1,7 @@
+import hashlib
 import json
 import shutil
+from fractions import Fraction
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -8,8 +10,10 @@ import pytest
 from robo_assets.engine.errors import CheckFailed, UsageError
 from robo_assets.engine.maintenance.snapshots.diff import diff
 from robo_assets.episodes.outputs.lerobot.check import check_datasets
+from robo_assets.media.video.writer import write_video
 from robo_assets_tests.episodes.recordings import (
-    AV1,
+    FPS,
+    H264,
     SOURCE,
     decoded,
     manifest_of,
@@ -124,17 +128,6 @@ def test_another_datasets_files_are_not_left_where_lerobot_would_load_them(raw, 
     assert {*theirs} <= {path.read_bytes() for path in out.rglob("*") if path.is_file()}
 
 
-@both_versions
-def test_video_that_needs_no_new_pixels_is_copied_whatever_its_codec(raw, out, output):
-    record(raw, 2, codec=AV1)
-    report = build(recordings(raw, out, output=output))
-    assert "encoded_frames" not in report.steps["videos"].counts
-    assert any("partly in another codec" in note for note in report.splits.notes)
-    order = (0, 10, 2, 1001) if output == "lerobot" else NUMBERS  # A file holds one codec.
-    wanted = np.concatenate([decoded(raw / f"{number}/wrist.mp4") for number in order])
-    assert np.array_equal(frames_of(out, "wrist"), wanted)
-
-
 def test_every_column_is_carried_or_named_and_statistics_are_over_all_rows(raw, out):
     report = build(dataset := recordings(raw, out))
     assert "Not carried: lidar (it is ragged)" in report.all_warnings
@@ -195,6 +188,39 @@ def test_groot_gets_its_groups_and_flat_statistics_without_counts(raw, out):
         build(recordings(raw, out, output="lerobot_v21", groot={"action": {"hand": [3, 5]}}))
 
 
+def test_groot_finds_a_fingerprint_and_quantiles_for_every_float_column_and_none_has_two_dimensions(
+    raw, out, monkeypatch
+):
+    build(recordings(raw, out, output="lerobot_v21"))
+    poses = rows_of(out)["pose"]
+    monkeypatch.setattr("robo_assets.episodes.outputs.statistics.MAX_QUANTILE_WIDTH", 5)
+    build(recordings(raw, out, output="lerobot_v21", groot={}))
+    features, statistics = meta(out, "info.json")["features"], meta(out, "stats.json")
+    floats = {key for key, feature in features.items() if "float" in feature["dtype"]}
+    fingerprints = statistics.pop("__fingerprints__")
+    assert floats == fingerprints.keys() == statistics.keys() and features["pose"]["shape"] == [6]
+    assert np.array_equal(rows_of(out)["pose"], poses.reshape(-1, 6))
+    np.testing.assert_allclose(statistics["pose"]["q99"], np.quantile(poses, 0.99, axis=0).ravel(), rtol=1e-6)
+    declared = b'{"dtype":"float32","feature":"timestamp","shape":[1]}'
+    assert fingerprints["timestamp"] == f"sha256:{hashlib.sha256(declared).hexdigest()}"
+
+
+@pytest.mark.parametrize(
+    ("settings", "cache"),
+    [
+        ({"output": "lerobot_v21", "groot": {}}, "meta/relative_stats.json"),
+        ({"output": "lerobot_v21"}, "meta/stats.json"),
+    ],
+)
+def test_a_trainers_cache_stays_until_the_data_changes(raw, out, settings, cache):
+    build(recordings(raw, out, **settings))
+    (out / cache).write_text("{}")
+    build(recordings(raw, out, split_seed=1, **settings))
+    assert (out / cache).exists()
+    record(raw, 2, command=np.ones((11, 4), np.float32))
+    assert not build(recordings(raw, out, **settings)).splits.displaced and not (out / cache).exists()
+
+
 def test_openpis_statistics_are_those_of_every_chunk_of_the_train_split(raw, out):
     build(recordings(raw, out))
     openpi, mask = {"action_horizon": 6, "delta_mask": [True, False, True]}, np.array([1, 0, 1, 0])
@@ -251,14 +277,20 @@ def test_the_check_fails_on_what_would_break_the_reader(raw, out, output):
         column = table.schema.get_field_index(name)
         return lambda: pq.write_table(table.set_column(column, name, [table[name].to_numpy() + by]), data)
 
-    for damage, message in [
-        (shifted("timestamp", 0.001), "s off"),
-        (shifted("index", 1), "gap in the index"),
-        (shifted("task_index", 9), "not listed"),
-        (lambda: (pq.write_table(table, data), video.unlink(), shutil.copy(raw / "0/front.mp4", video)), None),
-        (lambda: shutil.copy(data, data.with_name("left over.parquet")), "would all load"),
+    def shorten():
+        video.unlink()
+        write_video(video, pictures(0, 8), Fraction(FPS), *H264)
+
+    for path, damage, message in [
+        (data, shifted("timestamp", 0.001), "s off"),
+        (data, shifted("index", 1), "gap in the index"),
+        (data, shifted("task_index", 9), "not listed"),
+        (video, shorten, "lacks frames"),
+        (data, lambda: shutil.copy(data, data.with_name("left over.parquet")), "would all load"),
     ]:
+        sound = path.read_bytes()
+        check_datasets(out)
         damage()
-        if message or output == "lerobot":
-            with pytest.raises(CheckFailed, match=message or "lacks frames"):
-                check_datasets(out)
+        with pytest.raises(CheckFailed, match=message):
+            check_datasets(out)
+        path.write_bytes(sound)

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import plan_dataset
@@ -19,10 +20,9 @@ from robo_assets.media.encoders.vae_files import STAND_IN_CONFIG
 from robo_assets.media.encoders.vae_model import seeded_autoencoder
 from robo_assets_tests.episodes.recordings import CAMERAS, decoded, manifest_of, record, recordings, rows_of
 from robo_assets_tests.judges.lerobot import read_with_lerobot
-from robo_assets_tests.judges.lingbot import samples_of
 from robo_assets_tests.media.t5s import by_transformers, embedded, served_flan, write_umt5
 from robo_assets_tests.media.wans import by_diffusers, error, write_wan
-from robo_assets_tests.support import build, inspect, outcomes, published
+from robo_assets_tests.support import build, configure, inspect, outcomes, published
 
 OWN = "robo_assets_tests.episodes.own_encoders"
 STEPS = "latents", "text_embeddings", "latent_files"
@@ -51,6 +51,24 @@ def built(report):
     return [report.steps[step].built for step in STEPS]
 
 
+def samples_of(root):
+    """Each listed segment's file, with `latents` as [channels, frames, height, width] by camera."""
+    samples, listed = [], set()
+    for episode in map(json.loads, (root / "meta/episodes.jsonl").read_bytes().splitlines()):
+        for segment in episode["action_config"]:
+            name = f"episode_{episode['episode_index']:06d}_{segment['start_frame']}_{segment['end_frame']}.pth"
+            latents = {}
+            for path in root.glob(f"latents/chunk-000/*/{name}"):
+                file = torch.load(path)
+                sides = [file[f"latent_{side}"] for side in ("num_frames", "height", "width")]
+                latents[path.parent.name] = file["latent"].unflatten(0, sides).permute(3, 0, 1, 2)
+                listed.add(path)
+            assert len(latents) == len(CAMERAS) and file["text"] == segment["action_text"]
+            samples.append(file | {"id": episode["source_id"], "latents": latents})
+    assert listed == set(root.glob("latents/*/*/*"))
+    return samples
+
+
 def spans(samples):
     return [(at["id"], at["start_frame"], at["end_frame"], at["frame_ids"][-1]) for at in samples]
 
@@ -71,7 +89,6 @@ def test_the_files_hold_diffusers_latents_and_transformers_text_and_a_change_red
     assert spans(samples) == [("0", 0, 5, 4), ("2", 0, 5, 4), ("2", 5, 11, 9), ("4", 0, 5, 4), ("4", 5, 13, 9)]
     assert "train: in 1 episode (0), a segment is too short" in "".join(report.splits.notes)
     assert_equal_to_diffusers(samples, raw, wan, (None, (32, 64)))
-    assert np.array_equal(samples[4]["actions"][1], np.load(raw / "4/rows.npz")["command"][5:9])
     config = json.loads((out / "meta/lingbot_va.json").read_text())
     assert np.allclose([config["q01"], config["q99"]], np.quantile(rows_of(out)["action"], [0.01, 0.99], axis=0))
     for text, found in [("", torch.load(out / "empty_emb.pt")), *((at["text"], at["text_emb"]) for at in samples)]:
@@ -125,8 +142,8 @@ def test_marks_trimming_and_splits_reach_the_files(raw, out, tmp_path):
     keys, marks = manifest_of(out).fingerprint, dataset.settings.marks_home
     marks.write([Edit(keys["0"], "verdict", "exclude"), Edit(keys["4"], "instruction", "wave")])
     report = build(lingbot(raw, out, **settings, val_groups=[keys["4"]]))
-    assert built(report) == [1, 1, 1] and "val/ included" in "".join(report.splits.notes)
-    assert {sample["id"] for sample in samples_of(out)} == {"2"}
+    assert built(report) == [1, 1, 1] and "is in train/" in "".join(report.splits.notes)
+    assert {sample["id"] for sample in samples_of(out / "train")} == {"2"}
     (sample,), rows = samples_of(out / "val"), manifest_of(out).frames["4"]
     assert 9 <= rows < 13 and (sample["text"], sample["end_frame"], len(sample["frame_ids"])) == ("wave", rows, 9)
     assert_equal_to_diffusers([sample], raw, wan, rows=slice(13 - rows, None))
@@ -139,6 +156,21 @@ def test_marks_trimming_and_splits_reach_the_files(raw, out, tmp_path):
     assert "(2), the latents keep the instruction" in "".join(build(lingbot(raw, out, **settings)).splits.notes)
     build(lingbot(raw, out, vae=None))
     assert not list(out.glob("**/latents/*/*/*")) and b"action_config" not in (out / "meta/episodes.jsonl").read_bytes()
+
+
+def test_no_held_out_dataset_lies_inside_the_train_split(raw, out, tmp_path):
+    def datasets_in(folder):
+        return sorted(str(path.parents[1].relative_to(out)) for path in folder.rglob("info.json"))
+
+    build(lingbot(raw, out))
+    assert datasets_in(out) == ["."]
+    report = build(lingbot(raw, out, val_groups=[manifest_of(out).fingerprint["2"]]))
+    assert not any(step.built for step in report.steps.values())
+    assert datasets_in(out) == ["train", "val"] and not list(out.glob("latents/*/*/*"))
+    assert {sample["id"] for sample in samples_of(out / "train")} == {"0", "4"}
+    # Here the source holds it out, and no setting.
+    build(configure(EpisodesDataset, out, tmp_path / "again", output="lerobot_v21", vae="stand-in"))
+    assert sorted(path.parts[-3] for path in (tmp_path / "again").rglob("info.json")) == ["train", "val"]
 
 
 @pytest.mark.readers

@@ -22,6 +22,22 @@ def test_statistics_of_packs_equal_numpys_over_all_rows(tmp_path_factory, sizes,
         np.testing.assert_allclose(found[label], value, atol=1e-9, err_msg=label)
 
 
+@given(st.lists(st.integers(1, 900), min_size=1, max_size=4))
+def test_nan_and_infinity_are_left_out_of_each_dimension(tmp_path_factory, sizes):
+    random, summaries = np.random.default_rng(sizes), Summaries(tmp_path_factory.mktemp("summaries"))
+    blocks = [random.normal(number, 3, (size, 3)) for number, size in enumerate(sizes)]
+    for block in blocks:
+        block[random.random(len(block)) < 0.4, 1] = random.choice([np.nan, np.inf, -np.inf])
+        block[:, 2] = np.nan
+    paths = [summaries.get(number, lambda block=block: {"x": summarise(block)}) for number, block in enumerate(blocks)]
+    found = statistics(paths, "x")
+    for dimension, values in enumerate(np.vstack(blocks).T):
+        finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+        wanted = {label: np.quantile(finite, share) for label, share in QUANTILES.items()}
+        wanted |= {label: getattr(finite, label)() for label in ("min", "max", "mean", "std")}
+        assert {label: found[label][dimension] for label in wanted} == pytest.approx(wanted)
+
+
 @pytest.mark.parametrize("gone", [0, 777, 4999])
 def test_one_episode_more_or_less_moves_only_the_packs_around_it(gone):
     def cut(numbers):

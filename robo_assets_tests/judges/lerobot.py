@@ -1,4 +1,4 @@
-"""Has the real `LeRobotDataset` fetch every frame of a dataset: 0.4.4 for version 3.0, and 0.3.3 for 2.1."""
+"""Has the real `LeRobotDataset` fetch every frame of a dataset: 0.4.4 or 0.7.1 for 3.0, and 0.3.3 for 2.1."""
 
 import json
 import os
@@ -14,9 +14,10 @@ from robo_assets_tests.support import ROOT
 _ENVIRONMENTS = {"v3.0": "lerobot", "v2.1": "lerobot_v21"}
 
 
-def read_with_lerobot(root, every=1):
+def read_with_lerobot(root, every=1, newest=False):
     """`rows` has an array for each key of a sample, with every nth picture. See lerobot_side.py for the rest."""
-    judge, folder = _judge(_ENVIRONMENTS[json.loads(Path(root, "meta/info.json").read_bytes())["codebase_version"]])
+    version = json.loads(Path(root, "meta/info.json").read_bytes())["codebase_version"]
+    judge, folder = _judge("lerobot_newest" if newest else _ENVIRONMENTS[version])
     answer = Path(folder.name, "answer")
     print(json.dumps([str(root), every, str(answer)]), file=judge.stdin, flush=True)
     assert judge.stdout.readline(), "LeRobot's process has ended"

@@ -76,8 +76,10 @@ def test_a_deleted_ledger_is_regained_by_adoption(built_demo, moved, kind):
     shutil.rmtree(moved.layout.state)
     with pytest.raises(UsageError, match="--adopt"):
         build(moved)
-    # Nothing in a clip says which settings made it.
-    assert items_built(build(moved, adopt=True)) == 0 or kind == "episodes"
+    report = build(moved, adopt=True)
+    # Nothing in an episode's files says which settings made them, so every step makes them again.
+    again = sum(report.splits.sizes.values()) if kind == "episodes" else 0
+    assert {step.built for step in report.steps.values()} == {again}
     assert published(moved.settings.out) == published(built_demo / "out" / kind)
     assert verify(moved.layout).files >= len(published(moved.settings.out))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from robo_assets.engine.split_rule import position
 from robo_assets.engine.step import Upstream
-from robo_assets.episodes.edits import taken
+from robo_assets.episodes.outputs.ends import taken_with_ends
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.rows import read_rows
 
@@ -41,7 +41,7 @@ class Kept:
         schema, episode = read_rows(Path(self.file))
         if self.instruction is not None:
             episode = replace(episode, instructions=[self.instruction] * len(episode))
-        return schema, taken(episode, self.rows)
+        return schema, taken_with_ends(schema, episode, self.rows)
 
 
 def natural(name: str) -> tuple[str, str]:

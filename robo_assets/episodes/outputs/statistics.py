@@ -16,7 +16,7 @@ from robo_assets.engine.hashing import hash_value
 
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 MAX_QUANTILE_WIDTH = 512
-"""Wider columns, such as point clouds, get no quantiles."""
+"""Wider columns, such as point clouds, get no quantiles unless a trainer needs them."""
 _STRIDE = 128
 _ALIGNMENT = 64
 
@@ -61,17 +61,21 @@ def read_summary(path: Path, name: str) -> Arrays:
     return {label: np.ndarray(shape, dtype, data, start) for label, (dtype, shape, start) in index[name].items()}
 
 
-def summarise(values: np.ndarray) -> Arrays:
-    """Of one column's [rows, ...] in one pack."""
+def summarise(values: np.ndarray, any_width: bool = False) -> Arrays:
+    """Of one column's [rows, ...] in one pack. NaN and infinity are left out."""
     across = _transposed(values.reshape(len(values), -1))
-    mean = across.mean(axis=1, dtype=np.float64)
-    squares = np.array([np.einsum("i,i", gap := row - centre, gap) for row, centre in zip(across, mean, strict=True)])
-    summary = {"rows": np.array([len(values)]), "mean": mean, "squares": squares}
-    if len(across) > MAX_QUANTILE_WIDTH:
-        return summary | {"min": across.min(axis=1), "max": across.max(axis=1)}
+    finite = list(across)
+    if not np.isfinite(across).all():
+        across[np.isinf(across)] = np.nan  # Which sorts last.
+        finite = [row[~np.isnan(row)] for row in across]
+    mean = np.array([row.mean(dtype=np.float64) if len(row) else 0.0 for row in finite])
+    squares = np.array([np.einsum("i,i", gap := row - centre, gap) for row, centre in zip(finite, mean, strict=True)])
+    summary = {"rows": np.array(list(map(len, finite))), "mean": mean, "squares": squares}
+    summary |= {"min": np.fmin.reduce(across, axis=1), "max": np.fmax.reduce(across, axis=1)}
+    if len(across) > MAX_QUANTILE_WIDTH and not any_width:
+        return summary
     across.sort(axis=1)
-    samples = across[:, _STRIDE - 1 :: _STRIDE]
-    return summary | {"min": across[:, 0], "max": across[:, -1], "sorted": across, "samples": samples}
+    return summary | {"sorted": across, "samples": across[:, _STRIDE - 1 :: _STRIDE]}
 
 
 def _transposed(values: np.ndarray) -> np.ndarray:
@@ -83,31 +87,36 @@ def _transposed(values: np.ndarray) -> np.ndarray:
 
 
 def statistics(paths: Sequence[Path], name: str) -> Arrays:
-    """`min`, `max`, `mean`, `std`, `count` and NumPy's `QUANTILES` of each dimension, over all the packs' rows."""
+    """`min`, `max`, `mean`, `std`, `count` and NumPy's `QUANTILES` of each dimension, over all the packs' rows.
+
+    Those of a dimension without one finite value are 0.
+    """
 
     def packs() -> Iterator[Arrays]:
         return (read_summary(path, name) for path in paths)
 
     small = [{label: np.array(array) for label, array in pack.items() if label != "sorted"} for pack in packs()]
-    rows, means = np.array([pack["rows"] for pack in small]), np.array([pack["mean"] for pack in small])
-    total = int(rows.sum())
-    mean = (rows * means).sum(axis=0) / total
+    means = np.array([pack["mean"] for pack in small])
+    rows = np.array([np.broadcast_to(pack["rows"], pack["mean"].shape) for pack in small])
+    totals = np.maximum(rows.sum(axis=0), 1)
+    mean = (rows * means).sum(axis=0) / totals
     squares = sum(pack["squares"] for pack in small) + (rows * (means - mean) ** 2).sum(axis=0)
     found = {
-        "min": np.min([pack["min"] for pack in small], axis=0),
-        "max": np.max([pack["max"] for pack in small], axis=0),
+        "min": np.nan_to_num(np.fmin.reduce([pack["min"] for pack in small])),
+        "max": np.nan_to_num(np.fmax.reduce([pack["max"] for pack in small])),
         "mean": mean,
-        "std": np.sqrt(squares / total),
-        "count": np.array([total]),
+        "std": np.sqrt(squares / totals),
+        "count": np.array([totals.max()]),
     }
     if "samples" not in small[0]:
         return found
-    places = np.array(list(QUANTILES.values())) * (total - 1)
+    places = np.outer(totals - 1, list(QUANTILES.values()))
     ranks = places.astype(int)
-    ladder = np.column_stack([found["min"], np.sort(np.hstack([pack["samples"] for pack in small])), found["max"]])
+    samples = np.fmin(np.sort(np.hstack([pack["samples"] for pack in small])), found["max"][:, None])
+    ladder = np.column_stack([found["min"], samples, found["max"]])
     # Sample i has at least 128 (i + 1) values up to it, and at most 128 i + 127 x packs below it.
-    lows = ladder[:, np.maximum((ranks - (_STRIDE - 1) * len(small)) // _STRIDE + 1, 0)]
-    highs = ladder[:, np.minimum((ranks + 1) // _STRIDE + 1, ladder.shape[1] - 1)]
+    lows = np.take_along_axis(ladder, np.maximum((ranks - (_STRIDE - 1) * len(small)) // _STRIDE + 1, 0), axis=1)
+    highs = np.take_along_axis(ladder, np.minimum((ranks + 1) // _STRIDE + 1, ladder.shape[1] - 1), axis=1)
     below, above = np.moveaxis(_select((pack["sorted"] for pack in packs()), ranks, lows, highs), 2, 0)
     return found | dict(zip(QUANTILES, (below + (above - below) * (places - ranks)).T, strict=True))
 
@@ -125,7 +134,7 @@ def _select(blocks: Iterator[np.ndarray], ranks: np.ndarray, lows: np.ndarray, h
     found = np.empty((*lows.shape, 2))
     for place, pieces in between.items():
         values = np.sort(np.concatenate([[lows[place], highs[place]], *pieces]))
-        found[place] = values.take(ranks[place[1]] - up_to_low[place] + np.array([1, 2]), mode="clip")
+        found[place] = values.take(ranks[place] - up_to_low[place] + np.array([1, 2]), mode="clip")
     return found
 
 

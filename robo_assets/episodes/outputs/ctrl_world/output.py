@@ -31,6 +31,7 @@ from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.take import Take
 
 ANNOTATION = Column("annotation", "string", "The annotation's path, relative to the output folder.")
+_ANNOTATION_VERSION = 1
 _SHAPING = {"rename", "state_columns", "other_columns", "latents", "frame_step"}
 
 
@@ -65,12 +66,12 @@ class CtrlWorld(Output):
 
 class CtrlWorldSplits(EpisodeSplitter):
     description = "Each episode's annotation, each split's shuffled training windows, and the range of the states."
-    version = 1
+    version = 2
     imports = {STAT_FILE: "stat_file"}
 
     def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
         windows: dict[str, dict[int, int]] = {split: {} for split in ("train", "val", *self.wanted())}
-        shaping = hash_value([self.version, self.settings.model_dump(mode="json", include=_SHAPING)])
+        shaping = hash_value([_ANNOTATION_VERSION, self.settings.model_dump(mode="json", include=_SHAPING)])
         ids, widths, blocks = dict[int, str](), dict[str, tuple[int, str]](), list[Path]()
         for batch in batches:
             for episode in batch:

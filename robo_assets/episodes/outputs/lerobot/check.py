@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robo_assets.engine.errors import BadInput, CheckFailed
-from robo_assets.episodes.outputs.lerobot.features import INFO, NUMBERING
+from robo_assets.episodes.outputs.lerobot.features import FOLDERS, INFO, NUMBERING
 from robo_assets.media.video.container import open_video
 
 _SAMPLES = 8
@@ -17,7 +17,7 @@ _TOLERANCE_SECONDS = 1e-4
 
 
 def check_datasets(out: Path) -> None:
-    if not (roots := [root for root in (out, out / "val", out / "test") if (root / INFO).exists()]):
+    if not (roots := [out / folder for folder in FOLDERS if (out / folder / INFO).exists()]):
         raise CheckFailed(f"{out / INFO} is missing")
     for root in roots:
         try:

@@ -11,6 +11,8 @@ from robo_assets.episodes.record import Episode, Feature, Schema
 from robo_assets.episodes.settings import EpisodeSettings
 
 INFO = "meta/info.json"
+FOLDERS = ("", "train/", "val/", "test/")
+"""Where in `out` a split's dataset may be."""
 NUMBERING = {"timestamp": Feature("float32")} | dict.fromkeys(
     ("frame_index", "episode_index", "index", "task_index"), Feature("int64")
 )
@@ -41,6 +43,11 @@ class Features:
         self.sizes = {key: settings.size or (view.height, view.width) for key, view in views.items()}
         self.columns = {key: self._joined(parts) for key, parts in self.joins.items()}
         self.columns |= {key: _storable(schema.columns[name]) for key, name in self.carried.items()} | NUMBERING
+        # GR00T takes the statistics of every float column, and fails on one of two dimensions.
+        self.for_groot = [key for key, each in self.columns.items() if settings.groot and "float" in each.dtype]
+        for key in self.for_groot:
+            if len(self.columns[key].shape) > 1:
+                self.columns[key] = Feature(self.columns[key].dtype, (self.columns[key].width,))
         self.numeric = {key: feature for key, feature in self.columns.items() if feature.dtype != "string"}
 
     def values(self, episode: Episode) -> dict[str, np.ndarray]:
@@ -49,7 +56,7 @@ class Features:
         for key, name in self.carried.items():
             column, dtype = episode.columns[name], self.columns[key].dtype
             if dtype != "string":
-                values[key] = column.astype(dtype, copy=False)
+                values[key] = column.astype(dtype, copy=False).reshape(len(column), *self.columns[key].shape)
             elif column.size == len(column):
                 values[key] = column.ravel()
             else:

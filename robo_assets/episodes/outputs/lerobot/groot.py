@@ -1,11 +1,14 @@
 """The two files that GR00T wants on top of LeRobot 2.1."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from robo_assets.engine.errors import UsageError
 from robo_assets.episodes.outputs.lerobot.features import Features
 from robo_assets.episodes.outputs.statistics import Arrays, as_lists
+from robo_assets.episodes.record import Feature
 from robo_assets.episodes.settings import Groot
 
 
@@ -21,8 +24,16 @@ def modality(features: Features, groot: Groot) -> dict[str, Any]:
 
 def flat_statistics(features: Features, statistics: Mapping[str, Arrays]) -> dict[str, Any]:
     """Its older loader slices every entry, so there is no `count` and no camera."""
-    floats = [key for key, at in features.numeric.items() if at.dtype.startswith("float") and len(at.shape) < 2]
-    return {key: as_lists(statistics[key], ("mean", "std", "min", "max", "q01", "q99")) for key in floats}
+    labels = ("mean", "std", "min", "max", "q01", "q99")
+    found: dict[str, Any] = {key: as_lists(statistics[key], labels) for key in features.for_groot}
+    return found | {"__fingerprints__": {key: _fingerprint(key, features.columns[key]) for key in found}}
+
+
+def _fingerprint(key: str, feature: Feature) -> str:
+    """GR00T computes a feature's statistics anew, from all rows in memory, unless it finds this."""
+    declared = {"feature": key, "dtype": feature.dtype, "shape": feature.shape or (1,)}
+    text = json.dumps(declared, sort_keys=True, separators=(",", ":"))
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
 
 def _groups(

@@ -1,6 +1,6 @@
 """The `lerobot` and `lerobot_v21` outputs: a clip per episode and camera, then the dataset around them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import Step
 from robo_assets.episodes.outputs.catalog import EpisodeSplitter
 from robo_assets.episodes.outputs.kept import Kept
-from robo_assets.episodes.outputs.lerobot.features import INFO, Features
+from robo_assets.episodes.outputs.lerobot.features import FOLDERS, INFO, Features
 from robo_assets.episodes.outputs.lerobot.groot import modality
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.output import Output
@@ -25,7 +25,7 @@ _BULK = ("data/*/*.parquet", "videos/*/*/*.mp4")
 
 class LeRobot(Output):
     def steps(self) -> Sequence[Step[Take]]:
-        return [Videos(self.settings)]
+        return [Videos(self.settings, self.cache, self.datasets)]
 
     def splitter(self) -> Splitter:
         return LeRobotSplits(self.settings, self.cache)
@@ -45,7 +45,7 @@ class LeRobot(Output):
 
 class LeRobotSplits(EpisodeSplitter):
     description = "The LeRobot dataset of each split: numbered rows, video files, tasks and statistics."
-    version = 1
+    version = 2
 
     def writer_class(self) -> "type[Writer]":
         from robo_assets.episodes.outputs.lerobot.v21 import Version21  # These import pyarrow.
@@ -54,10 +54,14 @@ class LeRobotSplits(EpisodeSplitter):
         return Version30 if self.settings.output == "lerobot" else Version21
 
     def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
+        self.write_datasets(run, batches, train_folder="")
+
+    def write_datasets(self, run: SplitRun, batches: Iterable[list[Kept]], train_folder: str) -> None:
         writers: dict[str, Writer] = {}
         for batch in batches:
             if (split := batch[0].split) not in writers:
-                writers[split] = self.writer_class()(run, self.settings, self.summaries, batch[0])
+                folder = train_folder if split == "train" else f"{split}/"
+                writers[split] = self.writer_class()(run, self.settings, self.summaries, batch[0], folder)
             writers[split].add(batch)
         train = writers["train"].statistics() if "train" in writers else None
         for writer in writers.values():
@@ -67,8 +71,14 @@ class LeRobotSplits(EpisodeSplitter):
         return relative.endswith(INFO)
 
     def sweeps(self) -> Sequence[str]:
-        own = (split + pattern for split in ("", "val/", "test/") for pattern in (INFO, *_METADATA, *_BULK))
-        return [*own, *super().sweeps()]
+        own = (folder + pattern for folder in FOLDERS for pattern in (INFO, *_METADATA, *_BULK))
+        return [*(pattern for pattern in own if pattern not in self.caches()), *super().sweeps()]
+
+    def caches(self) -> Sequence[str]:
+        """GR00T's. It also writes `stats.json` where there is none."""
+        has_stats = self.settings.output == "lerobot" or self.settings.groot
+        patterns = ["meta/relative_stats*.json", *([] if has_stats else ["meta/stats.json"])]
+        return [folder + pattern for folder in FOLDERS for pattern in patterns]
 
     def checks(self) -> Sequence[SplitCheck]:
         description = "Indices have no gaps, timestamps are within LeRobot's tolerance, and videos hold their frames."

@@ -38,7 +38,8 @@ class Pack:
     @cached_property
     def keys(self) -> list[str]:
         """For each episode's rows as they are numbered here."""
-        names = hash_value([self.features[0].fps, self.features[0].joins, self.features[0].carried])
+        features = self.features[0]
+        names = hash_value([features.fps, features.joins, features.carried, *features.for_groot])
         return [
             f"{names} {episode.key} {episode.index} {start} {[self.tasks[task] for task in episode.tasks]}"
             for episode, start in zip(self.episodes, self.starts, strict=False)
@@ -61,7 +62,8 @@ class Pack:
         for key, feature in self.features[0].numeric.items():
             values = self._columns[key].reshape(-1, feature.width)
             each = _per_episode(values, bounds)
-            summary[key] = summarise(values) | {EACH + label: shaped(at, label, feature) for label, at in each.items()}
+            whole = summarise(values, any_width=key in self.features[0].for_groot)
+            summary[key] = whole | {EACH + label: shaped(at, label, feature) for label, at in each.items()}
         for key, name in self.features[0].cameras.items():
             colours = np.array([read_colours(episode.upstream[Videos.name].output(name)) for episode in self.episodes])
             each = colour_statistics(colours)
@@ -109,19 +111,25 @@ def nested(values: np.ndarray) -> pa.Array:
 
 
 def _per_episode(values: np.ndarray, bounds: Sequence[tuple[int, int]]) -> Arrays:
+    """NaN and infinity are left out. A dimension that has nothing else gets zeros."""
     lengths = np.array([[stop - start] for start, stop in bounds])
     starts, ordered = np.array([start for start, _ in bounds]), values.T.astype(np.float64, order="C")
-    mean = np.add.reduceat(ordered, starts, axis=1).T / lengths
-    gaps = ordered - np.repeat(mean.T, lengths[:, 0], axis=1)
-    std = np.sqrt(np.add.reduceat(np.square(gaps, out=gaps), starts, axis=1).T / lengths)
+    is_finite = np.isfinite(ordered)
+    ordered[~is_finite] = np.nan  # Which sorts last.
+    counts = np.maximum(np.add.reduceat(is_finite, starts, axis=1, dtype=int), 1)
+    mean = np.add.reduceat(np.where(is_finite, ordered, 0), starts, axis=1) / counts
+    gaps = np.where(is_finite, ordered - np.repeat(mean, lengths[:, 0], axis=1), 0)
+    std = np.sqrt(np.add.reduceat(np.square(gaps, out=gaps), starts, axis=1) / counts)
     for start, stop in bounds:
         ordered[:, start:stop].sort(axis=1)
 
     def at(share: float) -> np.ndarray:
-        place = (lengths[:, 0] - 1) * share
-        below, above = (ordered[:, starts + rounded(place).astype(int)] for rounded in (np.floor, np.ceil))
-        return np.asarray(below + (above - below) * (place % 1)).T
+        place = (counts - 1) * share
+        below, above = (
+            np.take_along_axis(ordered, starts + rounded(place).astype(int), axis=1) for rounded in (np.floor, np.ceil)
+        )
+        return np.asarray(np.nan_to_num(below + (above - below) * (place % 1))).T
 
     quantiles = QUANTILES.items() if len(ordered) <= MAX_QUANTILE_WIDTH else ()
-    found = {"min": at(0), "max": at(1), "mean": mean, "std": std, "count": lengths}
+    found = {"min": at(0), "max": at(1), "mean": mean.T, "std": std.T, "count": lengths}
     return found | {label: at(share) for label, share in quantiles}

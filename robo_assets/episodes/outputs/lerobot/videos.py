@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 
 from robo_assets.engine.errors import BadInput, CheckFailed
-from robo_assets.engine.state.layout import file_name
+from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.state.layout import Layout, file_name
 from robo_assets.engine.step import ANY_PART, WHOLE, Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
 from robo_assets.episodes.cameras import VideoCamera
 from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.outputs.lerobot.codecs import ENCODERS, Codecs
 from robo_assets.episodes.outputs.lerobot.colours import append_colours
+from robo_assets.episodes.outputs.output import Datasets
 from robo_assets.episodes.outputs.pixels import kept_cameras, pixel_recipe
 from robo_assets.episodes.record import Camera
 from robo_assets.episodes.rows import Rows
@@ -23,11 +26,6 @@ from robo_assets.episodes.take import Take
 from robo_assets.media.images.fitting import Size
 from robo_assets.media.images.pictures import animation, tile
 
-# Training fetches single frames at random, so every second one is a keyframe, as in LeRobot's own videos.
-ENCODERS = {
-    "h264": ("libx264", {"preset": "veryfast", "crf": "22", "g": "2", "bf": "0"}),
-    "av1": ("libsvtav1", {"preset": "12", "crf": "30", "g": "2", "svtav1-params": "lp=1"}),
-}
 _PREVIEW_FRAMES = 30
 _BYTES_PER_PIXEL = 0.06
 
@@ -38,19 +36,25 @@ class Videos(Step[Take]):
     version = 1
     tools = ("ffmpeg",)
 
-    def __init__(self, settings: EpisodeSettings) -> None:
+    def __init__(self, settings: EpisodeSettings, cache: ListingCache, datasets: Datasets) -> None:
         self.settings, self._filters = settings, Filters(settings)
+        self._codecs = Codecs(self.name, self.recipes()[ANY_PART], Layout(settings.out), cache, datasets)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker finds the codec in its parts, and needs no listing."""
+        return {name: value for name, value in vars(self).items() if name != "_codecs"}
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
         return {ANY_PART: pixel_recipe(self.settings, "codec")}
 
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
         rows, digests = self._filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"]
-        schema, parts = item.source.member.schema, {}
+        schema, codecs, parts = item.source.member.schema, self._codecs.of(item.source), {}
         for name, view in schema.cameras.items():
             values = {"pictures": digests[name], "rows": [rows.start, rows.stop], "fps": schema.fps}
             values |= {"swap_colours": view.swap_colours, "flip": view.flip}
-            parts[name] = Part((), values, (f"{item.source.folder}/{file_name(name)}.mp4",))
+            clip = f"{item.source.folder}/{file_name(name)}.mp4"
+            parts[name] = Part((), values, (clip,), facts={"codec": codecs[name]})
         return parts or {WHOLE: Part()}
 
     def prepare(self) -> None:
@@ -65,24 +69,25 @@ class Videos(Step[Take]):
         with kept_cameras(job, self._filters) as cameras:
             for name, camera in cameras.items():
                 path, size = job.output(name), settings.size or (views[name].height, views[name].width)
-                if isinstance(camera, VideoCamera) and self._copy(camera, path, settings.rate(schema), size):
+                rate, codec = settings.rate(schema), (job.parts[name].facts or {})["codec"]
+                if isinstance(camera, VideoCamera) and self._copy(camera, path, rate, size, codec):
                     found = camera.packets
                     job.count(name, copied_frames=len(camera))
                 else:
-                    self._encode(camera, path, settings.rate(schema), size, f"{job.item.source.where}: {name}")
+                    self._encode(camera, path, rate, size, codec, f"{job.item.source.where}: {name}")
                     found = scan(Clip(path, len(camera)))
                     job.count(name, encoded_frames=len(camera))
                 job.record(name, frames=len(camera), codec=found.codec, parameters=found.parameters, delay=found.delay)
                 append_colours(path)
 
-    def _copy(self, camera: VideoCamera, path: Path, rate: Fraction, size: Size) -> bool:
+    def _copy(self, camera: VideoCamera, path: Path, rate: Fraction, size: Size, codec: str) -> bool:
         from robo_assets.media.video.copying import copy_clip
 
         found = camera.packets
-        will_do = found.stands_alone and found.size == size and self.settings.codec in (None, found.codec)
+        will_do = found.stands_alone and found.size == size and found.codec == codec
         return will_do and copy_clip(camera.stretch, found, path, rate)
 
-    def _encode(self, camera: Camera, path: Path, rate: Fraction, size: Size, where: str) -> None:
+    def _encode(self, camera: Camera, path: Path, rate: Fraction, size: Size, codec: str, where: str) -> None:
         from robo_assets.media.video.writer import write_video
 
         def frames() -> Iterator[Any]:
@@ -92,7 +97,7 @@ class Videos(Step[Take]):
                     raise BadInput(f"{where} has a frame of {list(found)}; wanted {list(size)}, or set `size`")
                 yield np.ascontiguousarray(frame) if isinstance(frame, np.ndarray) else frame
 
-        write_video(path, frames(), rate, *ENCODERS[self.settings.codec or "h264"])
+        write_video(path, frames(), rate, *ENCODERS[codec])
 
     def estimate_bytes(self, item: Item[Take]) -> int:
         pixels = item.source.estimate_pixels(self.settings.size, self.settings.frame_step)
@@ -112,7 +117,7 @@ class Videos(Step[Take]):
         return animation(strips, 8, f"Episode {item.id}: {', '.join(built.receipts)}")
 
     def columns(self) -> Sequence[Column]:
-        return [Column("<camera>.mp4", self.settings.codec or "h264, or as stored", "A frame per kept row.")]
+        return [Column("<camera>.mp4", self.settings.codec or "the source's codec, or h264", "A frame per kept row.")]
 
 
 def _check_frames(built: Built) -> None:

@@ -26,9 +26,11 @@ MOST_SECONDS = 1000
 
 
 class Writer(ABC):
-    def __init__(self, run: SplitRun, settings: EpisodeSettings, summaries: Summaries, first: Kept) -> None:
+    def __init__(
+        self, run: SplitRun, settings: EpisodeSettings, summaries: Summaries, first: Kept, folder: str
+    ) -> None:
         self.run, self.settings, self._summaries = run, settings, summaries
-        self.split, self.folder = first.split, "" if first.split == "train" else f"{first.split}/"
+        self.split, self.folder = first.split, folder
         self.features, self._first_id = Features(first.read()[0], settings), first.id
         self.tasks: dict[str, int] = {}
         self.episodes = self.rows = 0
@@ -111,7 +113,7 @@ class Writer(ABC):
         }
         write_json(self.output(INFO), info)
         if mixed := [key for key, codecs in self._codecs.items() if len(codecs) > 1]:
-            self.run.note(f"{self.split}: {first_few(mixed)} is partly in another codec; `codec` would make it one")
+            self.run.note(f"{self.split}: {first_few(mixed)} is in another codec in episodes whose raw data is gone")
         if self._too_long:
             self.run.note(
                 f"{self.split}: episode {first_few(self._too_long)} lasts over {MOST_SECONDS:,} s, which LeRobot's "

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from robo_assets.engine.errors import RunFailed, UsageError, first_few, unknown
-from robo_assets.engine.splitter import Splitter
+from robo_assets.engine.splitter import SplitRun, Splitter
 from robo_assets.engine.step import Step
+from robo_assets.episodes.outputs.kept import Kept
 from robo_assets.episodes.outputs.lerobot.features import Features
 from robo_assets.episodes.outputs.lerobot.output import LeRobot, LeRobotSplits
 from robo_assets.episodes.outputs.lingbot.files import LatentFiles
@@ -61,6 +62,17 @@ class LingBot(LeRobot):
 
 class LingBotSplits(LeRobotSplits):
     description = "The LeRobot dataset of each split, with LingBot-VA's `action_config` and latent files."
+
+    def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
+        """LingBot-VA trains on every dataset under its path, so no held-out split may lie inside the train split."""
+        every_batch: Iterable[list[Kept]] = batches
+        holds_out = any(split != "train" for split in self.wanted())
+        if not holds_out:  # The source may have splits of its own.
+            every_batch = list(batches)
+            holds_out = any(batch[0].split != "train" for batch in every_batch)
+        self.write_datasets(run, every_batch, "train/" if holds_out else "")
+        if holds_out:
+            run.note("The train split is in train/, apart from what is held out: that is LingBot-VA's dataset_path")
 
     def writer_class(self) -> type[Writer]:
         from robo_assets.episodes.outputs.lingbot.writer import LingBotWriter  # It imports pyarrow.

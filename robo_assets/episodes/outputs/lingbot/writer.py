@@ -61,11 +61,6 @@ class LingBotWriter(Version21):
         write_json(self.output("meta/lingbot_va.json"), config)
         for problem, ids in self._noticed.items():
             self.run.note(f"{self.split}: in {counted(len(ids), 'episodes')} ({first_few(ids, 3)}), {problem}")
-        if self.folder:
-            self.run.note(
-                f"LingBot-VA trains on every dataset under its dataset_path, {self.folder} included; give it a folder "
-                "of hard links to meta, data, videos and latents"
-            )
 
 
 def _problems(episode: Kept) -> Iterator[str]:

@@ -1,0 +1,105 @@
+"""Chooses each camera's one codec: the source's, unless `codec` is set.
+
+A camera that has clips keeps their codec, so that new data never has the old encoded again.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
+
+from robo_assets.engine.errors import BadInput
+from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.remote.mirror import Mirror
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.episodes.cameras import Picked, VideoCamera
+from robo_assets.episodes.outputs.output import Datasets
+from robo_assets.episodes.record import Camera
+from robo_assets.episodes.take import Take
+
+DEFAULT = "h264"
+# Training fetches single frames at random, so every second one is a keyframe, as in LeRobot's own videos.
+ENCODERS = {
+    "h264": ("libx264", {"preset": "veryfast", "crf": "22", "g": "2", "bf": "0"}),
+    "av1": ("libsvtav1", {"preset": "12", "crf": "30", "g": "2", "svtav1-params": "lp=1"}),
+    "hevc": (
+        "libx265",
+        {
+            "preset": "veryfast",
+            "crf": "24",
+            "x265-params": "keyint=2:bframes=0:open-gop=0:pools=none:frame-threads=1:info=0:log-level=none",
+        },
+    ),
+}
+_DATASETS_ASKED, _EPISODES_ASKED = 16, 3
+
+
+class Codecs:
+    """For the clips that `step` makes by `recipe`."""
+
+    def __init__(
+        self, step: str, recipe: Mapping[str, Any], layout: Layout, cache: ListingCache, datasets: Datasets
+    ) -> None:
+        self._step, self._recipe, self._layout, self._cache, self._datasets = step, recipe, layout, cache, datasets
+        self._chosen: dict[str, str] = {}
+
+    def of(self, take: Take) -> Mapping[str, str]:
+        """By camera. It is the same for every episode."""
+        cameras = sorted(take.member.schema.cameras)
+        if self._recipe["codec"] or not cameras:
+            return dict.fromkeys(cameras, self._recipe["codec"])
+        if not self._chosen:
+            key = [self._recipe, cameras]
+            self._chosen = self._cache.get("codecs", [], key, dict[str, str], lambda: self._choose(take, cameras))
+        return self._chosen
+
+    def _choose(self, take: Take, cameras: Iterable[str]) -> dict[str, str]:
+        votes = self._of_clips()
+        if not all(camera in votes for camera in cameras):
+            votes = self._of_source(take) | votes
+        return {camera: _commonest(votes.get(camera)) for camera in cameras}
+
+    def _of_clips(self) -> dict[str, Counter[str]]:
+        """Where a camera's clips differ, those that were copied have the source's."""
+        copied, encoded = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
+        for partition in recorded_partitions(self._layout, self._step):
+            ledger = Ledger(self._layout, self._step, partition)
+            current = {recipe.id for recipe in ledger.recipes.values() if recipe.settings == self._recipe}
+            for receipt in chain.from_iterable(entry.published for entry in ledger.entries.values()):
+                if receipt.recipe in current and "codec" in receipt.facts:
+                    votes = copied if "copied_frames" in receipt.counts else encoded
+                    votes[receipt.part][receipt.facts["codec"]] += 1
+        return {**encoded, **copied}
+
+    def _of_source(self, take: Take) -> dict[str, Counter[str]]:
+        votes = defaultdict[str, Counter[str]](Counter)
+        # A remote episode would have to be fetched, and this one has just been.
+        for asked in [take] if Mirror.around(take.member.root) else self._sample():
+            with suppress(BadInput, FileNotFoundError), asked.open(()) as episode:
+                for name, camera in episode.cameras.items():
+                    votes[name][_stored_codec(camera)] += 1
+        return dict(votes)
+
+    def _sample(self) -> Iterable[Take]:
+        datasets = self._datasets()
+        for items in datasets[:: -(-len(datasets) // _DATASETS_ASKED)]:
+            present = (item.source for item in items if not item.absent and not item.source.ref.fault)
+            yield from islice(present, _EPISODES_ASKED)
+
+
+def _stored_codec(camera: Camera) -> str:
+    from robo_assets.media.video.container import codec_of, open_video
+
+    while isinstance(camera, Picked):
+        camera = camera.camera
+    if not isinstance(camera, VideoCamera):
+        return DEFAULT
+    with open_video(camera.stretch.path) as stream:
+        return codec_of(stream) if codec_of(stream) in ENCODERS else DEFAULT
+
+
+def _commonest(votes: Counter[str] | None) -> str:
+    """A tie goes to the first of `ENCODERS`."""
+    return max(ENCODERS, key=votes.__getitem__) if votes else DEFAULT
