@@ -20,6 +20,8 @@ from robo_assets.pages.card.units import number
 _MOST_BINS = 10
 _MOST_CATEGORIES = 12
 _BATCH_ROWS = 65_536
+_PLACES = ("episode_index", "row")
+"""They number the samples, and so say nothing about them."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,11 @@ def distributions(files: Sequence[Path], columns: Sequence[Column]) -> list[Hist
     schema = pq.read_schema(files[0])
     found: list[Histogram | Categories | None] = []
     for column in columns:
-        if column.name not in schema.names or any(column.name == common.name for common in MANIFEST_COLUMNS):
+        if column.name not in schema.names or column.name in (*_PLACES, *(each.name for each in MANIFEST_COLUMNS)):
             continue
         kind = schema.field(column.name).type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-            found.append(_histogram(files, column, pa.types.is_integer(kind)))
+            found.append(_histogram(files, column))
         elif pa.types.is_boolean(kind) or pa.types.is_string(kind):
             found.append(_categories(files, column))
     return [each for each in found if each is not None]
@@ -81,10 +83,12 @@ def _numbers(files: Sequence[Path], column: Column) -> Iterator[NDArray[np.float
             yield values
 
 
-def _histogram(files: Sequence[Path], column: Column, is_whole: bool) -> Histogram | None:
+def _histogram(files: Sequence[Path], column: Column) -> Histogram | None:
+    is_whole = True  # By its values, since a count may be stored as a float.
     lowest, highest, total, rows = math.inf, -math.inf, 0.0, 0
     for values in _numbers(files, column):
         lowest, highest = min(lowest, float(values.min())), max(highest, float(values.max()))
+        is_whole &= bool((values == values.round()).all())
         total, rows = total + float(values.sum()), rows + len(values)
     if not rows:
         return None

@@ -1,5 +1,6 @@
 """Gathers what the card shows. Nothing here depends on where the folders are, or on the history of builds."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -12,17 +13,22 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.planning.last_splits import splits_ledger
 from robo_assets.engine.planning.reports import Reject, StepReport
 from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.settings import DatasetSettings
+from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import no_collections
 from robo_assets.engine.state.receipts import Recipe
 from robo_assets.engine.step import Picture, Step
 from robo_assets.engine.workers.crew import Workers
+from robo_assets.episodes.filters import is_objection
+from robo_assets.episodes.outputs.account import FILTERED
 from robo_assets.pages.card.recorded import RejectGroups, recorded_reports
 
 _PICTURES_PER_STEP = 2
 _LONGEST_LIST = 8
+_COPIES_NAMED = 3
 # How a step counts what it leaves out inside its items, such as "rows rejected: undecodable".
 _INNER_COUNT = re.compile(r"(\w+) (filtered|rejected): (.+)")
 
@@ -35,6 +41,8 @@ class StepFacts:
     """Those of the published files, by part and id."""
     pictured: dict[str, str] = field(default_factory=dict)
     """The partitions to draw, each with a hash of what it has published."""
+    working_bytes: int = 0
+    """Of its files in hidden folders, which no trainer reads."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,27 @@ def dropped(dataset: AnyDataset, steps: Sequence[StepFacts], rejects: RejectGrou
         for name, count in sorted(each.totals.counts.items()):
             if count and (inner := _INNER_COUNT.fullmatch(name)):
                 found.append(Dropped(inner[2], inner[1], each.step.name, inner[3], count))
-    return sorted(found, key=lambda each: -each.count)
+    return sorted([*found, *_dropped_copies(dataset)], key=lambda each: -each.count)
+
+
+def _dropped_copies(dataset: AnyDataset) -> list[Dropped]:
+    """No step counts them, since only the splits see every episode at once."""
+    account, by_reason = splits_ledger(dataset.layout).built(FILTERED), dict[str, list[Reject]]()
+    for line in account.output().read_bytes().splitlines() if account else ():
+        episode = json.loads(line)
+        if not is_objection(episode["reason"]):
+            example = Reject(SPLITS_STEP, "", episode["id"], f"a copy of {episode['value']}")
+            by_reason.setdefault(episode["reason"], []).append(example)
+    return [
+        Dropped("filtered", dataset.item_noun, SPLITS_STEP, reason, len(copies), copies[:_COPIES_NAMED])
+        for reason, copies in by_reason.items()
+    ]
+
+
+def packed_bytes(dataset: AnyDataset) -> int:
+    """Of all that the splits wrote."""
+    entries = splits_ledger(dataset.layout).entries.values()
+    return sum(output.size for entry in entries for receipt in entry.published for output in receipt.outputs)
 
 
 @no_collections()
@@ -70,6 +98,8 @@ def step_facts(dataset: AnyDataset, step: Step[Any], rejects: RejectGroups) -> S
         facts.totals.add(replace(report, rejects=[]))
         built = [entry for _, entry in sorted(ledger.entries.items()) if entry.outcome == "built"]
         receipts = [receipt for entry in built for receipt in entry.receipts]
+        outputs = (output for receipt in receipts for output in receipt.outputs)
+        facts.working_bytes += sum(output.size for output in outputs if output.path.startswith("."))
         used = {(receipt.part, receipt.recipe) for receipt in receipts if receipt.recipe in ledger.recipes}
         facts.recipes |= {key: ledger.recipes[key[1]] for key in used}
         if built and len(facts.pictured) < _PICTURES_PER_STEP:

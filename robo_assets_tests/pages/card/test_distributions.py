@@ -22,7 +22,9 @@ def test_a_histogram_spans_every_file_and_passes_over_gaps(tmp_path):
 
 
 def test_bins_are_named_in_enough_digits(tmp_path):
-    found = describe(tmp_path, {"steps": [3, 4, 5, 9], "few": [1, 2, 2, 1], "close": [1000.1, 1000.1, 1000.2, 1000.5]})
+    found = describe(
+        tmp_path, {"steps": [3, 4, 5, 9], "few": [1.0, 2.0, 2.0, 1.0], "close": [1000.1, 1000.1, 1000.2, 1000.5]}
+    )
     assert found["steps"].bins() == [("3 to 4", 2), ("5 to 6", 1), ("7 to 8", 0), ("9", 1)]
     assert found["few"].bins() == [("1", 2), ("2", 2)]
     assert found["close"].bins()[-1] == ("1,000.400 to 1,000.500", 1)
@@ -31,18 +33,18 @@ def test_bins_are_named_in_enough_digits(tmp_path):
 def test_only_columns_with_a_few_values_are_counted(tmp_path):
     names = [f"n{number}" for number in range(40)]
     table = {"split": ["train"] * 40, "name": names, "city": ["b", "a", "a", "a"] * 10, "width": [640] * 40}
-    found = describe(tmp_path, table | {"nothing": pa.nulls(40, pa.float64())})
+    found = describe(tmp_path, table | {"episode_index": range(40), "nothing": pa.nulls(40, pa.float64())})
     assert list(found) == ["city", "width"]
     assert (found["city"].counts, found["width"].counts) == ([("a", 30), ("b", 10)], [40])
 
 
 def test_memory_does_not_grow_with_the_manifest(tmp_path):
     rows = np.arange(4_000_000)
-    pq.write_table(pa.table({"row": rows}), tmp_path / "big.parquet", row_group_size=100_000)
+    pq.write_table(pa.table({"size": rows}), tmp_path / "big.parquet", row_group_size=100_000)
     before = pa.default_memory_pool()
     pa.set_memory_pool(pool := pa.proxy_memory_pool(before))
     try:
-        (histogram,) = module.distributions([tmp_path / "big.parquet"], [Column("row", "", "")])
+        (histogram,) = module.distributions([tmp_path / "big.parquet"], [Column("size", "", "")])
     finally:
         pa.set_memory_pool(before)
     assert histogram.counts == [400_000] * 10

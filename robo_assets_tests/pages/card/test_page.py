@@ -14,9 +14,11 @@ from robo_assets.media.images.pictures import still
 from robo_assets.pages.card import ensure_card, split_sizes_picture, write_card
 from robo_assets.pages.card import page as card_page
 from robo_assets.pages.card.recorded import RejectGroups
+from robo_assets.pages.card.units import byte_size
 from robo_assets_tests.datasets.rh20t.scenes import A, B, RawTree, clock
 from robo_assets_tests.datasets.shards.fixtures import download, failed, laion
 from robo_assets_tests.engine.notes_kind import NotesDataset, Styled, write_notes
+from robo_assets_tests.episodes.recordings import record, recordings
 from robo_assets_tests.orchestration.browser import open_page
 from robo_assets_tests.support import build, configure, shared_workers
 
@@ -74,6 +76,31 @@ def test_rows_and_what_the_manifest_leaves_out_are_counted_by_reason(tmp_path, m
         assert page.locator("#rejects td").all_inner_texts() == ["1 row", "index", "undecodable"]
         assert page.locator("#filtered td").all_inner_texts() == ["2 rows", "index", "failed download"]
         assert page.locator("#left-out td").all_inner_texts() == ["2 shards", f"{HOSTILE} changed; run build"]
+
+
+@pytest.mark.parametrize("output", ["lerobot", "rlds"])
+def test_episodes_show_their_dropped_copies_their_packed_size_and_large_frames(tmp_path, output):
+    raw, out = tmp_path / "raw", tmp_path / "out"
+    for split, number, seed in (("train", 0, 0), ("train", 1, 1), ("train", 2, 1), ("val", 3, 0), ("val", 4, 4)):
+        record(raw / split, number, seed)
+    card = card_of(recordings(raw, out, output=output, drop_duplicates=True, size=(240, 320)))
+    trainers = (path for path in out.rglob("*") if path.is_file() and "/." not in str(path.relative_to(tmp_path)))
+    packed = byte_size(sum(path.stat().st_size for path in trainers if path != card))
+    with open_page(card.as_uri(), 1280, 800) as page:
+        page.goto(card.as_uri())
+        figures = " ".join(page.inner_text(".figures").split())
+        assert "2 episodes filtered out" in figures and f"{packed} packed for the trainer" in figures
+        assert all(
+            pair in page.inner_text("#filtered") for pair in ("train/2: a copy of train/1", "val/3: a copy of train/0")
+        )
+        assert "`" not in page.inner_text("body") and "episode_index" not in page.inner_text("#distributions")
+        assert page.locator("#distributions .panel", has_text="failed").locator(
+            ".bars > .small:not(.count)"
+        ).all_inner_texts() == ["0", "1"]
+        sizes = page.evaluate("[...document.images].map(image => [image.naturalWidth, image.clientWidth >= 320])")
+        assert sizes == [[320, True]] * 6
+        page.set_viewport_size({"width": 360, "height": 740})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 def test_on_a_phone_nothing_is_clipped_or_squeezed(tmp_path):
