@@ -88,21 +88,21 @@ def scale(bench: Bench) -> None:
             return json.load(build_opener(ProxyHandler({})).open(request))
 
         bench.report("the review page's first list", [_seconds(partial(ask, "episodes"))], "s")
-        first = ask("episodes")["episodes"][0]
+        name, key = ask("episodes")["order"][0]
 
         def mark_and_unmark() -> None:
             for value in ("exclude", None):
-                ask(f"mark?id={first['id']}", {"key": first["key"], "field": "verdict", "value": value})
+                ask("marks", [{"id": name, "key": key, "field": "verdict", "value": value}])
 
         asked = {
             "sorting": partial(ask, "episodes?sort=spike"),
             "searching": partial(ask, "episodes?text=task+47"),
-            "an episode's plots": partial(ask, f"episode?id={first['id']}"),
+            "an episode's plots": partial(ask, f"episode?id={name}"),
             "two marks": mark_and_unmark,
         }
-        for name, seconds in bench.in_turn({name: partial(_seconds, each) for name, each in asked.items()}).items():
-            bench.report(name, seconds, "s", at_most=1)
-    (folder / "out/marks.txt").unlink()
+        for what, seconds in bench.in_turn({what: partial(_seconds, each) for what, each in asked.items()}).items():
+            bench.report(what, seconds, "s", at_most=1)
+    (folder / "out.marks.txt").unlink()
 
 
 def _seconds(work: Any) -> float:

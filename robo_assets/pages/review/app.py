@@ -1,10 +1,10 @@
 """The review page's web app. A request names an episode that the ledger knows, and never a file."""
 
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import msgspec
 from starlette.applications import Starlette
@@ -21,33 +21,19 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, RunFailed, UsageError
 from robo_assets.engine.files import printable
 from robo_assets.episodes.census import Met
-from robo_assets.episodes.marks import Edit
-from robo_assets.pages.review import playback
 from robo_assets.pages.review.listing import Listing, Query, measuring
+from robo_assets.pages.review.marking import Change, Trim, edits_for
 
 LOCAL_ONLY = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
 _STATIC = Path(__file__).with_name("static")
-_MOST_BODY_BYTES = 1 << 16
+_MOST_BODY_BYTES = 64 << 20
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'self'; media-src blob:; img-src data: blob:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
 _Datasets = Callable[[], Mapping[str, AnyDataset]]
-
-
-class _Change(msgspec.Struct, tag_field="field"):
-    key: str
-    """As the page saw it, so that a mark never lands on an episode that has since taken the id."""
-
-
-class _Verdict(_Change, tag="verdict"):
-    value: Literal["exclude", "keep"] | None
-
-
-class _Instruction(_Change, tag="instruction"):
-    value: Annotated[str, msgspec.Meta(max_length=10_000)] | None
 
 
 def reviewable(datasets: Mapping[str, AnyDataset]) -> dict[str, AnyDataset]:
@@ -57,8 +43,10 @@ def reviewable(datasets: Mapping[str, AnyDataset]) -> dict[str, AnyDataset]:
 def review_app(datasets: _Datasets) -> Starlette:
     """`datasets` is asked at each request, so the page follows a change to the settings."""
     review = _Review(datasets)
-    routes = [Route(f"/api/{each.__name__}", each) for each in (review.episodes, review.episode, review.video)]
-    routes.append(Route("/api/mark", review.mark, methods=["POST"]))
+    asked = (review.episodes, review.episode, review.video, review.thumbnail)
+    routes = [Route(f"/api/{each.__name__}", each) for each in asked]
+    routes.append(Route("/api/rows", partial(_posted, review.rows, list[str]), methods=["POST"]))
+    routes.append(Route("/api/marks", partial(_posted, review.marks, list[Change]), methods=["POST"]))
     for file in _STATIC.iterdir():
         routes.append(Route("/" if file.suffix == ".html" else f"/{file.name}", partial(_static, file)))
     return Starlette(
@@ -74,54 +62,68 @@ class _Review:
         self._marking = threading.Lock()  # Datasets may share a file of marks.
 
     def episodes(self, request: Request) -> Response:
+        """All that a query finds, in order. The page holds on to that order, so no mark shifts its list."""
         query = msgspec.convert(dict(request.query_params), Query, strict=False)
-        with (listing := self._listing(request)).lock:
-            listing.refresh()
-            about = {"dataset": listing.dataset.name, "marks": printable(str(listing.filters.settings.marks_file))}
-            return _json(listing.page(query) | about | {"datasets": list(reviewable(self._datasets()))})
+        with self._listing(request) as listing:
+            return _json(listing.about() | {"order": listing.find(query), "datasets": [*reviewable(self._datasets())]})
+
+    def rows(self, request: Request, ids: Sequence[str]) -> Response:
+        with self._listing(request) as listing:
+            rows = [listing.row(listing.episodes[name]) for name in ids if name in listing.episodes]
+            return _json({"rows": rows, "views": listing.sizes()})
 
     def episode(self, request: Request) -> Response:
         listing, episode = self._episode(request)
-        return _json(playback.details(listing.dataset, episode, listing.filters, request.query_params.get("sort")))
+        return _json(listing.playback.details(episode, listing.filters, request.query_params.get("sort")))
 
     def video(self, request: Request) -> Response:
         (listing, episode), asked = self._episode(request), request.query_params
-        data = playback.video(listing.dataset, episode, asked.get("camera", ""), "encoded" not in asked)
+        data = listing.playback.video(episode, asked.get("camera", ""), "encoded" not in asked)
         return Response(data, media_type="video/mp4")
 
-    async def mark(self, request: Request) -> Response:
-        if request.headers.get("content-type") != "application/json":
-            raise HTTPException(415, "wanted application/json")
-        if int(request.headers.get("content-length", _MOST_BODY_BYTES + 1)) > _MOST_BODY_BYTES:
-            raise HTTPException(413, f"wanted at most {_MOST_BODY_BYTES:,} bytes")
-        change = msgspec.json.decode(await request.body(), type=_Verdict | _Instruction)
-        return await run_in_threadpool(self._mark, request, change)
-
-    def _mark(self, request: Request, change: _Verdict | _Instruction) -> Response:
+    def thumbnail(self, request: Request) -> Response:
         listing, episode = self._episode(request)
-        if not episode.key or change.key != episode.key:
-            raise HTTPException(409, f"episode {episode.id} has changed since the page listed it; reload the page")
-        field: Any = change.__struct_config__.tag
-        with self._marking:
-            listing.filters.settings.marks_home.write([Edit(episode.key, field, change.value, episode.id)])
-        with listing.lock:
+        data = listing.playback.thumbnail(episode.id, request.query_params.get("camera", ""))
+        return Response(data, media_type="image/jpeg")
+
+    def marks(self, request: Request, changes: Sequence[Change]) -> Response:
+        """Saves all or none. It answers with the changes that undo them, and those that would reach their copies."""
+        with self._marking, self._listing(request) as listing:
+            undo = []
+            for change in changes:
+                episode = listing.episodes.get(change.id)
+                if not (episode and episode.key and change.key == episode.key):
+                    raise HTTPException(409, f"episode {change.id} has changed since it was listed; reload the page")
+                if isinstance(change, Trim) and change.value and not listing.can_trim:
+                    raise UsageError(f'a `{listing.dataset.kind}` dataset cannot be trimmed; use kind = "episodes"')
+                undo.append(msgspec.structs.replace(change, value=listing.marked(episode, change.field)))
+            listing.filters.settings.marks_home.write(edits_for(changes, listing.alike, listing.filters))
             listing.refresh()
-            return _json(listing.alike(episode))
+            return _json({"undo": undo, "copies": listing.for_copies(changes)})
 
     def _listing(self, request: Request) -> Listing:
         datasets = reviewable(self._datasets())
-        if (name := request.query_params.get("dataset", next(iter(datasets), ""))) not in datasets:
+        name = request.query_params.get("dataset", next(iter(datasets), ""))
+        if name not in datasets:
             raise HTTPException(404, f"there is no dataset {name!r} with measures")
         if name not in self._listings or self._listings[name].dataset.settings != datasets[name].settings:
             self._listings[name] = Listing(datasets[name])
         return self._listings[name]
 
     def _episode(self, request: Request) -> tuple[Listing, Met]:
-        with (listing := self._listing(request)).lock:
-            listing.refresh()
-            if (name := request.query_params.get("id", "")) not in listing.episodes:
+        name = request.query_params.get("id", "")
+        with self._listing(request) as listing:
+            if name not in listing.episodes:
                 raise HTTPException(404, f"there is no episode {name!r}")
             return listing, listing.episodes[name]
+
+
+async def _posted(answer: Callable[[Request, Any], Response], kind: Any, request: Request) -> Response:
+    if request.headers.get("content-type") != "application/json":
+        raise HTTPException(415, "wanted application/json")
+    if int(request.headers.get("content-length", _MOST_BODY_BYTES + 1)) > _MOST_BODY_BYTES:
+        raise HTTPException(413, f"wanted at most {_MOST_BODY_BYTES:,} bytes")
+    return await run_in_threadpool(answer, request, msgspec.json.decode(await request.body(), type=kind))
 
 
 async def _own_page_only(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -143,4 +145,6 @@ def _json(value: object) -> Response:
 
 
 def _complain(_: Request, error: Exception) -> Response:
-    return PlainTextResponse(printable(str(error)), 422)
+    # An `OSError` would print its file as Python writes it.
+    message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    return PlainTextResponse(printable(message), 422)

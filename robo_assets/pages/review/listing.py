@@ -1,25 +1,30 @@
 """A dataset's episodes as the page lists them. Ledgers and marks are read again only when they have changed."""
 
 import threading
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import inf, nan
-from typing import Any, Literal
+from typing import Any, Literal, Self
+
+from msgspec import structs
 
 from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.files import printable
 from robo_assets.engine.planning.freshness import NOT_DOWNLOADED
 from robo_assets.engine.state.ledger import no_collections, recorded_partitions, stamp_of
 from robo_assets.episodes.census import Met, census
 from robo_assets.episodes.copies import DUPLICATE, Candidate, Copies
 from robo_assets.episodes.filters import Filters, Objection, is_objection
+from robo_assets.episodes.marks import NO_MARK, Field
 from robo_assets.episodes.measures.step import Measures
 from robo_assets.episodes.outputs.kept import natural
 from robo_assets.episodes.quality import MEASURES
 from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.pages.review.marking import Change
+from robo_assets.pages.review.playback import Playback
 
-View = Literal["all", "flagged", "left out", "marked", "copies", "rejected"]
-PAGE = 100
+View = Literal["all", "flagged", "left out", "marked", "not marked", "copies", "rejected"]
+_COPIES_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -31,17 +36,21 @@ class Query:
     ascending: bool = False
     min: float = -inf
     max: float = inf
-    start: int = 0
 
 
 class Listing:
-    """Hold `lock` from `refresh` to the last question."""
+    """Ask it inside `with`, which brings it up to date and keeps other threads out."""
 
     def __init__(self, dataset: AnyDataset) -> None:
-        self.dataset, self.lock = dataset, threading.Lock()
+        self.dataset, self._lock = dataset, threading.Lock()
+        self.can_trim = isinstance(dataset.settings, EpisodeSettings)
         self.episodes: dict[str, Met] = {}
+        self.alike: dict[str, list[Met]] = {}
+        """By fingerprint."""
         self.filters = Filters(next(measuring(dataset)))
+        self.playback = Playback(dataset, self.episodes)
         self._partitions: dict[str, tuple[object, list[Met]]] = {}
+        self._marks_seen: object = None
         self._flags: dict[str, list[str]] = {}
         self._repeated: list[Met] = []
         self._measures: set[str] = set()
@@ -49,47 +58,86 @@ class Listing:
         self._originals: dict[str, str] = {}
         self._views: dict[View, Sequence[Met]] = {}
 
+    def __enter__(self) -> Self:
+        self._lock.acquire()
+        try:
+            self.refresh()
+        except BaseException:
+            self._lock.release()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
     @no_collections()
     def refresh(self) -> None:
-        filters = Filters(self.filters.settings)
-        is_marked_anew = filters.marks != self.filters.marks
-        if self._read_ledgers() or is_marked_anew:
-            self.filters = filters
+        seen = [file.read_bytes() for file in self.filters.settings.marks_home.files() if file.exists()]
+        if self._read_ledgers() or seen != self._marks_seen:
+            self._marks_seen, self.filters = None, Filters(self.filters.settings)
             self._judge()
+            self._marks_seen = seen
 
-    def page(self, query: Query) -> dict[str, Any]:
-        found = list(self._views.get(query.view, ()))
-        if name := query.sort:
-            found = self._ranked(found, name, query)
-        if text := query.text.strip().casefold():
-            found = [each for each in found if text in self._searched(each)]
-            found.sort(key=lambda each: each.id.rpartition("/")[2].casefold() != text)
+    def about(self) -> dict[str, Any]:
         return {
-            "total": len(found),
-            "views": _sizes(self._views),
+            "dataset": self.dataset.name,
+            "marks": printable(str(self.filters.settings.marks_file)),
+            "can_trim": self.can_trim,
+            "cameras": self.playback.cameras(),
+            "views": self.sizes(),
             "measures": {name: measure.description for name, measure in MEASURES.items() if name in self._measures},
-            "episodes": list(map(self.row, found[query.start : query.start + PAGE])),
         }
 
-    def alike(self, episode: Met) -> dict[str, Any]:
-        """What a mark on this episode has changed."""
-        sharing = [each for each in self._repeated if each.key == episode.key] or [episode]
-        return {"episodes": list(map(self.row, sharing)), "views": _sizes(self._views)}
+    def sizes(self) -> dict[View, int]:
+        return {view: len(episodes) for view, episodes in self._views.items()}
+
+    def find(self, query: Query) -> list[tuple[str, str]]:
+        """Each episode's id and key."""
+        found = list(self._views.get(query.view, ()))
+        if query.sort:
+            found = _ranked(found, query)
+        text = query.text.strip().casefold()
+        if text:
+            found = [each for each in found if text in self._searched(each)]
+            found.sort(key=lambda each: each.id.rpartition("/")[2].casefold() != text)
+        return [(each.id, each.key) for each in found]
 
     def row(self, episode: Met) -> dict[str, Any]:
         mark, objection = self.filters.mark(episode.id, episode.key), self._objections.get(episode.id)
+        copies = self._copies(episode)
         return {
             "id": episode.id,
             "key": episode.key,
             "instruction": episode.instruction,
             "corrected": mark.instruction,
             "verdict": mark.verdict,
+            "trim": mark.trim if self.can_trim else None,
             "measures": episode.measures,
             "flags": self._flags.get(episode.id, []),
+            "split": episode.own_split,
             "copy_of": self._originals.get(episode.id),
+            "copies": [each.id for each in copies[:_COPIES_NAMED]],
+            "copy_count": len(copies),
             "left_out": objection and objection.reason,
             "fault": episode.fault,
         }
+
+    def marked(self, episode: Met, field: Field) -> Any:
+        return getattr(self.filters.mark(episode.id, episode.key), field)
+
+    def for_copies(self, changes: Sequence[Change]) -> list[Change]:
+        """The same changes to those of the episodes' copies that lack them."""
+        one_of_each = {(change.key, change.field): change for change in changes if change.value is not None}
+        return [
+            structs.replace(change, id=copy.id)
+            for change in one_of_each.values()
+            for copy in self._copies(self.episodes[change.id])
+            if self.marked(copy, change.field) != change.value
+        ]
+
+    def _copies(self, episode: Met) -> list[Met]:
+        alike = [] if episode.is_still else self.alike.get(episode.fingerprint, [])
+        return [each for each in alike if each is not episode and not each.fault]
 
     def _read_ledgers(self) -> bool:
         layout, steps, before = self.dataset.layout, [step.name for step in self.dataset.steps()], self._partitions
@@ -104,11 +152,17 @@ class Listing:
         if now.keys() == before.keys() and all(now[key] is before[key] for key in now):
             return False
         self._partitions, self.episodes = now, {each.id: each for _, episodes in now.values() for each in episodes}
+        self.playback = Playback(self.dataset, self.episodes)
         self._flags = {name: flags for name, each in self.episodes.items() if (flags := _flags(each))}
         self._measures = set().union(*(each.measures for each in self.episodes.values()))
-        sound = [each for each in self.episodes.values() if each.key and not (each.is_still or each.fault)]
-        times = Counter(each.fingerprint for each in sound)
-        self._repeated = [each for each in sound if times[each.fingerprint] > 1]
+        self.alike = {}
+        for episode in self.episodes.values():
+            if episode.key:
+                self.alike.setdefault(episode.fingerprint, []).append(episode)
+        self._repeated = []
+        for alike in self.alike.values():
+            sound = [each for each in alike if not (each.is_still or each.fault)]
+            self._repeated += sound if len(sound) > 1 else []
         return True
 
     def _judge(self) -> None:
@@ -118,13 +172,14 @@ class Listing:
         self._originals = Copies(Candidate(each.id, each.fingerprint, each.own_split) for each in wanted).original
         if self.filters.settings.drop_duplicates:
             self._objections |= dict.fromkeys(self._originals, Objection(DUPLICATE))
-        marks = self.filters.marks
+        marked = {each.id for each in episodes if self.filters.mark(each.id, each.key) is not NO_MARK}
         self._views = {
             "all": episodes,
             "flagged": [each for each in episodes if each.id in self._flags],
             "left out": [each for each in episodes if each.id in self._objections],
-            "marked": [each for each in episodes if each.key in marks or each.fingerprint in marks],
-            "copies": sorted(self._repeated, key=lambda each: each.fingerprint),
+            "marked": [each for each in episodes if each.id in marked],
+            "not marked": [each for each in episodes if each.id not in marked],
+            "copies": self._repeated,
             "rejected": [each for each in episodes if each.fault],
         }
 
@@ -134,16 +189,8 @@ class Listing:
         return episode.objection(self.filters) or (Objection(episode.filtered) if is_kinds_own else None)
 
     def _searched(self, episode: Met) -> str:
-        corrected = self.filters.mark(episode.id, episode.key).instruction or ""
+        corrected = self.marked(episode, "instruction") or ""
         return f"{episode.id}\n{episode.instruction}\n{corrected}".casefold()
-
-    @staticmethod
-    def _ranked(episodes: list[Met], name: str, query: Query) -> list[Met]:
-        """Those that the measure does not apply to come last, and lie in no range."""
-        ranked = [each for each in episodes if query.min <= each.measures.get(name, nan) <= query.max]
-        ranked.sort(key=lambda each: each.measures[name], reverse=not query.ascending)
-        is_open = (query.min, query.max) == (-inf, inf)
-        return ranked + [each for each in episodes if is_open and name not in each.measures]
 
 
 def measuring(dataset: AnyDataset) -> Iterator[EpisodeSettings]:
@@ -151,8 +198,13 @@ def measuring(dataset: AnyDataset) -> Iterator[EpisodeSettings]:
     return (step.settings for step in dataset.steps() if isinstance(step, Measures))
 
 
-def _sizes(views: Mapping[View, Sequence[Met]]) -> dict[View, int]:
-    return {view: len(episodes) for view, episodes in views.items()}
+def _ranked(episodes: list[Met], query: Query) -> list[Met]:
+    """Those that the measure does not apply to come last, and lie in no range."""
+    name = query.sort
+    ranked = [each for each in episodes if query.min <= each.measures.get(name, nan) <= query.max]
+    ranked.sort(key=lambda each: each.measures[name], reverse=not query.ascending)
+    is_open = (query.min, query.max) == (-inf, inf)
+    return ranked + [each for each in episodes if is_open and name not in each.measures]
 
 
 def _flags(episode: Met) -> list[str]:

@@ -5,16 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
+import numpy as np
 import pytest
 
 from robo_assets.episodes.marks import Mark, read_marks
+from robo_assets.media.images.decoding import decode
 from robo_assets.orchestration.assets import CARDS_URL
 from robo_assets.orchestration.cards import serving_cards
 from robo_assets.orchestration.definitions import project_definitions
 from robo_assets.project import load_project
 from robo_assets_tests.datasets.droid.trees import write_v2
 from robo_assets_tests.episodes.faults import record_reach, rows_shown
-from robo_assets_tests.episodes.recordings import decoded
+from robo_assets_tests.episodes.recordings import decoded, manifest_of
 from robo_assets_tests.pages.review.conftest import rebuild
 from robo_assets_tests.support import build
 
@@ -37,12 +39,12 @@ class Client:
         return json.loads(data)
 
     def rows(self, **query):
-        return {row["id"]: row for row in self.get("episodes", **query)["episodes"]}
+        ids = [name for name, _ in self.get("episodes", **query)["order"]]
+        return {row["id"]: row for row in self.get("rows", body=json.dumps(ids))["rows"]}
 
     def mark(self, row, field, value, headers=JSON):
-        return self.ask(
-            "api/mark", json.dumps({"key": row["key"], "field": field, "value": value}), headers, id=row["id"]
-        )
+        change = {"id": row["id"], "key": row["key"], "field": field, "value": value}
+        return self.ask("api/marks", json.dumps([change]), headers)
 
 
 @pytest.fixture
@@ -70,7 +72,7 @@ def test_episodes_are_sorted_and_filtered_and_follow_settings_and_builds(project
     assert rows["2"]["flags"] == ["frozen"] and rows["3"]["copy_of"] == "0" and "wrist.mp4" in rows["5"]["fault"]
     assert list(client.rows(sort="frozen_seconds")) == ["2", "0", "1", "3", "4", "5"]
     assert list(client.rows(sort="seconds", min=4)) == list(client.rows(text="& WAIT")) == ["1"]
-    assert list(client.rows(sort="seconds", ascending="true", max=99, start=3)) == ["1"]
+    assert list(client.rows(sort="seconds", ascending="true", max=99)) == ["0", "2", "3", "1"]
     assert list(client.rows(view="copies")) == ["0", "3"] and list(client.rows(view="left out")) == ["1", "4"]
     settings = project / "robo_assets.toml"
     settings.write_text(settings.read_text().replace("max = 0.4", "max = 0.9") + "drop_duplicates = true\n")
@@ -88,12 +90,12 @@ def test_filtered_episodes_play_and_plots_outlive_the_raw_data(project, client):
     shutil.rmtree(project / "raw/2")
     assert client.get("episode", id="2")["spans"] == [["frozen", "wrist", 0, 41]]
     status, text = client.ask("api/video", id="2", camera="front")
-    assert status == 422 and b"no longer in" in text
+    assert status == 422 and text.endswith(b"raw/2/rows.npz: No such file or directory")
 
 
 def test_marks_made_at_once_all_stay_and_a_stale_one_is_refused(project, client):
     rows = client.rows()
-    changes = [(rows[name], *change) for name in "012" for change in (("verdict", "keep"), ("instruction", "é"))]
+    changes = [(rows[name], *change) for name in "0123" for change in (("verdict", "keep"), ("instruction", "é"))]
     with ThreadPoolExecutor(6) as tabs:
         assert {status for status, _ in tabs.map(lambda change: client.mark(*change), changes)} == {200}
     assert read_marks(project / "marks.txt") == {rows[name]["key"]: Mark("keep", "é") for name in "012"}
@@ -104,13 +106,29 @@ def test_marks_made_at_once_all_stay_and_a_stale_one_is_refused(project, client)
     assert status == 422 and b"marks.txt, line 1" in text and (project / "marks.txt").read_text() == "<<<<<<< HEAD\n"
 
 
+def test_an_old_mark_covers_every_copy_until_one_is_marked_otherwise(project, client):
+    rows = client.rows()
+    (project / "marks.txt").write_text(f"{rows['0']['key']} exclude\n")
+    assert list(client.rows(view="marked")) == ["0", "3"]
+    client.mark(rows["0"], "verdict", None)
+    assert read_marks(project / "marks.txt") == {f"{rows['0']['key']}@3": Mark("exclude")}
+    assert not any("names" in note for note in rebuild(project).splits.notes)
+    assert list(manifest_of(project / "out").index) == ["0", "2"]
+
+
+def test_a_thumbnail_runs_from_an_episodes_start_to_its_end(client):
+    strip = decode(client.ask("api/thumbnail", id="1", camera="front")[1])
+    rows = rows_shown(np.stack(np.split(strip, 16, axis=1)))
+    assert rows == pytest.approx(np.linspace(0, 89, 16), abs=2)
+
+
 def test_other_sites_other_files_and_bad_marks_are_refused(project, client):
     row = client.rows()["0"]
     for headers in ({"Origin": "http://a.example"}, {"Sec-Fetch-Site": "same-site"}, {"Host": "a.example"}):
         assert client.ask("api/episodes", headers=headers)[0] in (400, 403)
         assert client.mark(row, "verdict", "exclude", JSON | headers)[0] in (400, 403)
     assert client.mark(row, "verdict", "exclude", {"Content-Type": "text/plain"})[0] == 415
-    for field, value in (("verdict", "maybe"), ("other", "keep"), ("instruction", "a" * 10_001)):
+    for field, value in (("verdict", "maybe"), ("other", "keep"), ("instruction", "a" * 10_001), ("trim", [5, 5])):
         assert client.mark(row, field, value)[0] == 422
     assert not (project / "marks.txt").exists()
     assert client.ask("../../robo_assets.toml")[0] == client.ask("api/video", id="../raw/0", camera="front")[0] == 404
@@ -126,4 +144,5 @@ def test_a_droid_dataset_with_measures_is_reviewed_with_what_its_own_filters_lea
     assert [row["left_out"] for row in rows.values()] == [None, "in `exclude`", None]
     camera = next(iter(client.get("episode", id="1")["cameras"]))
     assert client.ask("api/video", id="1", camera=camera)[0] == client.mark(rows["2"], "verdict", "exclude")[0] == 200
+    assert client.mark(rows["0"], "trim", [2, 9])[0] == 422 and not client.get("episodes")["can_trim"]
     assert build(dataset).splits.sizes["train"] == 1

@@ -1,12 +1,14 @@
 // Plays an episode's cameras in step. The first is the clock, and the others and the plots follow it.
-import { ask, byId, element } from "./common.js";
+import { ask, byId, element, prose, wrapping } from "./common.js";
 import { Plots } from "./plots.js";
+import { Timeline } from "./timeline.js";
 
 export class Player {
-  // `signal` ends it. `onRow` hears of each row that is shown.
-  constructor(address, details, signal, onRow) {
+  // `signal` ends it. `onRow` hears of each row that is shown, and `onTrim` of an end that was dragged.
+  constructor(address, details, signal, onRow, onTrim) {
     Object.assign(this, { address, details, signal, onRow, seconds: 0, row: -1, videos: [], isPlaying: false });
     this.plots = new Plots(details, (row) => this.seek(row));
+    this.timeline = new Timeline(details, signal, (row) => this.seek(row), onTrim);
     const cameras = Object.entries(details.cameras).map(([name, shape]) => this.camera(name, shape));
     byId("cameras").replaceChildren(...cameras.map(({ figure }) => figure));
     this.wantsToPlay = true;
@@ -31,13 +33,16 @@ export class Player {
         video.onloadeddata = resolve;
         video.onerror = () => reject(new RangeError("this browser cannot play H.264"));
       });
-      caption.textContent = name;
+      caption.replaceChildren(...wrapping(name));
       return video;
     };
     // Not every browser plays the codec that a dataset is stored in.
     const loaded = load(false)
       .catch((error) => (error instanceof RangeError ? load(true) : Promise.reject(error)))
-      .catch((error) => void Object.assign(caption, { textContent: `${name}: ${error.message}`, className: "bad" }));
+      .catch((error) => {
+        caption.className = "bad";
+        caption.replaceChildren(`${name}: `, ...prose(error.message));
+      });
     return { figure, loaded };
   }
 
@@ -52,6 +57,11 @@ export class Player {
       else video.pause();
     }
     this.draw();
+  }
+
+  keep(ends) {
+    this.timeline.keep(ends);
+    this.timeline.show(this.row);
   }
 
   toggle() {
@@ -80,7 +90,7 @@ export class Player {
     const row = Math.min(rows - 1, Math.floor(this.seconds * fps));
     if (row === this.row) return;
     this.plots.show((this.row = row));
-    byId("clock").textContent = `${(row / fps).toFixed(1)} of ${(rows / fps).toFixed(1)} s, row ${row}`;
+    this.timeline.show(row);
     this.onRow(row);
   }
 }

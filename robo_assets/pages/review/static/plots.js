@@ -1,5 +1,5 @@
 // A lane for each finding and each dimension, on one time axis. Each dimension has its own scale.
-import { byId, element, number } from "./common.js";
+import { byId, element, number, wrapping } from "./common.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -40,7 +40,7 @@ export class Plots {
       track.append(curve(values));
       this.readouts.push([readout, values]);
     }
-    const label = element("span", { className: "name", title: name }, element("bdi", {}, name));
+    const label = element("span", { className: "name" }, ...wrapping(name));
     return element("div", { className: `lane ${kind}` }, label, track, readout);
   }
 

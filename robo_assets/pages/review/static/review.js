@@ -1,235 +1,252 @@
-// The list, the chosen episode and its marks. The address holds the query and the choice, so a view can be shared.
-import { ask, byId, element, number } from "./common.js";
-import { Player } from "./player.js";
+// The query, the keys and the buttons. The address holds the query and the chosen episode, so a view can be shared.
+import { ask, byId, counted, prose, report } from "./common.js";
+import { List } from "./list.js";
+import { Marks } from "./marks.js";
+import { Pane } from "./pane.js";
 
-const [form, list, correction] = ["query", "episodes", "correction"].map(byId);
+const [form, correction] = ["query", "correction"].map(byId);
 const query = Object.fromEntries(new URLSearchParams(location.search));
-let [page, episodes, chosen, player] = [null, new Map(), null, null];
-let [listing, watching] = [new AbortController(), new AbortController()];
-let [marking, extending] = [Promise.resolve(), null];
+let [about, asking, searching, correcting] = [null, new AbortController(), null, null];
 
-function report(error) {
-  if (error?.name === "AbortError") return;
-  Object.assign(byId("problem"), { hidden: !error, textContent: error?.message ?? "" });
-}
+const pane = new Pane(trim);
+const list = new List(query, {
+  chosen: () => watch().catch(report),
+  opened: () => list.isGrid && lay("list"),
+  selected: () => queueMicrotask(saySelected),
+  loaded: (views) => {
+    offerViews(views);
+    if (pane.row && list.rows.has(pane.row.id)) pane.describe(list.rows.get(pane.row.id));
+  },
+});
+const marks = new Marks(query, list);
 
-function remember(changes) {
+function remember(changes, isStep = false) {
   const given = Object.entries(Object.assign(query, changes)).filter(([, value]) => value);
-  history.replaceState(null, "", `?${new URLSearchParams(given)}`);
+  history[isStep ? "pushState" : "replaceState"](null, "", `?${new URLSearchParams(given)}`);
 }
 
-const fetchPage = async (changes, signal) => (await ask("episodes", { ...query, ...changes }, { signal })).json();
+function search() {
+  asking.abort();
+  const { signal } = (asking = new AbortController());
+  const answer = ask("episodes", query, { signal }).then((response) => response.json());
+  const own = (searching = answer.then(present).catch(report).finally(() => searching === own && (searching = null)));
+}
 
-async function search() {
-  listing.abort();
-  page = await fetchPage({}, (listing = new AbortController()).signal);
+function present(found) {
+  about = found;
   report(null);
-  remember({ dataset: page.dataset });
-  document.title = `${page.dataset}: review`;
-  offer("dataset", page.datasets.map((name) => [name, name]));
-  offer("sort", [["", "in order"], ...Object.keys(page.measures).map((name) => [name, `by ${name}`])]);
-  offerViews(page.views);
+  remember({ dataset: found.dataset, camera: found.cameras.includes(query.camera) ? query.camera : found.cameras[0] });
+  document.title = `${found.dataset}: review`;
+  offer("dataset", found.datasets.map((name) => [name, name]));
+  offer("camera", found.cameras.map((name) => [name, name]));
+  offer("sort", [["", "in order"], ...Object.keys(found.measures).map((name) => [name, `by ${name}`])]);
+  offerViews(found.views);
   form.classList.toggle("ranked", Boolean(query.sort));
-  byId("count").textContent = page.views.all
-    ? `${page.total.toLocaleString("en")} of ${page.views.all.toLocaleString("en")} episodes. ${page.measures[query.sort] ?? ""}`
-    : "Nothing is measured yet. Run robo-assets build --steps rows,measures and reload.";
-  episodes = new Map();
-  list.replaceChildren();
-  list.scrollTop = 0;
-  append(page.episodes);
-  const linked = query.episode && !chosen ? (await fetchPage({ text: query.episode, view: "", sort: "" })).episodes : [];
-  choose(linked.find(({ id }) => id === query.episode) ?? page.episodes[0]);
+  const count = found.views.all
+    ? `${found.order.length.toLocaleString("en")} of ${counted(found.views.all, "episode")}. ${found.measures[query.sort] ?? ""}`
+    : "Nothing is measured yet. Run `robo-assets build --steps rows,measures` and reload.";
+  byId("count").replaceChildren(...prose(count));
+  list.show(found.order);
+  list.choose(query.episode || list.ids[0]);
 }
 
+// The options that stand are kept, so that a menu can be in use meanwhile.
 function offer(name, options) {
-  form[name].replaceChildren(...options.map(([value, text]) => element("option", { value, selected: value === query[name] }, text)));
+  const menu = form[name];
+  menu.length = options.length;
+  options.forEach(([value, text], place) => {
+    const option = menu.options[place];
+    if (option.text !== text) Object.assign(option, { value, text });
+  });
+  menu.selectedIndex = Math.max(0, options.findIndex(([value]) => value === query[name]));
+  menu.hidden = options.length < 2;
 }
 
 function offerViews(views) {
   offer("view", Object.entries(views).map(([view, size]) => [view, `${view} (${size.toLocaleString("en")})`]));
 }
 
-function append(rows) {
-  for (const row of rows.filter(({ id }) => !episodes.has(id))) {
-    const item = list.appendChild(element("li", { onclick: () => choose(episodes.get(row.id).row) }));
-    episodes.set(row.id, { item });
-    update(row);
-  }
-}
-
-function extend() {
-  if (episodes.size >= page.total) return null;
-  return (extending ??= fetchPage({ start: episodes.size }, listing.signal)
-    .then((more) => append(more.episodes), report)
-    .finally(() => (extending = null)));
-}
-
-function badges(row) {
-  const said = [
-    ["out", row.fault && "rejected"],
-    ["out", row.left_out],
-    ["kept", row.verdict === "keep" && "kept in review"],
-    ["kept", row.corrected !== null && "corrected"],
-    ["flag", row.copy_of && `copy of ${row.copy_of}`],
-    ...row.flags.map((flag) => ["flag", flag]),
-  ];
-  return said.filter(([, text]) => text).map(([kind, text]) => element("span", { className: `badge ${kind}` }, text));
-}
-
-function update(row) {
-  const [listed, value] = [episodes.get(row.id), row.measures[query.sort || "seconds"]];
-  if (listed) {
-    listed.row = row;
-    listed.item.replaceChildren(
-      element("b", {}, row.id),
-      element("span", { className: "value" }, value === undefined ? "" : number(value) + (query.sort ? "" : " s")),
-      element("span", { className: "soft words", dir: "auto" }, row.corrected ?? row.instruction),
-      element("span", { className: "badges" }, ...badges(row)),
-    );
-  }
-  if (row.id === chosen?.id) describe((chosen = row));
-}
-
-function describe(row) {
-  byId("title").textContent = row.id;
-  byId("badges").replaceChildren(...badges(row));
-  byId("fault").textContent = row.fault;
-  for (const verdict of ["exclude", "keep"]) byId(verdict).ariaPressed = row.verdict === verdict;
-  for (const button of byId("verdicts").children) button.disabled = !row.key;
-  const measures = Object.entries(row.measures).map(([name, value]) =>
-    element("div", { title: page.measures[name] }, element("dt", {}, name), element("dd", {}, number(value))),
-  );
-  byId("measures").replaceChildren(...measures);
-  const fingerprint = row.key ? `Fingerprint ${row.key.split("@")[0]}. ` : "";
-  byId("footer").textContent = `${fingerprint}Marks are saved in ${page.marks}, and the next build applies them.`;
-  sayInstruction();
-}
-
-function sayInstruction() {
-  const own = player?.details.instructions.findLast(([start]) => start <= player.row)?.[1] ?? chosen.instruction;
-  const text = (chosen.corrected ?? own) || "(no instruction)";
-  if (byId("instruction").textContent !== text) byId("instruction").textContent = text;
-}
-
-async function choose(row) {
-  watching.abort();
-  const { signal } = (watching = new AbortController());
-  [chosen, player, correction.hidden] = [row, null, true];
+async function watch() {
+  const id = list.chosen;
+  remember({ episode: id });
+  pane.close();
+  correction.hidden = true;
+  const row = id && (await list.row(id));
+  if (id !== list.chosen) return;
   document.querySelector("main").hidden = !row;
-  remember({ episode: row?.id });
-  if (!row) return;
-  for (const [id, { item }] of episodes) item.ariaCurrent = id === row.id;
-  reveal(episodes.get(row.id)?.item);
-  describe(row);
-  for (const id of ["cameras", "plots", "clock"]) byId(id).replaceChildren();
-  const address = { dataset: query.dataset, id: row.id, sort: query.sort };
-  try {
-    await new Promise((resolve) => setTimeout(resolve, 100)); // A held key passes episodes without loading them.
-    player = new Player(address, await (await ask("episode", address, { signal })).json(), signal, sayInstruction);
-  } catch (error) {
-    if (!signal.aborted) byId("fault").textContent = error.message;
-  }
+  if (id && !row) throw new Error(`There is no episode ${id} in ${query.dataset}.`);
+  if (row && !list.isGrid) await pane.open(query, about, row);
 }
 
-// In the list only: on a phone, the page itself must stay with the player.
-function reveal(item) {
-  if (!item) return;
-  list.scrollTop = Math.min(item.offsetTop, Math.max(list.scrollTop, item.offsetTop + item.offsetHeight - list.clientHeight));
+function lay(layout, isStep = true) {
+  if (isStep && list.isGrid === (layout === "grid")) return;
+  remember({ layout: layout === "grid" ? layout : "" }, isStep);
+  document.body.classList.toggle("grid", list.isGrid);
+  byId("as-grid").ariaPressed = list.isGrid;
+  byId("as-list").ariaPressed = !list.isGrid;
+  if (!about) return;
+  list.redraw();
+  watch().catch(report);
 }
 
-async function move(by) {
-  if (by > 0 && [...episodes.keys()].at(-1) === chosen.id) await extend();
-  const next = episodes.get([...episodes.keys()][[...episodes.keys()].indexOf(chosen.id) + by]);
-  if (next) choose(next.row);
+function saySelected() {
+  const { size } = list.selected;
+  byId("selection").hidden = !size;
+  byId("selected").textContent = `${size.toLocaleString("en")} selected`;
 }
 
-// One after another, so that the last key wins. The page shows a mark only once it is on disk.
-function mark(field, valueFor) {
-  const [{ id, key }, { dataset }, then] = [chosen, query, chosen];
-  if (!key) return;
-  marking = marking.then(async () => {
-    const body = JSON.stringify({ key, field, value: valueFor(chosen?.id === id ? chosen : (episodes.get(id)?.row ?? then)) });
-    const options = { method: "POST", headers: { "Content-Type": "application/json" }, body, keepalive: true };
-    const changed = await (await ask("mark", { dataset, id }, options)).json();
-    report(null);
-    if (dataset !== query.dataset) return;
-    changed.episodes.forEach(update);
-    offerViews(changed.views);
-  }).catch((error) => report(new Error(`The mark on ${id} was not saved. ${error.message}`)));
+// Keys go to the selected episodes if there are any. The pane's own buttons go to the episode that it shows.
+const targets = (own) => (list.selected.size && !own ? [...list.selected] : [list.chosen]);
+
+function judge(verdict, verb, own) {
+  const takesBack = own || !list.selected.size;
+  marks.mark(targets(own), (row) =>
+    takesBack && row.verdict === verdict ? ["Took back the mark on", { verdict: null }] : [verb, { verdict }],
+  );
 }
 
-const toggle = (verdict) => mark("verdict", (row) => (row.verdict === verdict ? null : verdict));
+function trim(side, row = pane.player?.row) {
+  if (!pane.player || !about.can_trim) return;
+  const { rows, kept_unless_marked: unmarked } = pane.player.details;
+  marks.mark([list.chosen], ({ trim: marked }) => {
+    const [start, end] = marked ?? unmarked;
+    const ends = side === "start" ? [row, end > row ? end : rows] : [start <= row ? start : 0, row + 1];
+    return ["Trimmed", { trim: ends[0] === 0 && ends[1] === rows && `${ends}` === `${unmarked}` ? null : ends }];
+  });
+}
 
-const KEYS = {
-  ArrowDown: () => move(1),
-  ArrowUp: () => move(-1),
-  ArrowRight: () => player?.seek(player.row + 1),
-  ArrowLeft: () => player?.seek(player.row - 1),
-  " ": () => player?.toggle(),
-  x: () => toggle("exclude"),
-  k: () => toggle("keep"),
-  i: () => {
-    correction.hidden = !chosen.key;
-    correction.words.value = chosen.corrected ?? chosen.instruction;
-    correction.words.focus();
-    correction.words.select();
-  },
+function beginCorrection(own) {
+  const ids = targets(own);
+  const row = list.rows.get(ids[0]);
+  if (row?.key === "" || !ids[0]) return;
+  const isShown = ids.length === 1 && pane.player && ids[0] === pane.row.id;
+  const several = isShown && pane.instructions.length > 1;
+  // Saving the only instruction as it stands needs no mark.
+  correcting = { ids, unchanged: isShown && !several ? row.instruction : null };
+  const whose = ids.length > 1 ? counted(ids.length, "episode") : ids[0];
+  byId("correcting").textContent = several ? `In place of all ${pane.instructions.length} instructions of ${whose}` : `For every row of ${whose}`;
+  correction.hidden = false;
+  correction.words.value = row?.corrected ?? (isShown ? pane.instructions[pane.place][1] : (row?.instruction ?? ""));
+  correction.words.focus();
+  correction.words.select();
+}
+
+function endCorrection() {
+  correction.hidden = true;
+  list.scroller.focus({ preventScroll: true });
+}
+
+function goBack() {
+  if (!correction.hidden) endCorrection();
+  else if (document.activeElement.closest("#query")) list.scroller.focus();
+  else list.select([...list.selected], false);
+}
+
+const step = (by, { shiftKey }) =>
+  list.isGrid ? list.move(by, shiftKey) : pane.player?.seek(pane.player.row + by * (shiftKey ? Math.round(pane.player.details.fps) : 1));
+
+// Each gets the key's event, or from a button `own`, which says that the button is the pane's.
+const ACTIONS = {
+  next: ({ shiftKey }) => list.move(list.columns, shiftKey),
+  previous: ({ shiftKey }) => list.move(-list.columns, shiftKey),
+  right: (event) => step(1, event),
+  left: (event) => step(-1, event),
+  pageDown: ({ shiftKey }) => list.move(list.perScreen, shiftKey),
+  pageUp: ({ shiftKey }) => list.move(-list.perScreen, shiftKey),
+  first: ({ shiftKey }) => list.move(-Infinity, shiftKey),
+  last: ({ shiftKey }) => list.move(Infinity, shiftKey),
+  play: () => (list.isGrid ? ACTIONS.select() : pane.player?.toggle()),
+  exclude: ({ own }) => judge("exclude", "Excluded", own),
+  keep: ({ own }) => judge("keep", "Kept", own),
+  correct: ({ own }) => beginCorrection(own),
+  clear: () => marks.mark(targets(), () => ["Removed the marks of", { verdict: null, instruction: null, ...(about.can_trim && { trim: null }) }]),
+  start: () => trim("start"),
+  end: () => trim("end"),
+  whole: () => pane.row?.trim && marks.mark([list.chosen], () => ["Removed the trim of", { trim: null }]),
+  copies: () => marks.markCopies(),
+  undo: () => marks.undo(),
+  redo: () => marks.redo(),
+  select: () => list.toggle(list.chosen),
+  all: () => list.select(list.ids, true),
+  none: () => list.select([...list.selected], false),
+  grid: () => lay("grid"),
+  list: () => lay("list"),
+  layout: () => lay(list.isGrid ? "list" : "grid"),
+  search: () => form.text.select(),
+  help: () => byId("help").showModal(),
+  cancel: endCorrection,
+};
+const MOVES = { ArrowDown: "next", ArrowUp: "previous", ArrowRight: "right", ArrowLeft: "left" };
+// In the pane these scroll it, as they would any page.
+const JUMPS = { PageDown: "pageDown", PageUp: "pageUp", Home: "first", End: "last" };
+// On a button these press it.
+const PRESSES = { " ": "play", Enter: "list" };
+const LETTERS = {
+  x: "exclude", k: "keep", i: "correct", r: "clear", c: "copies", s: "start", e: "end", w: "whole", u: "undo", y: "redo",
+  v: "select", a: "all", g: "layout", "/": "search", "?": "help",
 };
 
-document.onkeydown = (event) => {
-  if (event.key === "Escape") {
-    correction.hidden = true;
-    return event.target.blur();
-  }
-  const isOurs = !(event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select"));
-  if (!isOurs || !chosen || !KEYS[event.key] || (event.key === " " && event.target.matches("button"))) return;
-  event.preventDefault();
-  if (!event.repeat || event.key.startsWith("Arrow")) KEYS[event.key]();
-};
-
-for (const button of document.querySelectorAll("[data-key]")) {
-  button.onclick = (event) => {
-    if (event.detail) button.blur(); // After a click, the space bar should play and not click again.
-    KEYS[button.dataset.key]();
-  };
+function actionOf({ key, target, ctrlKey, metaKey, altKey, shiftKey, repeat }) {
+  if (altKey || target.matches("select, input:not([type=range], [type=checkbox])")) return null;
+  if (ctrlKey || metaKey) return key.toLowerCase() === "z" ? (shiftKey ? "redo" : "undo") : null;
+  const moving = MOVES[key] ?? (target.closest("main") ? null : JUMPS[key]);
+  if (moving || repeat) return moving;
+  return (target.matches("button") ? null : PRESSES[key]) ?? LETTERS[key.toLowerCase()];
 }
 
-correction.onsubmit = (event) => {
+// A key that follows a query is meant for what the query finds.
+async function act(name, event) {
+  while (searching) await searching;
+  if (about) ACTIONS[name](event);
+}
+
+document.addEventListener("keydown", (event) => {
+  if (byId("help").open || event.isComposing) return;
+  const isDone = event.key === "Escape" || (event.key === "Enter" && event.target.matches("#query input"));
+  const action = actionOf(event);
+  if (isDone || action) event.preventDefault();
+  if (isDone) goBack();
+  else if (action) act(action, event);
+});
+
+for (const button of document.querySelectorAll("[data-action]")) {
+  button.addEventListener("click", (event) => {
+    // After a click the space bar should play, and a button that goes away must not take the focus with it.
+    if (event.detail || button.closest("#selection, #copies-too")) list.scroller.focus({ preventScroll: true });
+    act(button.dataset.action, { own: Boolean(button.closest("main")) });
+  });
+}
+
+correction.addEventListener("submit", (event) => {
   event.preventDefault();
   const words = correction.words.value.trim();
-  // Saving the words as they stand must not flatten an episode that has several instructions.
-  mark("instruction", (row) => (words && words !== row.instruction ? words : null));
-  correction.hidden = true;
-  correction.words.blur();
-};
+  const instruction = words && words !== correcting.unchanged ? words : null;
+  marks.mark(correcting.ids, () => [instruction ? "Corrected" : "Restored the instruction of", { instruction }]);
+  endCorrection();
+});
 
-form.oninput = ({ target }) => {
+form.addEventListener("submit", (event) => event.preventDefault());
+form.addEventListener("input", ({ target }) => {
+  if (target.name === "dataset") marks.forget();
   if (target.name === "dataset" || target.name === "sort") form.min.value = form.max.value = "";
-  remember({ ...Object.fromEntries(new FormData(form)), episode: "" });
-  search().catch(report);
-};
-form.onsubmit = (event) => event.preventDefault();
-form.onkeydown = (event) => event.key === "Enter" && event.target.blur();
-// A choice with the mouse hands the keys back to the player.
-let usesPointer = false;
-document.onpointerdown = () => (usesPointer = true);
-document.onkeyup = () => (usesPointer = false);
-document.onchange = ({ target }) => usesPointer && target.matches("select") && target.blur();
+  remember(Object.fromEntries(new FormData(form)));
+  if (target.name === "camera") return list.redraw();
+  remember({ episode: "" });
+  search();
+});
 
-list.onscroll = () => list.scrollTop + 2 * list.clientHeight > list.scrollHeight && extend();
+// A choice with the mouse hands the keys back to the list.
+let usesPointer = false;
+document.addEventListener("pointerdown", () => (usesPointer = true));
+document.addEventListener("keydown", () => (usesPointer = false));
+document.addEventListener("change", ({ target }) => {
+  if (usesPointer && target.matches("select")) list.scroller.focus({ preventScroll: true });
+});
 
 // Another tab, or an editor, may have changed the marks meanwhile.
-window.onfocus = async () => {
-  try {
-    for (let start = 0; start < episodes.size; start += page.episodes.length) {
-      const fresh = await fetchPage({ start }, listing.signal);
-      fresh.episodes.forEach(update);
-      offerViews(fresh.views);
-    }
-  } catch (error) {
-    report(error);
-  }
-};
+addEventListener("focus", () => about && list.refresh().catch(report));
+addEventListener("popstate", () => lay(new URLSearchParams(location.search).get("layout"), false));
 
 for (const name of ["text", "ascending", "min", "max"]) form[name].value = query[name] ?? "";
-search().catch(report);
+lay(query.layout, false);
+search();
