@@ -93,8 +93,16 @@ def take_review(folder: Path) -> None:
         page.goto("/?sort=frozen_seconds")
         expect(page.locator("figcaption").filter(has_not_text="loading")).to_have_count(3)
         page.keyboard.press("x")
+        page.locator("#axis").click(position={"x": 150, "y": 9})
+        page.keyboard.press("s")
         page.locator("#axis").click(position={"x": 520, "y": 9})
         save(page, "review.png")
+        page.set_viewport_size({"width": 1400, "height": 660})
+        page.keyboard.press("g")
+        for key in ("ArrowRight", "ArrowRight", "Shift+ArrowRight", "Shift+ArrowRight"):
+            page.keyboard.press(key)
+        expect(page.locator(".window").nth(9)).to_be_visible()
+        save(page, "review_grid.png")
 
 
 def main() -> None:
