@@ -40,6 +40,10 @@ class Filters:
     def marks(self) -> dict[str, Mark]:
         return self.settings.marks_home.read() if self._judged_marks is None else self._judged_marks
 
+    @cached_property
+    def _marked_singly(self) -> set[str]:
+        return {key.partition("@")[0] for key in self.marks if "@" in key}
+
     @property
     def are_set(self) -> bool:
         return bool(self._excluded or self.marks or self.settings.limits)
@@ -84,10 +88,9 @@ class Filters:
 
     def mark(self, episode_id: str, key: str) -> Mark:
         """A mark on a fingerprint covers all its copies, and one that has the id too covers that episode."""
-        if not self.marks:
-            return NO_MARK
         fingerprint = key.partition("@")[0]
-        shared, own = self.marks.get(fingerprint, NO_MARK), self.marks.get(own_key(fingerprint, episode_id))
+        shared = self.marks.get(fingerprint, NO_MARK)
+        own = self.marks.get(own_key(fingerprint, episode_id)) if fingerprint in self._marked_singly else None
         return own.over(shared) if own else shared
 
     def trimmed(self, upstream: Upstream) -> range:

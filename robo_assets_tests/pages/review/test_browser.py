@@ -148,7 +148,7 @@ def test_from_a_flagged_episode_through_marks_and_a_build_to_what_lerobot_reads(
         expect(page.locator("#badges")).to_contain_text("kept in reviewcorrectedtrimmed")
         server.crash()
         press(page, "x")
-        expect(page.get_by_role("alert")).to_contain_text("The mark on 1 was not saved")
+        expect(page.get_by_role("alert")).to_contain_text("The mark on episode 1 was not saved")
     rebuild(project)
     assert list(manifest_of(project / "out").index) == ["0", "1", "3"]
     read = read_with_lerobot(project / "out", every=20)
@@ -175,8 +175,8 @@ def test_by_keyboard_alone_the_boxes_take_typing_and_tab_reaches_every_control(p
         press(page, "Tab")
         reached.add(page.evaluate("document.activeElement.dataset.action ?? document.activeElement.id"))
     assert reached >= {"exclude", "position", "speed", "start", "numbers", "undo", "grid", "all", "scroller"}
-    press(page, "Escape")
-    page.locator("#scroller").focus()
+    while page.evaluate("document.activeElement.id") != "scroller":
+        press(page, "Shift+Tab")
     press(page, "?")
     expect(page.get_by_role("dialog")).to_be_visible()
     press(page, "x", "Escape", "/")
@@ -202,7 +202,7 @@ def test_one_of_several_instructions_can_become_the_whole_episodes(many, visit):
     page = visit(many)
     expect(page.locator("#which")).to_contain_text("of 2")
     page.get_by_role("button", name="Instruction").click()
-    says(page, "#correcting", "In place of all 2 instructions of 0")
+    says(page, "#correcting", "In place of all 2 instructions of episode 0")
     page.keyboard.type("Räum <b>0</b> auf\n")
     expect(page.locator("#badges")).to_contain_text("corrected")
     assert list(read_marks(many / "out.marks.txt").values()) == [Mark(instruction="Räum <b>0</b> auf")]
@@ -245,7 +245,7 @@ def test_excluding_a_copy_spares_its_original_and_says_so(project, visit):
     page = visit(project, "?episode=3")
     says(page, "#alike", "It has the same numbers as 0.")
     page.get_by_role("button", name="Exclude").click()
-    says(page, "#said", "Excluded 3. The copy 0 is not marked so.")
+    says(page, "#said", "Excluded episode 3, but not episode 0 with the same numbers.")
     rebuild(project)
     assert list(manifest_of(project / "out").index) == ["0", "2"]
     page.get_by_role("button", name="Mark copies too").click()
@@ -293,7 +293,7 @@ def test_on_a_phone_buttons_and_handles_do_what_keys_do(project, visit):
     page.mouse.down()
     page.mouse.move(rail["x"] + rail["width"] / 3, rail["y"], steps=4)
     page.mouse.up()
-    says(page, "#said", "Trimmed 2.")
+    says(page, "#said", "Trimmed episode 2.")
     assert list(read_marks(project / "marks.txt").values()) == [Mark(trim=(15, 45))]
     page.get_by_role("button", name="Whole").click()
     says(page, "#kept", "")

@@ -51,7 +51,7 @@ export function badges(row) {
     row.corrected !== null && badge("kept", "corrected"),
     row.trim && badge("kept", "trimmed"),
     ...row.flags.map((flag) => badge("flag", flag)),
-    row.copy_of && badge("plain", `copy of ${row.copy_of}`),
+    row.copy_of && badge("plain", `copy of ${row.copy_of.split("/").at(-1)}`),
     row.split !== "train" && badge("plain", row.split),
   ].filter(Boolean);
 }

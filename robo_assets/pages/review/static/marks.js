@@ -1,7 +1,7 @@
 // Saves marks one after another, so that the last key wins, and takes them back. The page shows only what is on disk.
 import { byId, counted, post, report } from "./common.js";
 
-const names = (ids) => (ids.length === 1 ? ids[0] : counted(ids.length, "episode"));
+const names = (ids) => (ids.length === 1 ? `episode ${ids[0]}` : counted(ids.length, "episode"));
 const idsOf = (changes) => [...new Set(changes.map(({ id }) => id))];
 
 export class Marks {
@@ -48,8 +48,7 @@ export class Marks {
     this.done.push({ what, changes: undo });
     this.undone.length = 0;
     if (ids.length > 1 || this.list.selected.has(ids[0])) this.list.select(ids, false);
-    const spared = others.length === 1 ? `The copy ${others[0]} is` : `${counted(others.length, "copy", "copies")} are`;
-    this.say(others.length ? `${what}. ${spared} not marked so.` : `${what}.`, verb, copies);
+    this.say(others.length ? `${what}, but not ${names(others)} with the same numbers.` : `${what}.`, verb, copies);
   }
 
   reverse(word, from, to) {

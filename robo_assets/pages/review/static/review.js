@@ -123,7 +123,7 @@ function beginCorrection(own) {
   const several = isShown && pane.instructions.length > 1;
   // Saving the only instruction as it stands needs no mark.
   correcting = { ids, unchanged: isShown && !several ? row.instruction : null };
-  const whose = ids.length > 1 ? counted(ids.length, "episode") : ids[0];
+  const whose = ids.length > 1 ? counted(ids.length, "episode") : `episode ${ids[0]}`;
   byId("correcting").textContent = several ? `In place of all ${pane.instructions.length} instructions of ${whose}` : `For every row of ${whose}`;
   correction.hidden = false;
   correction.words.value = row?.corrected ?? (isShown ? pane.instructions[pane.place][1] : (row?.instruction ?? ""));
