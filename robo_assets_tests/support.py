@@ -1,7 +1,9 @@
 """Shorthand for building a dataset through its assets, as the command line does."""
 
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = (ROOT.parent / "shared").resolve()
@@ -32,6 +34,24 @@ def shared_instance():
     instance = dg.DagsterInstance.ephemeral()
     instance.should_store_event = lambda event: False
     return instance
+
+
+@contextmanager
+def without_start_up_costs():
+    """Commands in this process then use the shared workers and instance, and run no checks and draw nothing."""
+    from robo_assets.orchestration import launch
+
+    def run_build(instance, session, *arguments, **options):
+        session.draws = False
+        return whole(instance, session, *arguments, **options, checked=False)
+
+    whole = launch.run_build
+    with (
+        patch("robo_assets.cli.build.Workers", lambda _: nullcontext(shared_workers())),
+        patch.object(launch, "recording", lambda *_: nullcontext(shared_instance())),
+        patch.object(launch, "run_build", run_build),
+    ):
+        yield
 
 
 def build(dataset, partitions=None, steps=None, *, workers=None, progress=None, is_shard=False, **options):

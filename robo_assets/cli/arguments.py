@@ -18,7 +18,11 @@ Names = Annotated[
 ]
 Config = Annotated[
     Path | None,
-    Option("--config", metavar="FILE", help=f"The settings file. By default $ROBO_ASSETS_CONFIG or ./{SETTINGS_FILE}."),
+    Option(
+        "--config",
+        metavar="FILE",
+        help=f"The settings file, or a dataset's OUT folder. By default $ROBO_ASSETS_CONFIG or ./{SETTINGS_FILE}.",
+    ),
 ]
 Kind = Annotated[str | None, Option("--kind", metavar="KIND", help=f"With no settings file: {', '.join(KINDS)}.")]
 Raw = Annotated[str | None, Option("--raw", metavar="DIR", help="With --kind: the folder of raw data.")]
@@ -31,7 +35,9 @@ Partitions = Annotated[list[str] | None, Option("--partitions", metavar="A,B", h
 Steps = Annotated[list[str] | None, Option("--steps", metavar="A,B", help="Only these steps.")]
 Workers = Annotated[int | None, Option("--workers", min=1, metavar="N", help="CPU workers. By default, one per core.")]
 Force = Annotated[bool, Option("--force", help="Rebuild what is current too, and try rejected items again.")]
-Replace = Annotated[bool, Option("--replace", help="Redo GPU outputs and adopted files whose recipe has changed.")]
+Replace = Annotated[
+    bool, Option("--replace", help="Redo stale GPU outputs and adopted files, or put another output in place.")
+]
 Adopt = Annotated[
     bool, Option("--adopt", help="Check files that the ledger does not know: keep the sound, retire the rest.")
 ]
@@ -58,8 +64,8 @@ def open_project(
     if (kind, raw, out) == (None, None, None):
         if (file := config or find_settings_file()) is None:
             raise UsageError(
-                f"there is no {SETTINGS_FILE} here. Write one with `robo-assets init RAW`, name one with --config, "
-                "or give --kind, --raw and --out"
+                f"there is no {SETTINGS_FILE} here. Give --config a settings file or a dataset's OUT folder, write a "
+                "file with `robo-assets init RAW`, or give --kind, --raw and --out"
             )
         return load_project(file, choice)
     if config is not None:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 
 from robo_assets.cli import arguments, forecasts, summary, terminal
@@ -12,6 +12,7 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
+from robo_assets.engine.state.kept_settings import keep_settings
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import Project
 from robo_assets.project.selection import Selection, Share, select
@@ -36,17 +37,33 @@ def build(
     limit: arguments.Limit = None,
 ) -> int:
     """Build what is missing or stale. The run shows in the UI."""
-    share = None if shard is None else Share.parse(shard)
     # A team's own kinds and builders may print.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         project = arguments.open_project(names, config, kind, raw, out, assignments, workers)
-        selections = select(project, partitions or (), steps or (), share, limit)
-        reports = run_builds(project, selections, Options(force, replace, adopt, retire_missing), share)
-        if share is not None:
-            terminal.say("Once every shard has ended, the same command without --shard writes the splits.")
+        reports = build_project(
+            project, partitions, steps, Options(force, replace, adopt, retire_missing), shard, limit
+        )
     if as_json:
         terminal.print_json(summary.as_json(reports))
     return summary.exit_status(reports)
+
+
+def build_project(
+    project: Project,
+    partitions: Sequence[str] | None,
+    steps: Sequence[str] | None,
+    options: Options,
+    shard: str | None,
+    limit: int | None,
+) -> list[DatasetReport]:
+    share = None if shard is None else Share.parse(shard)
+    reports = run_builds(project, select(project, partitions or (), steps or (), share, limit), options, share)
+    if share is not None:
+        terminal.say("Once every shard has ended, the same command without --shard writes the splits.")
+    for report in reports:
+        if report.splits and not any(report.splits.sizes.values()) and not (report.rejects or partitions or steps):
+            raise UsageError(f"{report.name} ends with no {report.item_noun}: all are left out, for the reasons above")
+    return reports
 
 
 class _Notes(Progress):
@@ -117,6 +134,8 @@ def carry_out(
         plan.warnings.append(f"this build does not show in the UI: {folder} is raw data, which is never written to")
     with TerminalProgress(plan.name, plan.item_noun, totals) as progress, recording(home, plan) as instance:
         run_build(instance, Session(build, plan, progress), options, steps, is_shard=folder is None)
+    with suppress(PermissionError):  # Whoever may only read a dataset can still find it current.
+        keep_settings(build.dataset.name, build.dataset.settings)
     plan.warnings += [
         f"{name}: {step.pending:,} {plan.item_noun} wait for an earlier step that --steps left out"
         for name, step in plan.steps.items()

@@ -1,13 +1,25 @@
-"""`convert`: episodes with no settings file."""
+"""`convert`: episodes with no settings file. It starts from the settings that are kept with OUT."""
 
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from robo_assets.cli import arguments
-from robo_assets.cli.build import build
+from robo_assets.cli import arguments, summary, terminal
+from robo_assets.cli.build import build_project
 from robo_assets.cli.inspecting import Raw
+from robo_assets.engine.errors import UsageError, unknown
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.settings import local_path
+from robo_assets.engine.state.layout import CARD_FILE
+from robo_assets.project import Choice, Project, dataset_class, project_of_one
+from robo_assets.project.kept import kept_with
 from robo_assets.project.loading import name_after
+from robo_assets.project.overrides import Table, without
+from robo_assets.project.starter import toml_value
 
 _KIND = "episodes"
 
@@ -15,8 +27,13 @@ _KIND = "episodes"
 def convert(
     raw: Raw,
     out: Annotated[str, Argument(metavar="OUT", help="The folder for the outputs. The dataset is named after it.")],
-    to: Annotated[str, Option("--to", metavar="OUTPUT", help=arguments.TO_HELP)],
+    to: Annotated[
+        str | None, Option("--to", metavar="OUTPUT", help=f"{arguments.TO_HELP} By default OUT's own, or lerobot.")
+    ] = None,
     assignments: arguments.Assignments = None,
+    unset: Annotated[
+        list[str] | None, Option("--unset", metavar="KEY", help="Drop a setting that is kept with OUT.")
+    ] = None,
     partitions: arguments.Partitions = None,
     steps: arguments.Steps = None,
     workers: arguments.Workers = None,
@@ -28,6 +45,53 @@ def convert(
     as_json: arguments.Json = False,
     limit: arguments.Limit = None,
 ) -> int:
-    """Convert episodes for a trainer. Run again, it does only what has changed."""
-    flags = (partitions, steps, workers, force, replace, adopt, retire_missing, shard, as_json, limit)
-    return build([name_after(out, _KIND)], None, _KIND, raw, out, [f"output={to}", *(assignments or ())], *flags)
+    """Convert episodes for a trainer. Run again, it keeps its settings and does only what has changed."""
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        typed = [*([f"output={to}"] if to else ()), *(assignments or ())]
+        project = _project(raw, out, typed, unset or (), workers)
+        reports = build_project(
+            project, partitions, steps, Options(force, replace, adopt, retire_missing), shard, limit
+        )
+        if reports[0].splits and any(reports[0].splits.sizes.values()):
+            terminal.say(f"The dataset's card is {Path(out, CARD_FILE)}. To watch and mark its episodes:")
+            terminal.say(f"  {terminal.command('review', '--config', out)}", "bold")
+    if as_json:
+        terminal.print_json(summary.as_json(reports))
+    return summary.exit_status(reports)
+
+
+def _project(raw: str, out: str, assignments: Sequence[str], unset: Sequence[str], workers: int | None) -> Project:
+    name, kept = _kept(out)
+    known = dataset_class(_KIND).settings_model.model_fields
+    for key in unset:
+        if key.partition(".")[0] not in known:
+            raise UsageError(f"--unset: {unknown('key', key.partition('.')[0], known)}")
+    # A table that is typed whole takes the place of the kept one, and is not merged into it.
+    for key in (*unset, *(assignment.partition("=")[0].strip() for assignment in assignments)):
+        kept = without(kept, key.split("."))
+    if shown := _differing(kept):
+        terminal.say(f"Starting from the settings kept with {out}: {shown}. --unset KEY drops one.")
+    choice = Choice([name], [*assignments, *([f"compute.workers={workers}"] if workers else ())])
+    return project_of_one(_KIND, kept | {"raw": raw, "out": out}, choice)
+
+
+def _kept(out: str) -> tuple[str, Table]:
+    try:
+        kept = kept_with(local_path(out)) if out else None
+    except ValueError as error:
+        raise UsageError(f"out: {error}") from None
+    if kept is None or kept.settings["kind"] != _KIND:
+        return name_after(out, _KIND), {}
+    settings = {key: value for key, value in kept.settings.items() if key not in ("kind", "raw", "out")}
+    return kept.name or name_after(out, _KIND), settings
+
+
+def _differing(settings: Table) -> str:
+    """From the defaults, but for the output, which is always worth saying."""
+    fields, shown = dataset_class(_KIND).settings_model.model_fields, []
+    for key, value in settings.items():
+        default = fields[key].get_default(call_default_factory=True) if key in fields else None
+        if value is not None and (key == "output" or default is None or toml_value(value) != toml_value(default)):
+            text = toml_value(value)
+            shown.append(f"{key}={text if len(text) <= 60 else text[:57] + '...'}")
+    return ", ".join(shown)

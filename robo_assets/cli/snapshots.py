@@ -12,13 +12,15 @@ from robo_assets.cli.maintenance import built, having_snapshot
 from robo_assets.cli.progress import TerminalProgress
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.errors import UsageError, counted, first_few
-from robo_assets.engine.maintenance.snapshots.push import STEP, Push
+from robo_assets.engine.maintenance.snapshots.push import STEP, Push, require_apart
 from robo_assets.engine.maintenance.snapshots.store import Snapshot, Store
 from robo_assets.engine.maintenance.snapshots.taking import take
 from robo_assets.engine.remote.storage import Storage, plain_url
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import local_path
 from robo_assets.pages.card.units import byte_size
+from robo_assets.project.kept import kept_with
+from robo_assets.project.loading import name_after
 
 if TYPE_CHECKING:
     from robo_assets.engine.maintenance.snapshots.diff import Diff
@@ -100,7 +102,13 @@ def diff(
     from robo_assets.engine.maintenance.snapshots.diff import diff as compare  # It imports pyarrow.
 
     names, known = list(others or ()), arguments.open_project((), config, kind, raw, out, assignments).datasets
-    later = names.pop(0) if names and names[0] not in known else None
+    is_later = bool(names) and names[0] not in known
+    if (
+        kind and out and len(names) == 1
+    ):  # Then the one dataset takes any name, such as the one that it was built under.
+        (dataset,), kept = known.values(), kept_with(local_path(out))
+        is_later = Store(dataset).has(names[0]) or names[0] not in (*known, name_after(out, kind), kept and kept.name)
+    later = names.pop(0) if is_later else None
     found = {}
     for store in having_snapshot(arguments.open_project(names, config, kind, raw, out, assignments), name):
         after = store.get(later).folder if later else store.dataset.layout.out
@@ -108,8 +116,8 @@ def diff(
     if as_json:
         terminal.print_json({"datasets": msgspec.to_builtins(found)})
     else:
-        for dataset, each in found.items():
-            _print_diff(f"{dataset}, from {name} to {later or 'today'}", each)
+        for title, each in found.items():
+            _print_diff(f"{title}, from {name} to {later or 'today'}", each)
     return Exit.DONE
 
 
@@ -122,6 +130,7 @@ def push(
     raw: arguments.Raw = None,
     out: arguments.Out = None,
     assignments: arguments.Assignments = None,
+    replace: Annotated[bool, Option("--replace", help="Put it in place of another snapshot that is there.")] = False,
     as_json: arguments.Json = False,
 ) -> int:
     """Upload a snapshot. Run again, it sends only what differs."""
@@ -130,10 +139,18 @@ def push(
     except ValueError as error:
         raise UsageError(str(error)) from None
     project, pushes, done = arguments.open_project(names, config, kind, raw, out, assignments), {}, {}
+    # Those that were not chosen have raw data too.
+    datasets = (project if kind else arguments.open_project((), config, None, None, None, ())).datasets.values()
+    folders = {
+        f"the {setting} folder of {each.name}": getattr(each.settings, setting)
+        for each in (*datasets, *project.datasets.values())
+        for setting in ("raw", "out")
+    }
     for store in having_snapshot(project, name):
         dataset, taken = store.dataset.name, store.get(name)
         place = f"{url}/{dataset}" if len(project.datasets) > 1 else url
-        pushes[dataset] = Push(taken, Storage(place, store.dataset.settings.retry_seconds))
+        require_apart(taken, place, folders)
+        pushes[dataset] = Push(taken, Storage(place, store.dataset.settings.retry_seconds), replace)
         for text in taken.warnings():
             terminal.warn(f"{dataset}: {text}")
         if foreign := pushes[dataset].foreign:

@@ -38,6 +38,8 @@ class Dataset(ABC, Generic[S, T]):
     aiding_steps: ClassVar[Set[str]] = frozenset()
     """Steps whose files shape no sample, so that `diff` sees no change when they come or go."""
 
+    format_setting: ClassVar[str | None] = None
+    """The setting that chooses the trainer's format. Another value replaces the dataset, so it needs `--replace`."""
     _is_listed = False
 
     def __init__(self, name: str, settings: S) -> None:
@@ -118,6 +120,10 @@ class Dataset(ABC, Generic[S, T]):
         """What an item of the first step holds. A held item whose contents all stand built in others has moved."""
         hashes = sorted(built.input_hashes())
         return {hash_value([hashes, [receipt.values for receipt in built.receipts.values()]])} if hashes else set()
+
+    def recording(self, built: Built) -> str | None:
+        """What tells an item of the first step from another under the same id, whose files are then kept."""
+        return None
 
     def listing_chores(self, partitions: Sequence[str]) -> Sequence[Callable[[], object]]:
         """Picklable calls that fill `cache` for listing these partitions, if that is slow enough to need workers."""

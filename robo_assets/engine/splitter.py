@@ -53,6 +53,9 @@ class SplitRun(Protocol):
     def note(self, text: str) -> None:
         """Tells the user something about the result, such as how many groups an imported split leaks."""
 
+    def warn(self, text: str) -> None:
+        """Like `note`, for what they would not expect and may need to act on."""
+
 
 @dataclass(frozen=True, slots=True)
 class SplitCheck:

@@ -1,6 +1,6 @@
 """Episodes with one fingerprint: which of them stands for the rest, and whether they lie in different splits."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,10 +8,12 @@ from robo_assets.engine.errors import CheckFailed, counted, first_few
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.step import WHOLE, Upstream
+from robo_assets.episodes.filters import Objection
 from robo_assets.episodes.rows import Rows
 
 COPY_OF = "copy_of"
 DUPLICATE = "a copy, with `drop_duplicates`"
+LEAK = "held out by the source, and a copy of an episode in an earlier split"
 _MOST_NAMED = 20
 
 
@@ -41,20 +43,39 @@ class Copies:
         """For each copy, the first in `train`, or else the first. Published models have seen a source's `train`."""
         self.group: dict[str, str] = {}
         """For copies and their originals. It does not depend on their order, which renumbering changes."""
+        self.leaks: dict[str, str] = {}
+        """The copies that the source holds out from their original's split, each with its own."""
         for same in (each for each in alike.values() if len(each) > 1):
             first = min(same, key=lambda episode: SPLITS.index(episode.own_split))
             self.original |= {episode.id: first.id for episode in same if episode is not first}
-            self.group |= dict.fromkeys((episode.id for episode in same), min(episode.group for episode in same))
+            self.leaks |= {episode.id: episode.own_split for episode in same if episode.own_split != first.own_split}
+            together = [episode for episode in same if episode.id not in self.leaks]
+            self.group |= dict.fromkeys((episode.id for episode in together), min(each.group for each in together))
 
-    def notes(self, splits: Mapping[str, str]) -> list[str]:
-        """`splits` has each episode of the output."""
-        if not self.original:
+    def left_out(self, drop_duplicates: bool) -> dict[str, Objection]:
+        """Each with its original as the value."""
+        return {
+            name: Objection(LEAK if name in self.leaks else DUPLICATE, first)
+            for name, first in self.original.items()
+            if drop_duplicates or name in self.leaks
+        }
+
+    def notes(self, drop_duplicates: bool) -> list[str]:
+        """On the copies within one split."""
+        if not (pairs := [f"{name} = {first}" for name, first in self.original.items() if name not in self.leaks]):
             return []
-        pairs = first_few([f"{name} = {first}" for name, first in self.original.items()], 3)
-        copies = f"{counted(len(self.original), 'copies')} of other episodes ({pairs})"
-        if self.original.keys().isdisjoint(splits):
-            return [f"`drop_duplicates` left out {copies}"]
-        return [_straddling(self.original, splits, 2) or f"`drop_duplicates` would leave out {copies}"]
+        copies = f"{counted(len(pairs), 'copies')} of other episodes ({first_few(pairs, 3)})"
+        return [f"`drop_duplicates` {'left' if drop_duplicates else 'would leave'} out {copies}"]
+
+    def warnings(self, filled: Container[str]) -> Iterator[str]:
+        """`filled` has the splits in which an episode is left."""
+        for split in SPLITS:
+            if pairs := [f"{name} = {self.original[name]}" for name, own in self.leaks.items() if own == split]:
+                yield (
+                    f"left out of {split}: {counted(len(pairs), 'episodes')} that the source also has in an earlier "
+                    f"split ({first_few(pairs, 2)})"
+                    + ("" if split in filled else f". That leaves {split} empty; `{split}_share` holds others out")
+                )
 
 
 def check_manifest(out: Path) -> None:
@@ -63,15 +84,11 @@ def check_manifest(out: Path) -> None:
     if (table := pq.read_table(Layout(out).manifest)).num_rows:
         ids, splits, originals = table.select(["id", "split", COPY_OF]).to_pydict().values()
         copies = {name: original for name, original in zip(ids, originals, strict=True) if original is not None}
-        if problem := _straddling(copies, dict(zip(ids, splits, strict=True)), _MOST_NAMED):
-            raise CheckFailed(problem)
-
-
-def _straddling(originals: Mapping[str, str], splits: Mapping[str, str], named: int) -> str | None:
-    pairs = [
-        f"{name} in {splits[name]} = {first} in {splits[first]}"
-        for name, first in originals.items()
-        if splits[name] != splits[first]
-    ]
-    found = f"the source's own splits share {counted(len(pairs), 'episodes')}: {first_few(pairs, named)}"
-    return f"{found}. `drop_duplicates` takes them out of the held-out splits" if pairs else None
+        split_of = dict(zip(ids, splits, strict=True))
+        pairs = [
+            f"{name} in {split_of[name]} = {first} in {split_of[first]}"
+            for name, first in copies.items()
+            if split_of[name] != split_of[first]
+        ]
+        if pairs:
+            raise CheckFailed(f"two splits share {counted(len(pairs), 'episodes')}: {first_few(pairs, _MOST_NAMED)}")

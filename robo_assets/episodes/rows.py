@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby, islice
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ import numpy as np
 import xxhash
 
 from robo_assets.engine.errors import BadInput, CheckFailed, Filtered, RunFailed, UsageError, first_few, unknown
+from robo_assets.engine.own_code import CODE, code_hash
 from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
@@ -46,7 +48,11 @@ class Rows(Step[Take]):
         self.settings, self._excluded = settings, frozenset(settings.exclude)
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
-        return {WHOLE: self.settings.model_dump(mode="json", include=_SHAPING)}
+        recipe, source = self.settings.model_dump(mode="json", include=_SHAPING), self.settings.source or ""
+        try:
+            return {WHOLE: recipe | {CODE: code_hash(resolve_name(source))} if ":" in source else recipe}
+        except (ImportError, AttributeError) as error:
+            raise RunFailed(f"the source {source!r} cannot be imported ({error})") from error
 
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
         take = item.source

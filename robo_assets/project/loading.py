@@ -3,6 +3,7 @@
 import keyword
 import os
 import re
+import sys
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from robo_assets.engine.errors import BadInput, UsageError, first_few, unknown
 from robo_assets.engine.files import read_text
 from robo_assets.engine.settings import Compute
 from robo_assets.project.complaints import explain
+from robo_assets.project.kept import kept_with
 from robo_assets.project.kinds import KINDS, dataset_class
 from robo_assets.project.model import Project
 from robo_assets.project.overrides import COMPUTE, Table, merged, route
@@ -45,11 +47,13 @@ def find_settings_file() -> Path | None:
 
 
 def load_project(file: str | os.PathLike[str], choice: Choice | None = None) -> Project:
-    """Raises `UsageError`, naming the file and the key, for anything that is wrong with it."""
+    """`file` is a settings file, or a dataset's `out`. Raises `UsageError`, naming the file and the key."""
     path = Path(os.path.abspath(os.path.expanduser(file)))
+    if path.is_dir():
+        return _project_built_in(path, choice or Choice())
     try:
         document = tomllib.loads(read_text(path, max_mib=16))
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError):
         raise UsageError(f"there is no settings file at {path}; `robo-assets init RAW` writes one") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
@@ -64,6 +68,16 @@ def project_of_one(kind: str, settings: Table, choice: Choice | None = None) -> 
     """A project with no file. Its one dataset has the name that is chosen, or else its kind's."""
     name = choice.names[0] if choice and choice.names else dataset_class(kind).kind
     return _assemble({"datasets": {name: {"kind": kind, **settings}}}, None, choice or Choice())
+
+
+def _project_built_in(out: Path, choice: Choice) -> Project:
+    if (kept := kept_with(out)) is None:
+        hint = f". Its settings file is {out / SETTINGS_FILE}" if (out / SETTINGS_FILE).exists() else ""
+        raise UsageError(f"there is no settings file at {out}, and no dataset has been built in that folder{hint}")
+    if "raw" not in kept.settings:
+        raise UsageError(f"{out} does not say where its raw data is; name its settings file, or give --kind and --raw")
+    name = kept.name or name_after(out, dataset_class(kept.settings["kind"]).kind)
+    return _assemble({"datasets": {name: kept.settings}}, None, choice)
 
 
 def _assemble(document: Table, file: Path | None, choice: Choice) -> Project:
@@ -121,6 +135,8 @@ def _validate(model: type[M], table: Any, overrides: Table, folder: Path, place:
         for key in ("raw", "out"):
             if table.get(key) == "":  # As from an unset shell variable. It would mean the working directory.
                 raise UsageError(f"{place}: {key} is empty; wanted a folder")
+            if re.search("[\ud800-\udfff]", str(table.get(key))) and sys.getfilesystemencoding() == "utf-8":
+                raise UsageError(f"{place}: the path {table[key]} is not UTF-8 text; rename that folder")
         if overrides and folder != Path.cwd():
             # A path that is typed in a shell starts where the shell is.
             table |= model.model_validate(table).model_dump(include=set(overrides), exclude_unset=True)

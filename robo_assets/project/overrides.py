@@ -46,6 +46,14 @@ def merged(table: Table, overrides: Table) -> Table:
     return result
 
 
+def without(table: Table, path: Sequence[str]) -> Table:
+    """`path` leads to a key, through the tables that it lies in."""
+    key, *rest = path
+    if rest and isinstance(table.get(key), dict):
+        return table | {key: without(table[key], rest)}
+    return table if rest else {name: value for name, value in table.items() if name != key}
+
+
 def _parse(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]

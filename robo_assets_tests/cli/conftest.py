@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from robo_assets.cli.main import app
 from robo_assets.project import load_project
 from robo_assets_tests.engine.notes_kind import write_notes
-from robo_assets_tests.support import build
+from robo_assets_tests.support import build, without_start_up_costs
 
 SETTINGS = """
 [datasets.notes]
@@ -61,3 +61,9 @@ def notes(folder):
     write_notes(folder / "raw", a=3, b=2)
     (folder / "robo_assets.toml").write_text(SETTINGS)
     return folder
+
+
+@pytest.fixture
+def quick_builds():
+    with without_start_up_costs():
+        yield

@@ -98,13 +98,13 @@ class DroidSplitter(Splitter):
 
     def _account(self, run: SplitRun, copies: Copies, windows: Mapping[str, Mapping[int, int]]) -> None:
         splits = {str(number): split for split, counts in windows.items() for number in counts}
-        dropped = copies.original if self.settings.drop_duplicates else {}
+        dropped = copies.left_out(self.settings.drop_duplicates)
         pairs = ((name, first) for name, first in copies.original.items() if name not in dropped)
         if apart := [f"{name} = {first}" for name, first in pairs if splits[name] != splits[first]]:
             found = f"Two splits share {counted(len(apart), 'episodes')} ({first_few(apart)})"
             run.note(f"{found}; `split_by_fingerprint` or `drop_duplicates` would end that")
         else:
-            for note in copies.notes(splits):
+            for note in copies.notes(self.settings.drop_duplicates):
                 run.note(note)
         give_account(run, Filters(self.settings.as_episodes), dropped)
 
@@ -127,4 +127,5 @@ class DroidSplitter(Splitter):
 
 def _find_copies(run: SplitRun) -> Copies:
     found = (each for partition in run.partitions for each in candidates(run.built(partition)))
-    return Copies(sorted(found, key=lambda each: int(each.id)))
+    # This kind has splits of its own, so those of the source part no copies.
+    return Copies(sorted((each._replace(own_split="train") for each in found), key=lambda each: int(each.id)))

@@ -41,6 +41,7 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
     source_name = "raw_episodes"
     source_description = "The episodes of every dataset in the raw folder, in chunks."
     item_noun = "episodes"
+    format_setting = "output"
 
     @cached_property
     def collection(self) -> Collection:
@@ -105,6 +106,10 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
 
     def contents(self, built: Built) -> Set[str]:
         return {hash_value([built.facts()["fingerprint"], built.facts()["cameras"]])}
+
+    def recording(self, built: Built) -> str:
+        facts = built.facts()
+        return hash_value([facts["fingerprint"], facts["cameras"]]) if facts.get("is_still") else facts["fingerprint"]
 
     def sample_versions(self, folder: Path, rows: "pa.RecordBatch", items: Mapping[str, str]) -> Iterable[str]:
         """A corrected instruction changes none of an episode's own files, and nor does trimming without cameras."""

@@ -8,6 +8,7 @@ from functools import partial
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, UsageError, environment_errors
 from robo_assets.engine.planning.inputs import InputStates
+from robo_assets.engine.planning.overwritten import overwritten_items
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import Ledger, all_recorded
@@ -30,12 +31,13 @@ def prune(dataset: AnyDataset) -> Pruned:
     names = defaultdict[str | None, list[tuple[str, str]]](list)
     for step, partition in all_recorded(layout):
         names[None if step == SPLITS_STEP else partition].append((step, partition))
+    overwritten = overwritten_items(dataset)
     for key, recorded in names.items():
         with PartitionLock(layout, key):
             ledgers = [Ledger(layout, *each) for each in recorded]
             for ledger in ledgers:
                 recover(ledger)
-            spare = None if key is None else _can_be_built_again(planner, key, ledgers)
+            spare = None if key is None else _can_be_built_again(planner, key, ledgers) - overwritten.get(key, set())
             for ledger in ledgers:
                 result.deleted += delete_retired(ledger, partial(_may_go, spare))
                 retired = (receipt for entry in ledger.entries.values() for receipt in entry.retired)

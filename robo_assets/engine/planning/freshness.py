@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from robo_assets.engine.errors import BadInput, Filtered
 from robo_assets.engine.files import confined, printable, size_of
+from robo_assets.engine.own_code import CODE
 from robo_assets.engine.planning.decisions import Action, Decision
 from robo_assets.engine.planning.inputs import InputStates
 from robo_assets.engine.planning.recipes import Recipes, changed_keys, describe_change, differing_keys
@@ -181,7 +182,14 @@ class Judge:
     def _recipe_change(self, receipt: Receipt) -> str | None:
         if self._recipes is None or (wanted := self._recipes[receipt.part]).id == receipt.recipe:
             return None
-        return describe_change(self.ledger.recipes.get(receipt.recipe), wanted)
+        old = self.ledger.recipes.get(receipt.recipe)
+        if (
+            old
+            and old.version == wanted.version
+            and {CODE: wanted.settings.get(CODE)} | old.settings == wanted.settings
+        ):
+            return None
+        return describe_change(old, wanted)
 
     def _may_mix(self, receipt: Receipt) -> bool:
         old, new = self.ledger.recipes.get(receipt.recipe), self._recipes[receipt.part] if self._recipes else None
@@ -223,7 +231,9 @@ class Judge:
         )
 
     def _refreshed(self, receipt: Receipt, decision: Decision) -> Receipt:
-        return replace(receipt, inputs=[self._inputs[path] for path in decision.parts[receipt.part].reads])
+        inputs = [self._inputs[path] for path in decision.parts[receipt.part].reads]
+        recipe = receipt.recipe if self._recipes is None else self._recipes[receipt.part].id
+        return replace(receipt, inputs=inputs, recipe=recipe)
 
     def _foreign(self, wanted: Iterable[str], entry: Entry) -> tuple[str, ...]:
         ours = {output.path for receipt in entry.receipts for output in receipt.outputs}.union(entry.claims)

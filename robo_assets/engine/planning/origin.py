@@ -1,22 +1,29 @@
 """Keeps two datasets from being built into one `out`, and lets one that was only moved or copied carry on."""
 
+import heapq
 import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, partial
+from operator import itemgetter
 from os.path import relpath
 from typing import NamedTuple
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.files import replacing, size_of
-from robo_assets.engine.planning.inputs import locate
+from robo_assets.engine.planning.inputs import hash_input, locate
 from robo_assets.engine.planning.last_splits import built_settings
 from robo_assets.engine.planning.listing import files_read
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
+from robo_assets.engine.split_rule import position
+from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.state.receipts import ABSENT
+
+_ITEMS_COMPARED = 8
 
 
 class _Origin(NamedTuple):
@@ -30,11 +37,14 @@ class _Origin(NamedTuple):
 def is_same_dataset(planner: Planner, options: Options, may_replace: bool) -> bool:
     """Whether `out` was built from today's raw data. Another dataset is refused, unless this build may replace that."""
     dataset, now = planner.dataset, _origin(planner.dataset)
-    then = (recorded := _recorded(dataset)) or _inferred(dataset)
+    then = (recorded := _recorded(dataset.layout)) or _inferred(dataset)
     is_in_place = then.folder == now.folder or (then.out != now.out and then.from_out == now.from_out)
     if options.adopt or (is_in_place and (recorded or "here" in _whereabouts(planner, then.raw))):
         return True
     found = Counter(_whereabouts(planner, then.raw))
+    if found["here"] and not is_in_place:
+        same = round(found["here"] * _share_with_same_content(planner))
+        found.update(different=found["here"] - same, here=same - found["here"])
     if is_in_place:  # As far as an `out` with no record can tell. Its files may all have been rewritten or renamed.
         is_same = found.keys() <= {"different"} or _has_renamed_files(planner)
     else:  # A copy of `out` need not come with all of the raw data.
@@ -42,16 +52,21 @@ def is_same_dataset(planner: Planner, options: Options, may_replace: bool) -> bo
     if found and not is_same and not (may_replace and options.retire_missing):
         raise UsageError(
             f"{now.out} was built from {'other raw data' if is_in_place else then.folder}, and {now.folder} holds "
-            "another dataset. Give it an `out` of its own, or replace the old one with a whole "
-            "`build --retire-missing`. If it is the same dataset after all, `build --adopt` carries on with it"
+            "another dataset. Give it an `out` of its own, or add --retire-missing to a whole build to replace the "
+            "old one. If it is the same dataset after all, --adopt carries on with it"
         )
     return is_same or not found
 
 
 def record_origin(dataset: AnyDataset) -> None:
-    if _recorded(dataset) != (origin := _origin(dataset)):
+    if _recorded(dataset.layout) != (origin := _origin(dataset)):
         with replacing(dataset.layout.origin) as temporary:
             temporary.write_text(json.dumps(origin._asdict()))
+
+
+def recorded_paths(layout: Layout) -> tuple[str, str] | None:
+    """`out` and `raw` as they were at the last build."""
+    return (origin.out, origin.raw) if (origin := _recorded(layout)) else None
 
 
 def _origin(dataset: AnyDataset) -> _Origin:
@@ -59,9 +74,9 @@ def _origin(dataset: AnyDataset) -> _Origin:
     return _Origin(str(out.resolve()), str(raw.resolve()), str(folder.resolve()), relpath(folder, out))
 
 
-def _recorded(dataset: AnyDataset) -> _Origin | None:
+def _recorded(layout: Layout) -> _Origin | None:
     with suppress(FileNotFoundError, ValueError):  # Empty after a power cut.
-        return _Origin(**json.loads(dataset.layout.origin.read_bytes()))
+        return _Origin(**json.loads(layout.origin.read_bytes()))
     return None
 
 
@@ -93,6 +108,21 @@ def _whereabouts(planner: Planner, old_raw: str) -> Iterator[str]:
         else:
             is_left = had and all(size_of(locate(old_raw, path)) == size for path, size in had.items())
             yield "left behind" if is_left else "gone"
+
+
+def _share_with_same_content(planner: Planner) -> float:
+    """Of a sample of the built items whose files are here. Recorders give all their files equal names and sizes."""
+    layout, step, raw = planner.dataset.layout, planner.steps[0].name, str(planner.dataset.settings.raw)
+    items = []
+    for partition in recorded_partitions(layout, step):
+        for key, entry in Ledger(layout, step, partition).entries.items():
+            states = [state for receipt in entry.published for state in receipt.inputs if state.hash]
+            if states := [state for state in states if size_of(locate(raw, state.path)) == state.size]:
+                items.append((position(0, key), states))
+    sample = [states for _, states in heapq.nsmallest(_ITEMS_COMPARED, items, key=itemgetter(0))]
+    hash_of = cache(partial(hash_input, raw))
+    same = [all(hash_of(state.path) == state.hash for state in states) for states in sample]
+    return sum(same) / len(same) if same else 1
 
 
 def _has_renamed_files(planner: Planner) -> bool:

@@ -5,14 +5,14 @@ from typing import Any
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import NotFetched, UsageError, environment_errors, first_few
-from robo_assets.engine.planning.last_splits import SPLITS_PARTITION
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.origin import is_same_dataset
 from robo_assets.engine.planning.planner import Planner
+from robo_assets.engine.planning.refusals import refusals
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.planning.tally import tally
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.state.ledger import no_collections, recorded_steps, stamp_of
+from robo_assets.engine.state.ledger import no_collections, recorded_steps
 from robo_assets.engine.step import Step
 
 
@@ -46,13 +46,9 @@ def make_plan(
     for partition in report.partitions if running else ():
         report.partitions[partition] = _forecast(planner, partition, running, options)
     report.warnings = list(dataset.warnings() if planner.has_raw else ())
-    splitter = dataset.splitter()
-    report.renumbering_advice = splitter.renumbering_advice()
-    if not options.adopt:
-        found = (str(path) for pattern in splitter.sweeps() for path in dataset.layout.out.glob(pattern))
-        # The ledger is asked last, since a build that is publishing claims its files before they appear.
-        first = next(found, "")
-        report.occupant = "" if stamp_of(dataset.layout.ledger(SPLITS_STEP, SPLITS_PARTITION)) else first
+    report.renumbering_advice = dataset.splitter().renumbering_advice()
+    vanished = (key for key in known if key not in planner.listed)
+    report.refusals = refusals(planner, list({*(report.partitions if running else ()), *vanished}), options)
     report.warnings += [f"{step.name}: {step.notice}" for step in planner.steps if step.notice]
     report.warnings += [str(problem) for problem in unknown_recipes if isinstance(problem, NotFetched)]
     return report

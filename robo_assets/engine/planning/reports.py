@@ -103,6 +103,8 @@ class SplitsReport:
     """After a build, a warning for each of the user's files that it retired."""
     moved: dict[str, int] = field(default_factory=dict)
     """After a build, by partition, the held items that it retired because they stand built under another name."""
+    cautions: list[str] = field(default_factory=list)
+    """Warnings about the result, which hold for as long as it stands."""
 
     def warnings(self) -> list[str]:
         messages = [f"the {split} split is empty; {self._advice(split)}" for split in self.empty]
@@ -112,7 +114,7 @@ class SplitsReport:
         messages += [
             f"the manifest leaves out {counted(count, self.item_noun)}. {why}" for why, count in self.left_out.items()
         ]
-        return [*messages, *self.displaced]
+        return [*messages, *self.cautions, *self.displaced]
 
     def _advice(self, split: str) -> str:
         if self.left_out or self.unbuilt_partitions:
@@ -133,8 +135,8 @@ class DatasetReport:
     """What would fail a build, such as a missing model."""
     splits: SplitsReport | None = None
     renumbering_advice: str | None = None
-    occupant: str = ""
-    """A file of another dataset in `out`, which the trainer would load."""
+    refusals: list[str] = field(default_factory=list)
+    """What a build would destroy or leave wrong in `out`."""
 
     def put(self, report: StepReport) -> None:
         self.partitions.setdefault(report.partition or "", {})[report.step] = report
@@ -162,10 +164,7 @@ class DatasetReport:
     @property
     def obstacles(self) -> list[str]:
         messages = [message for step in self.steps.values() for message in step.obstacles(self.item_noun)]
-        if self.occupant:
-            remedy = "Choose another `out`, or add --adopt to retire that dataset and build this one in its place"
-            messages.append(f"splits: {self.occupant} belongs to a dataset that no build here has written. {remedy}")
-        return messages
+        return [*messages, *(f"splits: {refusal}" for refusal in self.refusals)]
 
     @property
     def all_warnings(self) -> list[str]:

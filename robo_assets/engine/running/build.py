@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import BadInput, environment_errors
+from robo_assets.engine.errors import BadInput, UsageError, environment_errors
 from robo_assets.engine.planning.last_splits import last_splits, splits_are_current
 from robo_assets.engine.planning.listing import Listing, list_surveyed
 from robo_assets.engine.planning.options import Options
@@ -13,13 +13,15 @@ from robo_assets.engine.planning.origin import is_same_dataset, record_origin
 from robo_assets.engine.planning.plan import make_plan
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.recipes import shaping_settings
+from robo_assets.engine.planning.refusals import another_format, only_copies
 from robo_assets.engine.planning.reports import DatasetReport, SplitsReport, StepReport
 from robo_assets.engine.running.inspection import Inspection, inspect_step
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.running.splits import write_splits
 from robo_assets.engine.running.step_run import StepRun
-from robo_assets.engine.running.tidying import tidy
+from robo_assets.engine.running.tidying import settle_overwritten, tidy
 from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.state.kept_settings import keep_settings
 from robo_assets.engine.state.ledger import recorded_steps
 from robo_assets.engine.state.locks import Lock
 from robo_assets.engine.state.partition_lock import sweep_staging
@@ -40,6 +42,7 @@ class Build:
         self.dataset.cache.writable = True
         self.planner = Planner(self.dataset)
         self._agreement: Lock | None = None
+        self._redoes_splits = False
 
     def __enter__(self) -> Self:
         return self
@@ -58,6 +61,7 @@ class Build:
         if list(steps or ()) != [SPLITS_STEP]:
             self._read_metadata(partitions, progress)
         plan = make_plan(self.planner, options, partitions, steps)
+        self._redoes_splits = _tidies(options)
         if self.dataset.layout.ledgers.is_dir() and self._is_same_dataset(options):
             record_origin(self.dataset)
         return plan
@@ -93,10 +97,12 @@ class Build:
         planner.do_without_lost_raw()
         self._enter_out(options)
         sweep_staging(self.dataset.layout)
-        if not options.force and (report := self.current_splits()):
+        if not (options.force or _tidies(options)) and (report := self.current_splits()):
             return report
+        for refusal in only_copies(planner, planner.held(), options):
+            raise UsageError(f"{self.dataset.name}/{SPLITS_STEP}: {refusal}")
         moved = tidy(planner, displaced)
-        report = write_splits(planner, options)
+        report = write_splits(planner, options, settle_overwritten(planner, give_up=options.retire_missing))
         report.moved, report.displaced = moved, [*displaced, *report.displaced]
         if options.retire_missing and planner.has_raw and not planner.held():
             record_origin(self.dataset)
@@ -104,7 +110,7 @@ class Build:
 
     def current_splits(self) -> SplitsReport | None:
         """The last splits, if running them again would change nothing."""
-        return last_splits(self.dataset) if splits_are_current(self.planner) else None
+        return last_splits(self.dataset) if not self._redoes_splits and splits_are_current(self.planner) else None
 
     def _enter_out(self, options: Options) -> None:
         """Before the first write: `out` must be this dataset's, and no build with other settings at work in it."""
@@ -112,11 +118,14 @@ class Build:
             recorded_steps(self.dataset.layout)
             self.dataset.layout.require_reachable()
             is_same = self._is_same_dataset(options)
+            for refusal in another_format(self.dataset, options):
+                raise UsageError(refusal)
             self._agreement = agree_on(
                 {"kind": self.dataset.kind, **shaping_settings(self.dataset)}, self.dataset.layout
             )
             if is_same:
                 record_origin(self.dataset)
+            keep_settings(self.dataset.name, self.dataset.settings)
             self.dataset.before_build()
 
     def _is_same_dataset(self, options: Options) -> bool:
@@ -137,6 +146,11 @@ class Build:
         ):
             if isinstance(result, Exception):
                 raise result
+
+
+def _tidies(options: Options) -> bool:
+    """These flags act on files that current splits know nothing of."""
+    return options.adopt or options.retire_missing
 
 
 def _do(_: Step[Any], chore: Callable[[], object]) -> None:

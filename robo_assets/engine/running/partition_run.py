@@ -8,18 +8,21 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.planning.decisions import Action, Decision
 from robo_assets.engine.planning.inputs import require_raw_still_there
 from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.overwritten import as_built, is_overwritten
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.recipes import Recipes
+from robo_assets.engine.planning.refusals import lacks_working_files
 from robo_assets.engine.planning.reports import StepReport
 from robo_assets.engine.planning.tally import tally
 from robo_assets.engine.planning.uses import tracking_uses
 from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.running.execution import Order
-from robo_assets.engine.running.split_files import splits_withdrawn
+from robo_assets.engine.running.split_files import keep_trainers_files, splits_withdrawn
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import Change, measure, publish, recover
@@ -58,7 +61,8 @@ class PartitionRun:
 
     def start(self) -> int:
         """Settles what needs no worker. Returns how many pending items that was."""
-        recipes = [recipe for recipe in self._recipes.values() if self.queue and recipe.id not in self._ledger.recipes]
+        is_used = self.queue or any(decision.kept or decision.restored for decision in self._allowed)
+        recipes = [recipe for recipe in self._recipes.values() if is_used and recipe.id not in self._ledger.recipes]
         self._ledger.append(recipes, durable=self._next == 1 and self._ledger.stamp is None)
         settled = [decision for decision in self._allowed if decision.action is Action.RECORD]
         self._publish([(decision, self._recording(decision)) for decision in settled])
@@ -119,12 +123,15 @@ class PartitionRun:
         whole = {key for key in changed if all(at.entry(key).outcome == "built" for at in survey.ledgers.values())}
         later = [survey.ledgers[step.name] for step in self._later]
         before = [(ledger, key, _essence(ledger.entry(key).published)) for ledger in later for key in changed]
+        overwritten = [change.item for change in changes if self._overwrites(change)]
         with ExitStack() as stack:
             if is_withdrawn := any(
                 each.item in whole and self._breaks_splits(decision, each) for decision, each in results
             ):
                 self._withdraw_splits(stack)
-            self._withdraw_downstream(gone, moving)
+                self._keep_only_copies([*overwritten, *(each.id for each, change in results if _is_lost(each, change))])
+            self._withdraw_downstream([*gone, *overwritten], moving)
+            publish(self._ledger, [Change(key, "unbuilt") for key in overwritten])
             publish(self._ledger, changes)
             for decision, _ in results:
                 del survey.open[self._step.name][decision.id]
@@ -135,6 +142,23 @@ class PartitionRun:
             self._withdrawn.update(at.header.step for at, key in differing if not at.entry(key).published)
             if not is_withdrawn and any(key in whole for _, key in differing):
                 self._withdraw_splits(stack)
+
+    def _overwrites(self, change: Change) -> bool:
+        """Whether the item is now another recording, so that the files of the earlier one cannot be made again."""
+        if self._next > 1 or not (change.made or change.restored) or not (old := self._ledger.built(change.item)):
+            return False
+        new = as_built(self._ledger, change.item, [*change.kept, *change.restored, *change.made])
+        return is_overwritten(self._planner.dataset, old, new)
+
+    def _keep_only_copies(self, leaving: Sequence[str]) -> None:
+        """An item that has lost its working files too is left only in the trainer's, which the splits will replace."""
+        dataset, ledgers = self._planner.dataset, list(self._survey.ledgers.values())
+        keys = [key for key in leaving if self._next == 1 and lacks_working_files(ledgers, key)]
+        if keys and (folder := keep_trainers_files(dataset.layout, self._survey.findings.given_up.issuperset(keys))):
+            self._warnings.append(
+                f"the dataset held the only copy of {counted(len(keys), dataset.item_noun)} ({first_few(keys, 3)}), "
+                f"so its earlier files are retired to {folder}"
+            )
 
     def _breaks_splits(self, decision: Decision, change: Change) -> bool:
         if change.outcome != "built":
@@ -183,6 +207,11 @@ class PartitionRun:
         files = {path: Path(self._ledger.layout.out, path) for path in decision.foreign}
         foreign = [measure(path, file) for path, file in files.items() if file.exists()]
         return Change(decision.id, decision.outcome, reason, decision.kept, decision.restored, foreign=foreign)
+
+
+def _is_lost(decision: Decision, change: Change) -> bool:
+    """Its raw data is gone or damaged, and it is not merely left out by a setting."""
+    return change.outcome in ("unbuilt", "rejected") or (decision.item is not None and decision.item.absent)
 
 
 def _is_built(change: Change) -> bool:

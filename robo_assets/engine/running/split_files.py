@@ -8,13 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.files import size_of
+from robo_assets.engine.files import link_or_copy, replacing, size_of
+from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.planning.last_splits import SUMMARY, splits_ledger
+from robo_assets.engine.planning.refusals import trainers_files
 from robo_assets.engine.splitter import Splitter
+from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import Change, delete_retired, measure, publish, recover
-from robo_assets.engine.state.receipts import Entry, Receipt
+from robo_assets.engine.state.receipts import Entry, Output, Receipt
 
 KEY = "key"
 _MOST_NAMED = 20
@@ -27,6 +30,23 @@ def splits_withdrawn(dataset: AnyDataset) -> Iterator[list[str] | None]:
     with PartitionLock(dataset.layout, None):
         recover(ledger := splits_ledger(dataset.layout))
         yield publish_split_files(ledger, dataset.splitter(), None) if ledger.entries else None
+
+
+def keep_trainers_files(layout: Layout, is_given_up: bool) -> Path | None:
+    """Retires a link to each, and returns the folder. For the holder of the splits' lock."""
+    ledger = splits_ledger(layout)
+    if not (files := trainers_files(ledger)):
+        return None
+    folder = f"dataset-{hash_value(sorted(output.hash for output in files))[:8]}"
+    kept = {Output(f"{folder}/{output.path}", output.size, output.hash): file for output, file in files.items()}
+    for output, file in kept.items():
+        if not (copy := layout.retired_copy(output)).exists():
+            with replacing(copy) as temporary:
+                link_or_copy(file, temporary)
+    # With no recipe they count as someone else's, which later splits never clear away.
+    receipt = Receipt("", "", outputs=list(kept), expendable=is_given_up)
+    ledger.append([Entry(f"/{folder}", "unbuilt", retired=[receipt])], durable=True)
+    return layout.retired / folder
 
 
 def is_reusable(receipt: Receipt) -> bool:

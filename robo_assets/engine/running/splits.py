@@ -13,6 +13,7 @@ from robo_assets.engine.planning.last_splits import BUILT, SUMMARY, URL, built_c
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.recipes import splits_recipe
+from robo_assets.engine.planning.refusals import stray_files
 from robo_assets.engine.planning.reports import SplitsReport
 from robo_assets.engine.remote.mirror import pinned_url
 from robo_assets.engine.running.split_files import KEY, is_reusable, publish_split_files
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def write_splits(planner: Planner, options: Options) -> SplitsReport:
+def write_splits(planner: Planner, options: Options, cautions: Sequence[str]) -> SplitsReport:
     dataset, splitter = planner.dataset, planner.dataset.splitter()
     with PartitionLock(dataset.layout, None) as lock:
         recover(ledger := splits_ledger(dataset.layout))
@@ -41,10 +42,8 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
         splitter.write(run)
         run.manifest.close()
         out, written = dataset.layout.out, {*run.staged, *run.reused}
-        # Looking costs a listing of the whole dataset, and only a folder that others have written to needs it.
-        patterns = splitter.sweeps() if options.adopt or not ledger.entries else ()
-        strays = {str(path.relative_to(out)) for pattern in patterns for path in out.glob(pattern)} - written
-        targets = (out / path for path in written | strays if path not in ledger.entries)
+        strays = stray_files(dataset) - written
+        targets = (out / path for path in (written - ledger.entries.keys()) | strays)
         if (foreign := sorted(filter(Path.exists, targets))) and not options.adopt:
             raise UsageError(f"{dataset.name}/{SPLITS_STEP}: {foreign_files_message(len(foreign), foreign[0])}")
         made = run.made(recipe.id)
@@ -55,6 +54,7 @@ def write_splits(planner: Planner, options: Options) -> SplitsReport:
             sizes={split: found[split] for split in (*wanted, *sorted(found))},
             empty=[split for split in wanted if not found[split]],
             notes=run.notes,
+            cautions=[*cautions, *run.cautions],
             unbuilt_partitions=now.unbuilt_partitions,
             data_version=hash_value([receipt.outputs[0].hash for _, receipt in made.values()]),
             left_out=now.left_out,
@@ -79,6 +79,7 @@ class _Run:
         self._planner, self._staging = planner, staging
         self.manifest = ManifestWriter(self.output)
         self.notes: list[str] = []
+        self.cautions: list[str] = []
         self.staged: dict[str, Path] = {}
         self.reused: dict[str, Output] = {}
         self._keys: dict[str, str] = {}
@@ -124,3 +125,6 @@ class _Run:
 
     def note(self, text: str) -> None:
         self.notes.append(text)
+
+    def warn(self, text: str) -> None:
+        self.cautions.append(text)

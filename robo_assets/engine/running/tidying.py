@@ -3,12 +3,17 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
+from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.files import size_of
+from robo_assets.engine.planning.overwritten import overwritten_items
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.running.split_files import splits_withdrawn
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import Change, publish, recover
+from robo_assets.engine.state.receipts import Receipt
 
 
 def tidy(planner: Planner, warnings: list[str]) -> dict[str, int]:
@@ -24,6 +29,28 @@ def tidy(planner: Planner, warnings: list[str]) -> dict[str, int]:
                     recover(ledger)
                     publish(ledger, changes)
     return {partition: len(keys) for partition, keys in moved.items()}
+
+
+def settle_overwritten(planner: Planner, give_up: bool) -> list[str]:
+    """A warning that names the overwritten recordings, unless they are given up, so that `prune` deletes them."""
+    dataset, found = planner.dataset, overwritten_items(planner.dataset)
+    for partition, keys in found.items() if give_up else ():
+        with PartitionLock(dataset.layout, partition):
+            for ledger in planner.ledgers(partition):
+                entries = (ledger.entries[key] for key in sorted(keys & ledger.entries.keys()))
+                ledger.append([replace(entry, retired=_given_up(entry.retired)) for entry in entries])
+    if give_up or not found:
+        return []
+    names = sorted(key for keys in found.values() for key in keys)
+    return [
+        f"raw now has other recordings under the names of {counted(len(names), dataset.item_noun)} "
+        f"({first_few(names, 3)}). The earlier ones are retired to {dataset.layout.retired}.\n"
+        "To keep both, put their raw files in a folder of their own inside raw. --retire-missing gives them up"
+    ]
+
+
+def _given_up(receipts: Sequence[Receipt]) -> list[Receipt]:
+    return [replace(receipt, expendable=not receipt.is_foreign) for receipt in receipts]
 
 
 def _chores(

@@ -26,6 +26,11 @@ def file_name(key: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:150]}-{hash_bytes(name.encode())}"
 
 
+def is_working_file(path: str) -> bool:
+    """A step's output from which the trainer's files are put together, and which no trainer reads."""
+    return path.startswith(".") and not path.startswith(STATE_FOLDER)
+
+
 @dataclass(frozen=True)
 class Layout:
     out: Path
@@ -74,6 +79,10 @@ class Layout:
     @property
     def origin(self) -> Path:
         return self.state / "origin.json"
+
+    @property
+    def settings(self) -> Path:
+        return self.state / "settings.json"
 
     @property
     def is_snapshot(self) -> bool:

@@ -7,7 +7,6 @@ from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.splitter import SplitRun
 from robo_assets.engine.state.layout import Layout
 from robo_assets.episodes.census import Met, census
-from robo_assets.episodes.copies import DUPLICATE
 from robo_assets.episodes.filters import Filters, Objection
 from robo_assets.episodes.marks import own_key
 from robo_assets.episodes.outputs.kept import natural
@@ -15,7 +14,7 @@ from robo_assets.episodes.outputs.kept import natural
 FILTERED = "filtered.jsonl"
 
 
-def give_account(run: SplitRun, filters: Filters, dropped: Mapping[str, str]) -> None:
+def give_account(run: SplitRun, filters: Filters, dropped: Mapping[str, Objection]) -> None:
     """`dropped` has the copies that are left out, each with its original."""
     settings = filters.settings
     if settings.marks and not settings.marks.exists():
@@ -26,7 +25,7 @@ def give_account(run: SplitRun, filters: Filters, dropped: Mapping[str, str]) ->
     for episode in _everything(run, Layout(settings.out)):
         names.update((episode.id, episode.fingerprint, own_key(episode.fingerprint, episode.id)))
         measures.update(episode.measures)
-        objection = Objection(DUPLICATE, dropped[episode.id]) if episode.id in dropped else episode.objection(filters)
+        objection = dropped.get(episode.id) or episode.objection(filters)
         if objection and not episode.fault:
             line = {"id": episode.id, "fingerprint": episode.fingerprint or None, **objection._asdict()}
             lines.append(json.dumps(line) + "\n")

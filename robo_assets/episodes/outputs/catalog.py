@@ -68,12 +68,13 @@ class EpisodeSplitter(Splitter):
         copies = Copies(candidates(upstream for each in _wanted(run, filters) for upstream in each))
         train: list[Sequence[Kept]] = []
         splits, ranges, black = dict[str, str](), dict[str, list[list[int]]](), Counter[str]()
-        unmet = set(settings.listed_groups)
+        unmet, tasks = set(settings.listed_groups), set[str]()
 
         def batches() -> Iterator[list[Kept]]:
             for batch in self._batches(run, filters, copies):
                 splits.update((episode.id, episode.split) for episode in batch)
                 unmet.difference_update(episode.group for episode in batch)
+                tasks.update(task.strip() for episode in batch for task in episode.tasks)
                 black.update(name for episode in batch for name in black_cameras(episode.upstream[Measures.name]))
                 if settings.keep_ranges_column:
                     ranges.update(openpi_entry(at.upstream[Measures.name], at.rows) for at in batch)
@@ -91,16 +92,20 @@ class EpisodeSplitter(Splitter):
         if unmet:
             groups = f"values of {settings.group_by}" if settings.group_by else "fingerprints unless `group_by` is set"
             run.note(f"No episode is in the listed groups {first_few(sorted(unmet))}. Groups are {groups}")
-        for note in copies.notes(splits):
+        if splits and not tasks - {""}:
+            run.warn("no episode says what its task is, so every instruction is empty; `instruction` gives them one")
+        for note in copies.notes(settings.drop_duplicates):
             run.note(note)
-        give_account(run, filters, copies.original if settings.drop_duplicates else {})
+        for warning in copies.warnings(set(splits.values())):
+            run.warn(warning)
+        give_account(run, filters, copies.left_out(settings.drop_duplicates))
         self.summaries.forget_the_unused()
 
     def _batches(self, run: SplitRun, filters: Filters, copies: Copies) -> Iterator[list[Kept]]:
         import pyarrow as pa
 
         schema, sizes = pa.schema((at.name, at.type) for at in self.columns()), Counter[str]()
-        dropped = copies.original if self.settings.drop_duplicates else {}
+        dropped = copies.left_out(self.settings.drop_duplicates)
         for wanted in _wanted(run, filters):
             splits: dict[str, list[Kept]] = {}
             for episode in (self._kept(at, filters, copies) for at in wanted if at[Rows.name].id not in dropped):

@@ -4,6 +4,7 @@ The list of files there always tells the truth: a listed file that exists with i
 files go before the list is replaced, and new ones come after it. The markers go first and come last.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,13 @@ from pathlib import Path
 import msgspec
 
 from robo_assets.engine.errors import RunFailed, UsageError, counted, environment_errors, first_few
-from robo_assets.engine.maintenance.snapshots.store import Record, Snapshot, parse_listing
+from robo_assets.engine.maintenance.snapshots.store import Record, Snapshot, is_state, parse_listing
 from robo_assets.engine.maintenance.verify import problem_with
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.remote.storage import HUB, UNFINISHED, Storage, in_threads
 from robo_assets.engine.running.progress import Progress
-from robo_assets.engine.state.layout import SNAPSHOT_FILES, SNAPSHOT_RECORD, Layout
+from robo_assets.engine.state.layout import CARD_FILE, SNAPSHOT_FILES, SNAPSHOT_RECORD, Layout
+from robo_assets.engine.state.receipts import Output
 
 STEP = "push"
 
@@ -31,11 +34,30 @@ class Pushed:
     """Files of an earlier push that this snapshot lacks."""
 
 
+def require_apart(snapshot: Snapshot, url: str, folders: Mapping[str, Path]) -> None:
+    """A push may write into none of `folders`, which go by what they are to the user."""
+    place = _comparable(url)
+    targets = {place / file.path.partition("/")[0] for file in snapshot.files()}
+    for what, folder in folders.items():
+        guarded = _comparable(url_of(folder) or f"file://{folder}")
+        if any(target.is_relative_to(guarded) or guarded.is_relative_to(target) for target in targets):
+            raise UsageError(f"{url} would put files into {what}, {folder}; choose a place outside it")
+
+
+def _comparable(url: str) -> Path:
+    return Path(url.removeprefix("file://")).resolve() if url.startswith("file://") else Path(url)
+
+
+def _content(files: Mapping[str, Output]) -> dict[str, Output]:
+    """What trainers read."""
+    return {path: file for path, file in files.items() if not is_state(path) and path != CARD_FILE}
+
+
 class Push:
     """Making one looks at the destination, and refuses it or says what there is to do."""
 
     @environment_errors()
-    def __init__(self, snapshot: Snapshot, storage: Storage) -> None:
+    def __init__(self, snapshot: Snapshot, storage: Storage, may_replace: bool = False) -> None:
         if storage.protocol == HUB:
             raise UsageError(
                 "the hub takes files in commits, and would refuse one for each file; "
@@ -52,6 +74,11 @@ class Push:
             self._is_listed and self._read(SNAPSHOT_RECORD) == (snapshot.folder / SNAPSHOT_RECORD).read_bytes()
         )
         old = {file.path: file for file in parse_listing(listing, storage.name(SNAPSHOT_FILES))}
+        if not may_replace and _content(old) not in ({}, _content(files)):
+            raise UsageError(
+                f"{storage.url} holds another snapshot, which {snapshot.name} would replace. "
+                "Choose another place to keep both, or add --replace"
+            )
         unfinished = {path for path in there if path.endswith(UNFINISHED)}
         self.foreign = sorted(there.keys() - {SNAPSHOT_FILES, SNAPSHOT_RECORD, *old, *unfinished})
         if in_the_way := [path for path in self.foreign if path in files]:
