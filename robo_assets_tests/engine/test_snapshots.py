@@ -232,7 +232,7 @@ class Flaky(Storage):
 
 
 def push(snapshot, folder, stop=None):
-    Push(snapshot, storage := Flaky(folder, stop)).run(Progress())
+    Push(snapshot, storage := Flaky(folder, stop), may_replace=True).run(Progress())
     return storage.changes
 
 

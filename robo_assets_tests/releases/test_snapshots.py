@@ -1,5 +1,5 @@
 from robo_assets_tests.cli.conftest import run
-from robo_assets_tests.releases.test_release import project  # noqa: F401
+from robo_assets_tests.releases.test_0_1 import project  # noqa: F401
 from robo_assets_tests.support import published
 
 

@@ -160,7 +160,8 @@ class Collection:
             self._listed[key] = list(source.partitions())  # Each of its episodes is listed with its own fault.
             raise
         source.splits()
-        if not (partitions := list(source.partitions())):
+        partitions = list(source.partitions())
+        if not partitions and len(self.sources) > 1:
             raise BadInput(f"{source.root} holds no episode")
         self.own_schemas[key], self._listed[key] = schema, partitions
 

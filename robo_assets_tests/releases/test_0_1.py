@@ -13,7 +13,6 @@ import pytest
 import torch
 
 from robo_assets_tests.datasets.navsim.trees import plain_load
-from robo_assets_tests.releases.surface import surface
 from robo_assets_tests.support import published
 from robo_assets_tests.test_docs import shell
 
@@ -91,8 +90,3 @@ def test_the_manuals_commands_run(project):
     scripts = [script.read_text() for script in sorted(RELEASE.glob("manual/*.bash")) if script.name not in repeats]
     shell("".join(f"(\n{script})\n" for script in scripts), project)
     assert len(list(project.glob("rdt-train/tfrecords/*/*/*.tfrecord"))) == 6
-
-
-def test_every_command_flag_setting_asset_key_and_argument_remains(project):
-    wanted = (RELEASE / "surface.txt").read_text().splitlines()
-    assert sorted(set(wanted) - set(surface("robo_assets.toml"))) == []

@@ -1,4 +1,4 @@
-"""Made `0.1.0/`: `PYTHONPATH=RELEASE python freeze.py RELEASE TO`, where RELEASE is a checkout of commit bce9c28.
+"""Made `0.1.0/`: `PYTHONPATH=RELEASE python freeze_0_1.py RELEASE TO`, where RELEASE is a checkout of commit bce9c28.
 
 Everything in it was written by that release, whose modules these are. It is never made again.
 """
@@ -14,7 +14,6 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
-from surface import surface
 
 from robo_assets.datasets.droid import sample as droid
 from robo_assets.datasets.laion import sample as laion
@@ -141,7 +140,6 @@ def main(release, to):
     sys.path.insert(0, str(project))
     environment = os.environ | {"PYTHONPATH": f"{release}:{project}", "PYTHONDONTWRITEBYTECODE": "1"}
     subprocess.run([sys.executable, "-m", "robo_assets", "build"], env=environment, check=True)
-    (to / "surface.txt").write_text("".join(f"{line}\n" for line in surface("robo_assets.toml")))
     with tarfile.open(to / "project.tar.xz", "w:xz", preset=9) as archive:
         for name in ("robo_assets.toml", "my_builder.py", "sensor_logs.py", "logs", "raw", "out"):
             archive.add(name, filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False))

@@ -1,0 +1,79 @@
+"""What release 0.2.0 stored, and the programs of its manual, work unchanged. Nothing in `0.2.0/` is ever edited."""
+
+import json
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from robo_assets_tests.cli.conftest import run, run_json
+from robo_assets_tests.support import without_start_up_costs
+from robo_assets_tests.test_docs import PAGES, copy, demo, script_of, shell  # noqa: F401
+
+RELEASE = Path(__file__).with_name("0.2.0")
+ENCODING_STEPS = {"videos", "images", "latents", "latent_files"}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """In another folder than it was built in, and with new dates on every file, as after a plain copy."""
+    with tarfile.open(RELEASE / "project.tar.xz") as archive:
+        archive.extractall(tmp_path, filter=lambda member, _: member.replace(mtime=None, deep=False))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    for module in ("lab_logs", "thumbnails"):
+        monkeypatch.delitem(sys.modules, module, raising=False)
+    return tmp_path
+
+
+def samples(out):
+    columns = ["id", "split", "fingerprint", "frames", "instruction"]
+    return pq.read_table(out / "manifest", columns=columns).sort_by("id").to_pylist()
+
+
+def assert_nothing_is_encoded(report):
+    for name, step in report["steps"].items():
+        assert not (step["rejected"] or step["pending"]), name
+        assert name not in ENCODING_STEPS or (step["current"] and not step["built"]), name
+
+
+def test_stored_datasets_marks_and_snapshots_are_whole_and_nothing_is_encoded_again(project):
+    run("verify")
+    run("verify", "--snapshot", "v1")
+    reports = json.loads(shell("robo-assets build --json", project))["datasets"]
+    assert len(reports) == 7
+    for name, report in reports.items():
+        assert_nothing_is_encoded(report)
+        assert samples(project / "out" / name) == samples(project / f"out/{name}.snapshots/v1"), name
+    assert "Nudge it." in (project / "out/pushing.marks.txt").read_text()
+    assert run("diff", "v1").stdout.count("0 added, 0 removed, 0 changed, 0 moved") == 7
+    # The code behind what was stored counts from this first build on.
+    with open("lab_logs.py", "a") as file:
+        file.write("SCALE = 2\n")
+    assert "code" in run("plan", "lab").stdout
+
+
+def test_convert_starts_from_the_settings_that_the_release_built_with_and_keeps_the_day_whose_raw_files_are_gone(project):
+    before = samples(project / "out/towel")
+    assert len(before) == 5 and {row["split"] for row in before} == {"train", "val"}
+    with without_start_up_costs():
+        assert "`fps`" in run("convert", "raw/towel", "out/towel", status=2).stderr
+        assert_nothing_is_encoded(run_json("convert", "raw/towel", "out/towel", "--set", "fps=50"))
+    assert samples(project / "out/towel") == before
+    shutil.rmtree(project / "raw")
+    run("snapshot", "v2", "--config", "out/towel")
+
+
+def outdated_programs():
+    """Those that today's manual still has are run with it."""
+    current = {script_of(page) + "\n" for page in PAGES}
+    return [path for path in sorted(RELEASE.glob("manual/*.bash")) if path.read_text() not in current]
+
+
+@pytest.mark.parametrize("program", outdated_programs(), ids=lambda path: path.stem)
+def test_the_manuals_programs_run(program, copy):  # noqa: F811
+    shell(program.read_text(), copy)
