@@ -201,16 +201,15 @@ def test_renumbering_moves_no_episode_and_keeps_its_mark(raw, out):
     assert "1" not in after.index and after.split["2"] == before.split["1"] and after.group["2"] == before.group["1"]
 
 
-def test_copies_across_a_sources_own_splits_fail_a_check_that_names_them(raw, out):
-    for split, number in (("train", "1001"), ("val", "0")):
-        shutil.copytree(raw / number, raw / "split" / split / number)
-        shutil.copy(raw / "robot.json", raw / "split" / split)
-    build(dataset := recordings(raw / "split", out))
+def test_the_check_of_copies_names_those_in_two_splits(raw, out):
+    build(dataset := recordings(raw, out))
     (check,) = (each for each in dataset.splitter().checks() if each.name == "no_copies_across_splits")
-    with pytest.raises(CheckFailed, match="val/0 in val = train/1001 in train"):
-        check.run()
-    build(recordings(raw / "split", out, drop_duplicates=True))
     check.run()
+    manifest = manifest_of(out)
+    manifest.loc["1001", "split"] = "val"
+    manifest.reset_index().to_parquet(out / "manifest/part-00000.parquet")
+    with pytest.raises(CheckFailed, match="1001 in val = 0 in train"):
+        check.run()
 
 
 def test_openpis_ranges_are_written_for_the_rows_that_are_kept(raw, out):

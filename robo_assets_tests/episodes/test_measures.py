@@ -8,9 +8,7 @@ from hypothesis.extra.numpy import arrays
 from msgspec import structs
 
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
-from robo_assets.engine.errors import CheckFailed
 from robo_assets.episodes.cameras import ArrayCamera
-from robo_assets.episodes.copies import check_manifest
 from robo_assets.episodes.measures.keep_ranges import in_output_rows, keep_ranges, openpi_key
 from robo_assets.episodes.measures.motion import Motion
 from robo_assets.episodes.measures.numbers import measure_numbers
@@ -160,9 +158,6 @@ def test_bridges_black_camera_and_leaked_val_and_the_motionless_episode_are_name
 
     assert convert("lerobot_images")[1].idle_share.tolist() == [0, 0, 1, 0]
     splits, manifest = convert("rlds_bridge", fps=5, output="rlds")
-    assert "image_3 is black throughout 50 of 50 episodes" in splits.notes
-    assert (manifest.copy_of.notna() == (manifest.split == "val")).all()
-    with pytest.raises(CheckFailed, match=r"share 25 episodes: .*val-0-3 in val = \S*train-0-0 in train"):
-        check_manifest(tmp_path / "rlds_bridge")
-    assert convert("rlds_bridge", fps=5, output="rlds", drop_duplicates=True)[0].sizes == {"train": 25}
-    check_manifest(tmp_path / "rlds_bridge")
+    assert "image_3 is black throughout 25 of 25 episodes" in splits.notes
+    assert splits.sizes == {"train": 25} and manifest.fingerprint.is_unique
+    assert any("25 episodes" in warning and "leaves val empty" in warning for warning in splits.warnings())

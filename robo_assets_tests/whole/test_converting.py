@@ -70,7 +70,9 @@ class Converting(RuleBasedStateMachine):
             self.copies.clear()
         manifest = manifest_of(self.out)
         assert not (self.excludes and EXCLUDED in manifest.index)
-        bulk = (file for file in self.out.glob("[!.]*/**/*") if file.suffix in (".mp4", ".parquet") or "tfr" in file.name)
+        bulk = (
+            file for file in self.out.glob("[!.]*/**/*") if file.suffix in (".mp4", ".parquet") or "tfr" in file.name
+        )
         trainers = hashes(file for file in bulk if {"manifest", "meta"}.isdisjoint(file.parts))
         for name, row in manifest.iterrows():
             assert self.splits.setdefault(row.fingerprint, row.split) == row.split, f"{name} has changed splits"
