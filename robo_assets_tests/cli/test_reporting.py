@@ -25,7 +25,7 @@ def test_plan_says_why_and_writes_nothing(notes):
     before = snapshot(notes)
     assert "nothing to do" in run("plan").stdout
     text = run("plan", "--set", "repeat=2", "--partitions", "a").stdout
-    assert "repeated, repeat changed: 3 notes" in text and "manifest would be written" in text
+    assert "repeated, repeat changed from 1 to 2: 3 notes" in text and "manifest would be written" in text
     assert counts(run_json("status", "--set", "repeat=2"), "repeated") == (0, 0, 0, 0, 5)
     assert snapshot(notes) == before
 

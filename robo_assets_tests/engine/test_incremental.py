@@ -51,7 +51,7 @@ def test_new_content_of_the_same_size_rebuilds_that_item_only(built):
 
 def test_a_setting_rebuilds_only_the_part_that_it_shapes(built):
     built.settings["ending"] = "!"
-    assert plan_dataset(built.dataset(), Options()).steps["styled"].why_pending == {"ending changed": 14}
+    assert plan_dataset(built.dataset(), Options()).steps["styled"].why_pending == {'ending changed from "" to "!"': 14}
     built.build()
     assert {line.split()[-1] for line in built.work_done()} == {"upper"}
     assert (built.out / "styled/b1/upper.txt").read_text() == "NOTE B1!"

@@ -88,7 +88,7 @@ def test_costly_outputs_are_replaced_only_when_asked_and_then_retired(site):
     site.settings["costly"] = True
     site.build()
     site.settings["repeat"] = 2
-    with pytest.raises(UsageError, match=r"repeat changed, so 14 costly or adopted notes .* --replace"):
+    with pytest.raises(UsageError, match=r"repeat changed from 1 to 2, so 14 costly or adopted notes .* --replace"):
         site.build()
     assert site.work_done() == []
     assert site.build(replace=True).steps["repeated"].built == 14

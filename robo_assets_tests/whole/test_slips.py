@@ -74,7 +74,7 @@ def only_reason(report):
 def test_a_setting_built_in_one_partition_leaves_the_others_out_and_says_so_everywhere(droid):
     report = build(droid.dataset(frame_step=2), ["chunk-000"])
     assert droid.ids() == FIRST_CHUNK
-    assert only_reason(report) == ("videos: frame_step changed. Run a full `build`", 2)
+    assert only_reason(report) == ("videos: frame_step changed from 3 to 2. Run a full `build`", 2)
     listed = {
         str(each["episode_id"]) for file in droid.out.glob("*_sample.json") for each in json.loads(file.read_text())
     }
@@ -146,7 +146,7 @@ def test_held_episodes_that_a_setting_outdates_keep_their_files_and_are_left_out
     [
         ("rh20t", "RH20T_cfg5", {"configurations": [3]}, "configuration not chosen"),
         ("navsim", "navsim_logs/*/2021.06.03*", {"log_names": ["2021.06.01.12.00.00_veh-35_00000_00090"]}, "log_names"),
-        ("laion", "part-0", {"size": 32}, "min_side changed"),
+        ("laion", "part-0", {"size": 32}, "size changed from"),
     ],
 )
 def test_held_items_that_are_not_even_listed_follow_the_settings_too(copy, kind, gone, settings, named):

@@ -1,6 +1,6 @@
 """The `droid` kind: the LeRobot source and the Ctrl-World output, with DROID's defaults."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -94,6 +94,9 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
             episode = ListedTake(take.member, take.ref, take.folder, *own) if take else Listed(*own)
             items.append(Item(name, episode, place.length if place.table else 0, listing.is_absent(place)))
         return items
+
+    def as_typed(self, step: str, recipe: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"cameras" if key == "camera" else key: value for key, value in recipe.items()}
 
     def lists_all(self, partition: str) -> bool:
         return True

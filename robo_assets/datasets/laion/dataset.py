@@ -20,6 +20,7 @@ _STRANGERS_TO_TRY = 20
 class LaionDataset(ShardDataset[LaionSettings]):
     kind = "laion"
     settings_model = LaionSettings
+    size_setting = "size"
     source_description = "Shards of images with captions: img2dataset's folders, Parquet and tar files, or base64 TSV."
 
     def list_shards(self) -> Mapping[str, Sequence[Shard]]:

@@ -1,6 +1,6 @@
 """The `navsim` kind: `raw_logs` -> `cache` -> `splits`, with a partition per log and an item per token."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from robo_assets.datasets.navsim.source import LogSource, Token
 from robo_assets.datasets.navsim.splits import LogSplitter
 from robo_assets.engine.dataset import Dataset
 from robo_assets.engine.files import list_folder
+from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import Item, Step
 
@@ -40,6 +41,12 @@ class NavsimDataset(Dataset[NavsimSettings, Token]):
 
     def origin(self) -> Path:
         return self.settings.logs_folder
+
+    def as_typed(self, step: str, recipe: Mapping[str, Any]) -> Mapping[str, Any]:
+        if "class" in recipe:  # A user's own builder.
+            table = {f"builders.{key}": recipe[key] for key in ("args", "sensors", "version")}
+            return {"builders.name": recipe["class"], "the builder's code": hash_value(recipe["source"]), **table}
+        return {key if key == "num_poses" else f"transfuser.{key}": value for key, value in recipe.items()}
 
     def lists_all(self, partition: str) -> bool:
         return partition in self._source.on_disk

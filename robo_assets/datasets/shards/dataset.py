@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from robo_assets.datasets.shards.index import IndexStep
 from robo_assets.datasets.shards.packed import PackedStep
@@ -22,6 +22,8 @@ S = TypeVar("S", bound=ShardSettings)
 class ShardDataset(Dataset[S, Shard]):
     source_name = "raw_shards"
     item_noun = "shards"
+    size_setting: ClassVar[str]
+    """The setting that `rules` and `pixel_packing` take their size from."""
 
     @abstractmethod
     def list_shards(self) -> Mapping[str, Sequence[Shard]]:
@@ -43,6 +45,13 @@ class ShardDataset(Dataset[S, Shard]):
 
     def items(self, partition: str) -> Sequence[Item[Shard]]:
         return [Item(shard.id, shard) for shard in self._shards.get(partition, ())]
+
+    def as_typed(self, step: str, recipe: Mapping[str, Any]) -> Mapping[str, Any]:
+        if step == IndexStep.name:
+            return {self.size_setting if key == "min_side" else key: value for key, value in recipe.items()}
+        if recipe["size"] is None:
+            return {"pack": "encoded", self.size_setting: getattr(self.settings, self.size_setting)}
+        return {"pack": "pixels", self.size_setting: recipe["size"]}
 
     def warnings(self) -> Sequence[str]:
         self.splitter().reads()  # So that a file which it would refuse is refused before any work.

@@ -18,6 +18,7 @@ from robo_assets.engine.step import Built, Item
 class TactileDataset(ShardDataset[TactileSettings]):
     kind = "tactile"
     settings_model = TactileSettings
+    size_setting = "image_size"
     source_description = "Parquet shards of touch-sensor frames, with the object and pose of each."
 
     def list_shards(self) -> Mapping[str, Sequence[Shard]]:

@@ -12,7 +12,7 @@ from robo_assets.engine.files import confined, printable, size_of
 from robo_assets.engine.own_code import CODE
 from robo_assets.engine.planning.decisions import Action, Decision
 from robo_assets.engine.planning.inputs import InputStates
-from robo_assets.engine.planning.recipes import Recipes, changed_keys, describe_change, differing_keys
+from robo_assets.engine.planning.recipes import Recipes, differing_keys
 from robo_assets.engine.planning.uses import used_outputs, values_then
 from robo_assets.engine.state.layout import STATE_FOLDER
 from robo_assets.engine.state.ledger import Ledger
@@ -180,16 +180,16 @@ class Judge:
             decision.replaces_costly = True
 
     def _recipe_change(self, receipt: Receipt) -> str | None:
-        if self._recipes is None or (wanted := self._recipes[receipt.part]).id == receipt.recipe:
+        if self._recipes is None or self._recipes[receipt.part].id == receipt.recipe:
             return None
-        old = self.ledger.recipes.get(receipt.recipe)
+        old, wanted = self.ledger.recipes.get(receipt.recipe), self._recipes[receipt.part]
         if (
             old
             and old.version == wanted.version
             and {CODE: wanted.settings.get(CODE)} | old.settings == wanted.settings
         ):
             return None
-        return describe_change(old, wanted)
+        return self._recipes.describe_change(old, receipt.part)
 
     def _may_mix(self, receipt: Receipt) -> bool:
         old, new = self.ledger.recipes.get(receipt.recipe), self._recipes[receipt.part] if self._recipes else None
@@ -203,9 +203,9 @@ class Judge:
     def _content_change(self, receipt: Receipt, decision: Decision) -> str | None:
         part = decision.parts[receipt.part]
         if receipt.values != part.values and receipt.values != (values := values_then(receipt, part, decision)):
-            return changed_keys(receipt.values, values)
+            return f"its {', '.join(differing_keys(receipt.values, values))} changed"
         if fact := _unmet_fact(receipt, part):
-            return f"{fact} changed"
+            return f"its {fact} changed"
         if (match := self._inputs.match(receipt.inputs, part.reads)) is False:
             return "input changed"
         if receipt.uses and receipt.uses != used_outputs(part, decision.upstream):

@@ -68,7 +68,7 @@ class Planner:
     def recipes(self, step: Step[Any]) -> Recipes | None:
         if step.name not in self._recipes:
             try:
-                self._recipes[step.name] = recipes_of(step)
+                self._recipes[step.name] = recipes_of(step, self.dataset)
             except RunFailed as problem:
                 self._recipes[step.name], self.problems[step.name] = None, problem
         return self._recipes[step.name]
