@@ -1,10 +1,11 @@
 """A dataset's snapshots on disk: a folder each, which holds its own record. See docs/formats.md."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -27,6 +28,7 @@ from robo_assets.engine.state.receipts import FORMAT, Output
 SCHEDULED = "scheduled-"
 """The start of the names of those that automation takes, and drops."""
 _NAME = re.compile(r"\w[\w.+@-]{0,99}", re.ASCII)
+_AS_SCHEDULED = re.compile(rf"{SCHEDULED}\d{{8}}T\d{{6}}\.\d{{3}}Z")
 _UNFINISHED = ".unfinished-"
 _FILES = msgspec.json.Decoder(Output)
 
@@ -111,8 +113,20 @@ class Store:
         found = [self.get(at.name) for at in list_folder(self.folder) if Path(at, SNAPSHOT_RECORD).is_file()]
         return sorted(found, key=lambda each: each.record.taken)
 
+    @environment_errors()
+    def scheduled(self) -> list[Snapshot]:
+        """Those that automation looks after, oldest first. One that was renamed or is damaged is left to the user."""
+        found = []
+        for entry in list_folder(self.folder):
+            if _AS_SCHEDULED.fullmatch(entry.name):
+                with suppress(UsageError, RunFailed):
+                    found.append(self.get(entry.name))
+        return sorted(found, key=lambda each: each.record.taken)
+
     def has(self, name: str) -> bool:
-        return (self.place(name) / SNAPSHOT_RECORD).is_file()
+        """Here and below, `name` may also be the snapshot's path."""
+        place = self.place(name)
+        return place.parent == self.folder and not is_clutter(place.name) and (place / SNAPSHOT_RECORD).is_file()
 
     @environment_errors()
     def get(self, name: str) -> Snapshot:
@@ -123,6 +137,13 @@ class Store:
         return Snapshot(self.place(name), read_record(self.place(name)))
 
     def place(self, name: str) -> Path:
+        """Any name will do, since people rename folders. A path that leads elsewhere stays as it is."""
+        if "/" not in name.rstrip("/"):
+            return self.folder / name
+        path = Path(os.path.abspath(os.path.expanduser(name)))
+        return self.folder / path.name if path.parent.resolve() == self.folder.resolve() else path
+
+    def new_place(self, name: str) -> Path:
         if not _NAME.fullmatch(name) or is_clutter(name):
             raise UsageError(
                 f"{name!r} cannot name a snapshot; wanted up to 100 of A-Z, a-z, 0-9 and _.+@-, "
@@ -149,7 +170,7 @@ class Store:
 
     def drop_scheduled(self, keep: int) -> list[str]:
         """Keeps the newest `keep`, and the newest whole one however many partial ones have followed."""
-        scheduled = [each for each in self.all() if each.name.startswith(SCHEDULED)]
+        scheduled = self.scheduled()
         whole = [each for each in scheduled if not each.record.lacks]
         dropped = [each.name for each in scheduled[:-keep] if each not in whole[-1:]]
         for name in dropped:

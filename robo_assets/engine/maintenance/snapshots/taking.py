@@ -53,7 +53,7 @@ def take_scheduled(dataset: AnyDataset, progress: Progress) -> Snapshot:
     """Unless the newest scheduled one has the same content. Then it drops those beyond `keep_snapshots`."""
     store, name = Store(dataset), f"{SCHEDULED}{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"[:-3] + "Z"
     with _staged(store, name, True, progress) as staged:
-        newest = [each for each in store.all() if each.name.startswith(SCHEDULED)][-1:]
+        newest = store.scheduled()[-1:]
         same = [at for at in newest if (at.record.id, at.record.lacks) == (staged.record.id, staged.record.lacks)]
         snapshot = same[0] if same else _publish(staged, store.place(name))
     for dropped in store.drop_scheduled(dataset.settings.keep_snapshots):
@@ -63,7 +63,7 @@ def take_scheduled(dataset: AnyDataset, progress: Progress) -> Snapshot:
 
 @contextmanager
 def _staged(store: Store, name: str, partial: bool, progress: Progress) -> Iterator[Snapshot]:
-    place, freezer = store.place(name), _Freezer(store.dataset, partial)
+    place, freezer = store.new_place(name), _Freezer(store.dataset, partial)
     with store.changing() as folder:
         if os.path.lexists(place):
             raise UsageError(f"{place} exists, and a snapshot is never replaced; choose another name")
