@@ -17,7 +17,7 @@ _MOST_REASONS = 8
 
 
 def exit_status(reports: Sequence[DatasetReport]) -> Exit:
-    return Exit.REJECTS if any(report.rejects for report in reports) else Exit.DONE
+    return Exit.REJECTS if any(report.rejects or report.failed_checks for report in reports) else Exit.DONE
 
 
 def as_json(reports: Sequence[DatasetReport]) -> dict[str, Any]:
@@ -36,6 +36,7 @@ def _dataset_json(report: DatasetReport) -> dict[str, Any]:
         ],
         "splits": report.splits.sizes if report.splits else None,
         "warnings": report.all_warnings,
+        "failed_checks": report.failed_checks,
         "left_out": report.splits.left_out if report.splits else {},
     }
 
@@ -64,6 +65,8 @@ def print_summary(dataset: AnyDataset, report: DatasetReport, always: Sequence[s
         for note in report.splits.notes:
             terminal.say(f"    {note}")
     print_left_out(report)
+    for failure in report.failed_checks:
+        terminal.say(f"  {failure}", "red")
     print_warnings(report.all_warnings)
 
 

@@ -1,7 +1,7 @@
 """Keeping a dataset current unattended: a schedule, the job that plans and launches a backfill, and then splits."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -16,15 +16,24 @@ from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.due import SPLITS_DUE_TAG, find_due, splits_owed
 from robo_assets.orchestration.looking import Look
-from robo_assets.orchestration.partitions import UNFINISHED, is_in_a_run, key_of, partition_of, register, splits_key
+from robo_assets.orchestration.missing_out import require_out
+from robo_assets.orchestration.partitions import (
+    OUTCOME_TAG,
+    UNFINISHED,
+    is_in_a_run,
+    key_of,
+    partition_of,
+    register,
+    splits_key,
+)
 from robo_assets.orchestration.session import RESOURCE, LoggedProgress
-from robo_assets.orchestration.snapshots import SNAPSHOT_TAG
+from robo_assets.orchestration.snapshots import SNAPSHOT_TAG, postpone_snapshot
+from robo_assets.orchestration.waiting import A_BACKFILL_BY_HAND, A_PLAN, FOLLOWS_TAG, WAITING
 from robo_assets.project import Project
 
-OUTCOME_TAG = "outcome"
-"""On a planning run: what it launched, or why nothing."""
 BACKFILL_TAG = "robo_assets/launched_backfill"
-_HANDED_ON = ("dagster/schedule_name", "dagster/sensor_name", SNAPSHOT_TAG)
+_AUTOMATION_TAGS = ("dagster/schedule_name", "dagster/sensor_name")
+_HANDED_ON = (*_AUTOMATION_TAGS, SNAPSHOT_TAG, FOLLOWS_TAG)
 # These runs are short, and must not queue behind the hundreds of runs of a backfill.
 _GO_FIRST = {"dagster/priority": "1"}
 
@@ -47,13 +56,19 @@ def planning_job(
     def plan(context: dg.OpExecutionContext, config: PlanConfig) -> None:
         instance, flags = context.instance, {"replace": config.replace, "adopt": config.adopt}
         options, only = Options(replace=config.replace, adopt=config.adopt), list(map(partition_of, config.partitions))
-        # One planner at a time, or two could each find the same work unclaimed.
-        with getattr(context.resources, RESOURCE).of(dataset) as session, Lock(dataset.layout.locks / "@planning"):
+        with getattr(context.resources, RESOURCE).of(dataset) as session, ExitStack() as stack:
+            if any(tag in context.run.tags for tag in _AUTOMATION_TAGS):
+                require_out(instance, dataset)
+            # One planner at a time, or two could each find the same work unclaimed.
+            stack.enter_context(Lock(dataset.layout.locks / "@planning"))
             build, progress = session.build, LoggedProgress(context, session)
             make_plan = partial(build.plan, options, steps=None, progress=progress)
             due = find_due(instance, build.dataset, upstream, make_plan, build.current_splits, only)
-            tags = {OUTCOME_TAG: due.outcome(), **({SPLITS_DUE_TAG: dataset.name} if due.only_splits else {})}
+            tags = {OUTCOME_TAG: due.outcome(), FOLLOWS_TAG: A_PLAN}
+            tags |= {SPLITS_DUE_TAG: dataset.name} if due.only_splits or due.only_snapshot else {}
             tags |= {} if only else {SNAPSHOT_TAG: "true"}
+            if due.is_under_way and not only:
+                postpone_snapshot(instance, dataset)
             if due.partitions:
                 register(instance, dataset, due.partitions)
                 tags[BACKFILL_TAG] = internals.launch_backfill(
@@ -68,6 +83,9 @@ def planning_job(
         for warning in (*due.warnings, *due.skips()):
             context.log.warning(printable(warning))
         context.log.info(due.outcome())
+        if due.obstacles and not due.partitions:
+            remedy = f"To allow that, launch this job with `replace: true` or `adopt: true` under {dataset.name}_plan"
+            raise dg.Failure(printable("\n".join([*due.obstacles, remedy])), allow_retries=False)
 
     @dg.job(
         name=f"{dataset.name}_backfill",
@@ -99,9 +117,12 @@ def backfill_schedule(
             return dg.SkipReason("The last run is still planning.")
         # A run has the time for a long plan, and shows an error as a failure.
         with suppress(UsageError, RunFailed), environment_errors():
+            require_out(context.instance, dataset)
             look = Look(fresh := dataset.fresh())
             due = find_due(context.instance, fresh, upstream, look.whole_plan, look.current_splits)
-            if not (due.partitions or due.only_splits):
+            if not (due.partitions or due.only_splits or due.only_snapshot or due.obstacles):
+                if due.is_under_way:
+                    postpone_snapshot(context.instance, dataset)
                 return dg.SkipReason(printable("\n".join(due.skips()) or f"Nothing to do: {due.idle_because}."))
         return dg.RunRequest()
 
@@ -131,12 +152,14 @@ def splits_sensor(project: Project, planning: Sequence[dg.JobDefinition]) -> dg.
         for dataset in datasets:
             if not is_in_a_run(instance, splits_key(dataset)) and (run_id := splits_owed(instance, dataset)):
                 run = instance.get_run_by_id(run_id)
-                tags = _GO_FIRST | ({SNAPSHOT_TAG: "true"} if run and SNAPSHOT_TAG in run.tags else {})
+                handed_on = {name: run.tags[name] for name in (SNAPSHOT_TAG, FOLLOWS_TAG) if run and name in run.tags}
+                tags = _GO_FIRST | {FOLLOWS_TAG: A_BACKFILL_BY_HAND} | handed_on
                 yield dg.RunRequest(run_id, job_name=f"{dataset.name}_splits", tags=tags)
             for each in project.upstream(dataset):
                 ended = dg.RunsFilter(None, f"{each.name}_splits", [dg.DagsterRunStatus.SUCCESS], updated_after=lately)
                 for run in instance.get_runs(ended, limit=1):
-                    yield dg.RunRequest(f"{run.run_id}/{dataset.name}", job_name=f"{dataset.name}_backfill")
+                    if run.tags.get(OUTCOME_TAG) != WAITING:
+                        yield dg.RunRequest(f"{run.run_id}/{dataset.name}", job_name=f"{dataset.name}_backfill")
 
     @dg.sensor(jobs=[*jobs, *planning], minimum_interval_seconds=10, default_status=dg.DefaultSensorStatus.RUNNING)
     def splits_after_backfills(context: dg.SensorEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:

@@ -1,30 +1,34 @@
-"""Asset checks: a step's own, and those that every kind gets. None blocks a later step or changes an exit status.
+"""Asset checks: a step's own, and those that every kind gets. None blocks a later step.
 
 A check has one result for the whole asset, made of each partition's latest finding, so a pass hides no failure.
 """
 
 import os
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import dagster as dg
 import msgspec
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import CheckFailed, counted
+from robo_assets.engine.errors import CheckFailed, counted, first_few
 from robo_assets.engine.files import printable
+from robo_assets.engine.planning.last_splits import SPLITS_PARTITION, changes_since_splits, last_splits
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
 from robo_assets.engine.running.inspection import CheckResult
+from robo_assets.engine.state.ledger import stamp_of
 from robo_assets.engine.state.locks import Lock
 from robo_assets.engine.step import Step
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.metadata import Metadata, table
-from robo_assets.orchestration.partitions import key_of, partitioned_assets, splits_key
+from robo_assets.orchestration.partitions import key_of, partition_of, partitioned_assets, splits_key
 
 UP_TO_DATE, FEW_REJECTS = "up_to_date", "few_rejects"
 NO_EMPTY_SPLIT, NO_LEAKED_GROUP, NOTHING_LEFT_OUT = "no_empty_split", "no_leaked_group", "nothing_left_out"
 _NO_WORK = "Fails while robo-assets plan finds work here, and says where and why."
+_NOT_BUILT = "not built yet"
+NO_MANIFEST = "there is no manifest"
 
 
 class Finding(msgspec.Struct, array_like=True):
@@ -33,8 +37,6 @@ class Finding(msgspec.Struct, array_like=True):
     sampled: int
     problems: list[str]
     measurements: dict[str, float] = {}
-    is_withdrawn: bool = False
-    """An earlier step has put some of its files out of sight."""
 
 
 def step_specs(dataset: AnyDataset, step: Step[Any]) -> list[dg.AssetCheckSpec]:
@@ -59,7 +61,11 @@ def splits_specs(dataset: AnyDataset) -> list[dg.AssetCheckSpec]:
 
 def up_to_date(dataset: AnyDataset, plan: StepReport) -> Finding:
     reasons = plan.why_pending.most_common(5) or [("to be recorded, restored or retired", plan.changes)]
-    problems = [f"{counted(count, dataset.item_noun)}: {reason}" for reason, count in reasons if count]
+    problems = [
+        f"{counted(count, dataset.item_noun)}: {_NOT_BUILT if reason == 'new' else reason}"
+        for reason, count in reasons
+        if count
+    ]
     return Finding(1, [printable(problem) for problem in (*problems, *plan.obstacles(dataset.item_noun))])
 
 
@@ -81,7 +87,7 @@ class Findings:
     """One check's latest finding in each partition of an asset, by key. They are kept in Dagster's database."""
 
     def __init__(self, instance: dg.DagsterInstance, dataset: AnyDataset, asset: dg.AssetKey, check: str) -> None:
-        self._instance, self._dataset, self._check = instance, dataset, check
+        self._instance, self._dataset, self._asset, self._check = instance, dataset, asset, check
         self._name = f"robo_assets/findings/{asset.to_user_string()}/{check}"
 
     def read(self) -> dict[str, Finding]:
@@ -89,12 +95,29 @@ class Findings:
 
     def update(self, news: Mapping[str, Finding]) -> dict[str, Finding]:
         """Stores those of some partitions, and returns all."""
+        with self._changing() as found:
+            found |= {key_of(partition): finding for partition, finding in news.items()}
+        return found
+
+    def update_among(self, news: Mapping[str, Finding], partitions: Collection[str]) -> dict[str, Finding]:
+        """For `up_to_date`, which answers for all `partitions` and no others, those that no run has touched too."""
+        keys, step = set(map(key_of, partitions)), self._asset.path[-1]
+        with self._changing() as found:
+            found |= {key_of(partition): finding for partition, finding in news.items()}
+            for key in found.keys() - keys:
+                del found[key]
+            for key in keys - found.keys():
+                if not stamp_of(self._dataset.layout.ledger(step, partition_of(key))):
+                    found[key] = Finding(1, [_NOT_BUILT])
+        return found
+
+    @contextmanager
+    def _changing(self) -> Iterator[dict[str, Finding]]:
         locks = self._dataset.layout.locks
         # The runs of a backfill end at the same time. No folder is made, since its disk may be away.
         with Lock(locks / "@findings") if os.access(locks, os.W_OK) else nullcontext():
-            found = self.read() | {key_of(partition): finding for partition, finding in news.items()}
+            yield (found := self.read())
             internals.remember(self._instance, self._name, msgspec.json.encode(found).decode())
-        return found
 
     def sum_up(self, found: Mapping[str, Finding]) -> dg.AssetCheckResult:
         sampled = sum(each.sampled for each in found.values())
@@ -109,7 +132,10 @@ class Findings:
 
 
 def _remedy(dataset: AnyDataset) -> Metadata:
-    return {"rebuild just these": dg.MetadataValue.url(f"/guess/{dataset.name}_backfill/playground")}
+    metadata: Metadata = {"rebuild just these": dg.MetadataValue.url(f"/guess/{dataset.name}_backfill/playground")}
+    if changes := changes_since_splits(dataset):
+        metadata["since the last splits"] = printable("; ".join(changes))
+    return metadata
 
 
 def result(check: str, problem: str | None, metadata: Metadata) -> dg.AssetCheckResult:
@@ -118,38 +144,96 @@ def result(check: str, problem: str | None, metadata: Metadata) -> dg.AssetCheck
     return dg.AssetCheckResult(passed=not problem, check_name=check, metadata=shown, severity=severity)
 
 
-def splits_up_to_date(
-    instance: dg.DagsterInstance, dataset: AnyDataset, is_current: bool
-) -> tuple[dg.AssetCheckResult, bool]:
-    """The result, and whether it is news."""
-    steps = {asset: Findings(instance, dataset, asset, UP_TO_DATE).read() for asset in partitioned_assets(dataset)[1:]}
-    stale = [asset.path[-1] for asset, found in steps.items() if any(each.problems for each in found.values())]
-    problem = f"there is work to do in {', '.join(stale)}" if stale else ""
-    if not (problem or is_current):
-        problem = "the manifest is missing, or older than the settings or what is built"
-    name = f"robo_assets/findings/{dataset.name}/splits"
-    if is_news := internals.recall(instance, name) != problem:
-        internals.remember(instance, name, problem)
-    return result(UP_TO_DATE, problem, _remedy(dataset) if problem else {}), is_news
+def no_plan(cause: str) -> dg.AssetCheckResult:
+    """Red, where being stale is only yellow."""
+    metadata = {"problem": printable(f"no plan can be made: {cause}")}
+    return dg.AssetCheckResult(passed=False, check_name=UP_TO_DATE, metadata=metadata)
 
 
-def of_splits(check: str, dataset: AnyDataset, report: SplitsReport) -> dg.AssetCheckResult:
+def latest_evaluation(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> dg.AssetCheckEvaluation | None:
+    """None also if the last run that was to execute it has not."""
+    record = instance.get_latest_asset_check_evaluation_record(check)
+    return record.evaluation if record and record.status.value in ("SUCCEEDED", "FAILED") else None
+
+
+def splits_up_to_date(instance: dg.DagsterInstance, dataset: AnyDataset, is_current: bool) -> dg.AssetCheckResult:
+    last, awaited = last_splits(dataset), []
+    for asset in partitioned_assets(dataset)[1:]:
+        if any(finding.problems for finding in Findings(instance, dataset, asset, UP_TO_DATE).read().values()):
+            awaited.append(asset.path[-1])
+    if awaited:
+        problem = f"waiting for {', '.join(awaited)}" + ("" if last else f"; until then {NO_MANIFEST}")
+    elif last is None:
+        problem = NO_MANIFEST
+    elif not is_current:
+        problem = "; ".join(changes_since_splits(dataset)) or "the manifest is older than what is built, or damaged"
+    elif last.unbuilt_partitions:
+        problem = f"waiting for {first_few(last.unbuilt_partitions, 3)} to be built"
+    else:
+        return result(UP_TO_DATE, None, {})
+    return result(UP_TO_DATE, problem, _remedy(dataset))
+
+
+def nothing_left_out(dataset: AnyDataset, report: SplitsReport | None) -> dg.AssetCheckResult:
+    if report is None:
+        return result(NOTHING_LEFT_OUT, NO_MANIFEST, {})
+    amounts, metadata = [], Metadata()
+    if unbuilt := report.unbuilt_partitions:
+        amounts.append(f"{counted(len(unbuilt), 'partitions')} {_NOT_BUILT} ({first_few(unbuilt, 3)})")
+        metadata |= table(_NOT_BUILT, ["partition"], [(partition,) for partition in unbuilt])
+    if report.left_out:
+        amounts.append(counted(sum(report.left_out.values()), dataset.item_noun))
+        metadata |= table("left out", ["reason and remedy", dataset.item_noun], list(report.left_out.items()))
+    return result(NOTHING_LEFT_OUT, f"the manifest leaves out {' and '.join(amounts)}" if amounts else None, metadata)
+
+
+def failed_checks(
+    instance: dg.DagsterInstance, dataset: AnyDataset, assets: Sequence[dg.AssetKey], partitions: Collection[str]
+) -> list[str]:
+    """Those that found files unfit for their trainer, in this run or in an earlier one whose files still stand."""
+    own = {step.name: [check.name for check in step.checks()] for step in dataset.steps()}
+    keys, messages = set(map(key_of, partitions)), []
+    for asset in assets:
+        name = asset.path[-1]
+        if asset == splits_key(dataset):
+            for check in (NO_LEAKED_GROUP, *(each.name for each in dataset.splitter().checks())):
+                for finding in Findings(instance, dataset, asset, check).read().values():
+                    messages += [f"{name}: the check {check} fails: {problem}" for problem in finding.problems]
+        for check in own.get(name, ()):
+            found = Findings(instance, dataset, asset, check).read()
+            if problems := [found[key].problems[0] for key in sorted(keys & found.keys()) if found[key].problems]:
+                share = f"{len(problems):,} of {counted(len(keys), 'partitions')}"
+                messages.append(f"{name}: the check {check} fails in {share}, as on {problems[0]}")
+    return messages
+
+
+def of_splits(
+    instance: dg.DagsterInstance, check: str, dataset: AnyDataset, report: SplitsReport
+) -> dg.AssetCheckResult:
     if check == NO_EMPTY_SPLIT:
         # A report's warnings begin with one for each empty split.
         return result(check, "; ".join(report.warnings()[: len(report.empty)]), dict(report.sizes))
     if check == NOTHING_LEFT_OUT:
-        count, rows = sum(report.left_out.values()), list(report.left_out.items())
-        reasons = table("left out", ["reason and remedy", dataset.item_noun], rows) if rows else {}
-        return result(check, f"{dataset.item_noun} that the manifest leaves out: {count:,}" if rows else None, reasons)
-    if own := next((each for each in dataset.splitter().checks() if each.name == check), None):
-        try:
-            own.run()
-        except (CheckFailed, FileNotFoundError) as error:
-            return result(check, str(error), {})
-        return result(check, None if any(report.sizes.values()) else "the manifest is empty", {})
+        return nothing_left_out(dataset, report)
+    problem, metadata = _leaks(dataset) if check == NO_LEAKED_GROUP else (_own_check(dataset, check), {})
+    has_samples = any(report.sizes.values())
+    finding = Finding(1, [printable(problem)] if problem and has_samples else [])
+    Findings(instance, dataset, splits_key(dataset), check).update({SPLITS_PARTITION: finding})
+    return result(check, problem or (None if has_samples else "the manifest is empty"), metadata)
+
+
+def _own_check(dataset: AnyDataset, name: str) -> str | None:
+    try:
+        next(check for check in dataset.splitter().checks() if check.name == name).run()
+    except (CheckFailed, FileNotFoundError) as error:
+        return str(error)
+    return None
+
+
+def _leaks(dataset: AnyDataset) -> tuple[str | None, Metadata]:
     from robo_assets.engine.state.manifest import leaked_groups  # Imports pyarrow.
 
     if not (groups := leaked_groups(dataset.layout)):
-        return result(check, None if any(report.sizes.values()) else "the manifest is empty", {"leaked groups": 0})
+        return None, {"leaked groups": 0}
     metadata = {"leaked groups": len(groups), **table("groups", ["group"], [(group,) for group in groups])}
-    return result(check, f"{len(groups):,} groups stand in two splits, such as {groups[0]}", metadata)
+    return f"{len(groups):,} groups stand in two splits, such as {groups[0]}", metadata

@@ -11,9 +11,11 @@ from robo_assets.engine.errors import RunFailed, UsageError, environment_errors,
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.inputs import require_raw
 from robo_assets.engine.planning.listing import list_partition
+from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration import internals, looking
 from robo_assets.orchestration.backfills import is_planning, planning_request
+from robo_assets.orchestration.missing_out import require_out
 from robo_assets.orchestration.partitions import in_flight, key_of, not_shown_as_built, partitioned_assets, registered
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 6 * 3600
@@ -48,7 +50,8 @@ def discovery_sensor(dataset: AnyDataset, planning: dg.JobDefinition) -> dg.Sens
             with environment_errors(), pace.looking():
                 keys, requests, summary = _Tick(context.instance, dataset.fresh()).run()
         except (UsageError, RunFailed) as error:
-            return dg.SensorResult(skip_reason=printable(str(error)))
+            # A failed tick is red, where a skipped one looks like a quiet day.
+            raise dg.Failure(printable(with_urls(f"{dataset.name} is stuck: {error}"))) from None
         additions = [dg.AddDynamicPartitionsRequest(dataset.name, keys)] if keys else []
         return dg.SensorResult(requests, None if requests else summary, pace.cursor(), additions)
 
@@ -69,6 +72,8 @@ class _Tick:
         dataset = self._dataset
         looking.list_remote(dataset)
         require_raw(dataset.settings.raw)
+        if dataset.settings.build_on_arrival:
+            require_out(self._instance, dataset)
         listed, known = dataset.partitions(), registered(self._instance, dataset)
         new = [partition for partition in listed if partition not in known]
         built = set(recorded_partitions(dataset.layout, dataset.steps()[0].name) if new else ())

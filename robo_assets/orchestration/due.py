@@ -22,11 +22,12 @@ from robo_assets.orchestration.partitions import (
     shows_splits,
     splits_key,
 )
+from robo_assets.orchestration.snapshots import is_snapshot_due
 
 BUSY = "a run or a backfill already has them"
 BEING_WRITTEN = "their files are still being written"
 SPLITS_DUE_TAG = "robo_assets/splits_due"
-"""On a planning run that found only the splits stale, with the dataset's name as its value."""
+"""On a planning run that found only the splits or their snapshot due, with the dataset's name as its value."""
 _BACKFILL_TAG = "dagster/backfill"
 
 
@@ -34,6 +35,11 @@ _BACKFILL_TAG = "dagster/backfill"
 class Due:
     partitions: list[str] = field(default_factory=list)
     only_splits: bool = False
+    only_snapshot: bool = False
+    is_under_way: bool = False
+    """There is nothing to launch because others are at work."""
+    obstacles: list[str] = field(default_factory=list)
+    """What no plain build gets past."""
     skipped: dict[str, list[str]] = field(default_factory=dict)
     """By reason."""
     warnings: list[str] = field(default_factory=list)
@@ -46,6 +52,8 @@ class Due:
             return f"backfill of {counted(len(self.partitions), 'partitions')}{rest}"
         if self.only_splits:
             return f"only the splits are due{rest}"
+        if self.only_snapshot:
+            return f"only a snapshot is due{rest}"
         return f"nothing launched{rest}" if left else f"skipped: {self.idle_because}"
 
     def skips(self) -> list[str]:
@@ -62,7 +70,7 @@ def find_due(
 ) -> Due:
     """Among `only`, or among all partitions. Those that the UI shows as missing or failed are due too."""
     if building := [each.name for each in upstream if is_busy(instance, each) or splits_owed(instance, each)]:
-        return Due(idle_because=f"its raw data is being built by {building[0]}")
+        return Due(is_under_way=True, idle_because=f"its raw data is being built by {building[0]}")
     known = all_partitions(dataset)
     chosen = sorted(set(only).intersection(known)) if only else known
     # Asked on both sides of the plan, which may take minutes.
@@ -85,13 +93,16 @@ def find_due(
         elif partition in wanted:
             due.partitions.append(partition)
     if blocked.partitions:
-        due.skipped["\n".join(blocked.obstacles)] = list(blocked.partitions)
+        due.obstacles = blocked.obstacles
+        due.skipped["\n".join(due.obstacles)] = list(blocked.partitions)
+    due.is_under_way = bool(busy) and not due.partitions
     if not (due.partitions or busy) and recorded_partitions(dataset.layout, dataset.steps()[0].name):
         # In the order in which splits pass through these states, so that they cannot slip between two questions.
         if splits_owed(instance, dataset) or is_in_a_run(instance, splits_key(dataset)):
-            due.idle_because = "the splits are already on their way"
+            due.is_under_way, due.idle_because = True, "the splits are already on their way"
         else:
             due.only_splits = not shows_splits(instance, dataset, current_splits())
+            due.only_snapshot = not (only or due.only_splits) and is_snapshot_due(instance, dataset)
     return due
 
 
@@ -109,9 +120,9 @@ def splits_owed(instance: dg.DagsterInstance, dataset: AnyDataset) -> str | None
         answer = instance.get_runs(dg.RunsFilter(tags={"dagster/run_key": asking.dagster_run.run_id}), limit=1)
         if not answer:
             return asking.dagster_run.run_id
-    # The watch leaves an observation where it has wiped the record of earlier runs.
-    since = [record.storage_id for record in instance.fetch_observations(asset, limit=1).records]
-    after = max([*since, planned.storage_id if planned else 0])
+    # Instances from release 0.2 have an observation where the record of earlier runs was wiped.
+    last = [planned] if planned else instance.fetch_observations(asset, limit=1).records
+    after = last[0].storage_id if last else 0
     for step in partitioned_assets(dataset):
         for ascending in (False, True):  # The first too, so that a later backfill does not hold them back.
             found = instance.fetch_materializations(

@@ -16,7 +16,7 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.planning.waves import waves
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.orchestration import internals
+from robo_assets.orchestration import checks, internals
 from robo_assets.orchestration.assets import PARTITIONS_PER_RUN, dataset_assets
 from robo_assets.orchestration.executor import wait_for_slot
 from robo_assets.orchestration.instance import instance_home, open_instance, why_unwritable
@@ -84,6 +84,9 @@ def run_build(
     if not is_shard and any(step.withdrawn[SPLITS_STEP] for step in plan.steps.values()) and not last_splits(dataset):
         _execute(instance, session, options, [splits_key(dataset)], checked)
     plan.warnings += plan.splits.warnings() if plan.splits else []
+    plan.failed_checks = checks.failed_checks(
+        instance, dataset, [*assets, *([splits_key(dataset)] if plan.splits else [])], chosen
+    )
     return plan
 
 

@@ -14,9 +14,10 @@ from robo_assets.engine.planning.plan import make_plan
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport, SplitsReport
 
-LOOKING_SECONDS = 20.0
-# A dataset has two sensors that look, and together they stay under 5% of a core.
+LOOKING_SECONDS = 30.0
 _SHARE_OF_A_CORE = 0.02
+# A large dataset takes more than that share. With the wait for a tick and one more look, a change shows in two minutes.
+_MOST_SECONDS_BETWEEN_LOOKS = 70
 _SECONDS_BETWEEN_LISTINGS = 600
 
 
@@ -39,7 +40,7 @@ class Look:
         for start in range(0, len(partitions), step):
             part = make_plan(self._planner, Options(), partitions[start : start + step])
             plan.partitions |= part.partitions
-            plan.problems = part.problems
+            plan.problems, plan.warnings = part.problems, part.warnings
             if time.monotonic() > self._deadline:
                 break
         return plan
@@ -62,6 +63,7 @@ class Pace(msgspec.Struct):
     occasion: str = ""
     """What it last looked for. Another one ends the rest."""
     position: int = 0
+    """How many partitions an unfinished round has covered. There is no rest within a round."""
 
     @classmethod
     def read(cls, cursor: str | None) -> Self:
@@ -71,12 +73,13 @@ class Pace(msgspec.Struct):
         return msgspec.json.encode(self).decode()
 
     def rest_left(self) -> float:
-        return max(0, self.rest_until - time.time())
+        return 0 if self.position else max(0, self.rest_until - time.time())
 
     @contextmanager
     def looking(self) -> Iterator[None]:
-        started = time.thread_time()
+        started, cpu_before = time.time(), time.thread_time()
         yield
-        cost = time.thread_time() - started
+        cost = time.thread_time() - cpu_before
         # One dear look is let off, since the first in a process pays for its imports.
-        self.rest_until, self.last_cost = time.time() + min(cost, self.last_cost) / _SHARE_OF_A_CORE, cost
+        pause = min(cost, self.last_cost) / _SHARE_OF_A_CORE
+        self.rest_until, self.last_cost = started + min(pause, _MOST_SECONDS_BETWEEN_LOOKS), cost

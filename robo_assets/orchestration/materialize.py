@@ -28,8 +28,10 @@ from robo_assets.orchestration.metadata import (
     splits_metadata,
     step_metadata,
 )
-from robo_assets.orchestration.partitions import DATA_VERSION_TAG, key_of, partition_of, settings_tag
+from robo_assets.orchestration.missing_out import remember_out
+from robo_assets.orchestration.partitions import DATA_VERSION_TAG, OUTCOME_TAG, key_of, partition_of, settings_tag
 from robo_assets.orchestration.session import LoggedProgress, Session
+from robo_assets.orchestration.waiting import FOLLOWS_TAG, WAITING, why_splits_wait
 from robo_assets.pages import card
 
 _PICTURES_PER_RUN = 5
@@ -47,29 +49,42 @@ def step(context: dg.AssetExecutionContext, session: Session, options: Options) 
 
 
 def splits(context: dg.AssetExecutionContext, session: Session, options: Options) -> Iterator[Any]:
-    dataset = session.build.dataset
-    if context.selected_asset_keys:
+    instance, dataset, follows = context.instance, session.build.dataset, context.run.tags.get(FOLLOWS_TAG)
+    is_wanted, is_launched_in_the_ui = bool(context.selected_asset_keys), session.partitions is None
+    waiting = why_splits_wait(instance, session.build.planner, follows) if is_wanted and is_launched_in_the_ui else None
+    if waiting and not follows:
+        raise UsageError(f"the manifest of {dataset.name} would be empty: it is {waiting}")
+    if waiting:
+        context.log.warning(printable(f"No manifest was written: it is {waiting}"))
+        instance.add_run_tags(context.run.run_id, {OUTCOME_TAG: WAITING})
+        yield dg.AssetObservation(context.asset_key, printable(f"No manifest was written: it is {waiting}"))
+    elif is_wanted:
         report = session.report.splits = session.build.splits(options, LoggedProgress(context, session))
         page = card.ensure_card(dataset, session.build.workers, report) if session.draws else None
         metadata = splits_metadata(dataset, report, page)
         version = dg.DataVersion(report.data_version)
         yield dg.MaterializeResult(data_version=version, metadata=metadata, tags=settings_tag(dataset))
-    elif (last := last_splits(dataset)) is not None:
-        report = last
-    else:
+    elif last_splits(dataset) is None:
         raise UsageError(f"{dataset.name} has no manifest to check yet; materialize its splits")
+    is_written = is_wanted and not waiting
     for check in sorted(context.selected_asset_check_keys):
-        if check.name == checks.UP_TO_DATE:
-            is_current = bool(context.selected_asset_keys or session.build.current_splits())
-            yield checks.splits_up_to_date(context.instance, dataset, is_current)[0]
-            continue
-        yield (result := checks.of_splits(check.name, dataset, report))
-        is_the_kinds_own = any(check.name == each.name for each in dataset.splitter().checks())
-        # The report's own warnings cover the other checks.
-        if "groups" in result.metadata or (is_the_kinds_own and not result.passed and any(report.sizes.values())):
-            session.report.warnings.append(str(result.metadata["problem"].value))
-    if context.selected_asset_keys:
+        yield _check_splits(context, session, check.name, is_written)
+    if is_written and is_launched_in_the_ui:
         snapshots.after_splits(context, dataset, LoggedProgress(context, session))
+
+
+def _check_splits(
+    context: dg.AssetExecutionContext, session: Session, check: str, is_written: bool
+) -> dg.AssetCheckResult:
+    build, dataset = session.build, session.build.dataset
+    if check == checks.UP_TO_DATE:
+        is_current = is_written or build.current_splits() is not None
+        if not build.planner.has_raw:
+            return checks.no_plan(f"there is no raw data in {dataset.settings.raw}; is its disk mounted?")
+        return checks.splits_up_to_date(context.instance, dataset, is_current)
+    if (report := last_splits(dataset)) is None:
+        return checks.result(check, checks.NO_MANIFEST, {})
+    return checks.of_splits(context.instance, check, dataset, report)
 
 
 def _partitions(context: dg.AssetExecutionContext, session: Session) -> Sequence[str]:
@@ -118,6 +133,7 @@ class _StepRun:
             raise
         finally:
             self._note_withdrawals()
+            remember_out(self._context.instance, self._dataset)
         for partition in self._awaiting_picture:
             yield self._event(partition, inspections[partition])
         yield from self._check(inspections, self._standing(self._partitions) if self._options.items else self._done)
@@ -143,10 +159,10 @@ class _StepRun:
                     yield self._event(self._awaiting_picture.popleft())
 
     def _note_withdrawals(self) -> None:
-        """For the watch, which shows them as missing unless their own step runs first."""
+        """So that the splits know at once what they wait for."""
         for later in (step.name for step in self._dataset.steps()):
             news = {
-                key: checks.Finding(1, [f"{self._step.name} has withdrawn some of its files"], is_withdrawn=True)
+                key: checks.Finding(1, [f"{self._step.name} has withdrawn some of its files"])
                 for key, report in self._done.items()
                 if report.withdrawn[later]
             }
@@ -180,24 +196,24 @@ class _StepRun:
         return _materialization(self._context, partition, report.data_version, metadata)
 
     def _check(self, inspections: Mapping[str, Inspection], reports: Mapping[str, StepReport]) -> Iterator[Any]:
+        dataset = self._dataset
         for check in sorted(self._context.selected_asset_check_keys):
+            findings = checks.Findings(self._context.instance, dataset, check.asset_key, check.name)
             if check.name == checks.UP_TO_DATE:
-                # After a build, its changes are those that it has made.
-                plans = {
-                    key: replace(at, changes=0) if at is self._done.get(key) else at for key, at in reports.items()
-                }
-                found = {key: checks.up_to_date(self._dataset, plan) for key, plan in plans.items()}
-            elif check.name == checks.FEW_REJECTS:
-                found = {key: checks.few_rejects(self._dataset, report) for key, report in reports.items()}
-            else:
-                found = {key: checks.inspected(each.checks[check.name]) for key, each in inspections.items()}
-                if problems := [each.problems[0] for each in found.values() if each.problems]:
-                    self._session.report.warnings.append(
-                        f"{self._step.name}: the check {check.name} fails in {len(problems):,} of {len(found):,} "
-                        f"partitions, as on {problems[0]}"
+                news = {
+                    # After a build, its changes are those that it has made.
+                    key: checks.up_to_date(
+                        dataset, replace(report, changes=0) if report is self._done.get(key) else report
                     )
-            findings = checks.Findings(self._context.instance, self._dataset, check.asset_key, check.name)
-            yield findings.sum_up(findings.update(found))
+                    for key, report in reports.items()
+                }
+                found = findings.update_among(news, self._session.build.planner.partitions())
+            elif check.name == checks.FEW_REJECTS:
+                found = findings.update({key: checks.few_rejects(dataset, report) for key, report in reports.items()})
+            else:
+                news = {key: checks.inspected(each.checks[check.name]) for key, each in inspections.items()}
+                found = findings.update(news)
+            yield findings.sum_up(found)
 
     def _require_finished(self) -> None:
         name, dataset, is_launched_in_the_ui = self._step.name, self._dataset, self._session.partitions is None

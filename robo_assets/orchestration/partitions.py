@@ -16,6 +16,8 @@ from robo_assets.orchestration import internals
 from robo_assets.orchestration.recovery import is_going_on
 
 DATA_VERSION_TAG = "dagster/data_version"
+OUTCOME_TAG = "outcome"
+"""On a run of automation: what it did, or why nothing."""
 COMMAND_LINE_TAG = "robo_assets/command_line_build"
 """On the runs of `robo-assets build`, with the dataset's name as its value."""
 UNFINISHED = [
@@ -72,9 +74,9 @@ def not_shown_as_built(
     return _with_status(instance, dataset, assets, partitions, (None, dg.AssetPartitionStatus.FAILED))
 
 
-def shown_as_built(instance: dg.DagsterInstance, dataset: AnyDataset, asset: dg.AssetKey) -> set[str]:
+def shown_as_failed(instance: dg.DagsterInstance, dataset: AnyDataset) -> set[str]:
     known = list(registered(instance, dataset))
-    return _with_status(instance, dataset, [asset], known, (dg.AssetPartitionStatus.MATERIALIZED,))
+    return _with_status(instance, dataset, partitioned_assets(dataset), known, (dg.AssetPartitionStatus.FAILED,))
 
 
 def is_busy(instance: dg.DagsterInstance, dataset: AnyDataset) -> bool:

@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import dagster as dg
+from pydantic import ValidationError
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
@@ -64,14 +66,24 @@ def compute_resource(compute: Compute, *lent: Session) -> dg.ResourceDefinition:
         for name, kind in types.items()
     }
 
-    @dg.resource(config_schema=schema, description="Where items are built.")
+    @dg.resource(config_schema=schema)
     def sessions(context: dg.InitResourceContext) -> Iterator[Sessions]:
         if context.instance and context.run and context.instance.is_persistent:
             share_databases(context.instance, context.run.run_id)
         with Workers(Compute(**context.resource_config)) as workers, Sessions(workers, *lent) as made:
             yield made
 
-    return sessions
+    return sessions.configured(_checked, schema, "Where items are built.")
+
+
+def _checked(config: dict[str, Any]) -> dict[str, Any]:
+    """Dagster's schema knows no ranges. This runs before a run exists, so a slip fails no partition."""
+    try:
+        Compute(**config)
+    except ValidationError as error:
+        faults = (f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}" for fault in error.errors())
+        raise dg.DagsterInvalidConfigError(f"{RESOURCE}: {'; '.join(faults)}", [], config) from None
+    return config
 
 
 class LoggedProgress(Progress):

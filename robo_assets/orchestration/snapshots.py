@@ -10,13 +10,16 @@ from robo_assets.engine.files import printable
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.maintenance.snapshots.store import Store
 from robo_assets.engine.maintenance.snapshots.taking import take_scheduled
+from robo_assets.engine.planning.last_splits import last_fingerprint
 from robo_assets.engine.running.progress import Progress
+from robo_assets.orchestration import internals
 from robo_assets.orchestration.metadata import Metadata, path, table
 from robo_assets.orchestration.partitions import DATA_VERSION_TAG, splits_key
 from robo_assets.pages.card.units import byte_size
 
 SNAPSHOT_TAG = "robo_assets/snapshot_follows"
 """On a planning run that covers the whole dataset, on its backfill, and on the run of the splits after those."""
+_OWED = "owed"
 _COLUMNS = ("name", "taken", "id", "samples", "size", "notes")
 
 
@@ -28,9 +31,28 @@ def snapshot_assets(dataset: AnyDataset) -> list[dg.AssetSpec]:
     return [dg.AssetSpec(_key(dataset), deps=[splits_key(dataset)], description=description, group_name=dataset.name)]
 
 
+def is_snapshot_due(instance: dg.DagsterInstance, dataset: AnyDataset) -> bool:
+    """Whether automation's newest is not known to be of the last splits."""
+    if not dataset.settings.keep_snapshots:
+        return False
+    newest, taken = Store(dataset).scheduled()[-1:], internals.recall(instance, _memory(dataset))
+    return not newest or taken != f"{newest[0].name} {last_fingerprint(dataset.layout)}"
+
+
+def postpone_snapshot(instance: dg.DagsterInstance, dataset: AnyDataset) -> None:
+    """Has the next splits take it, whatever they follow."""
+    if dataset.settings.keep_snapshots:
+        internals.remember(instance, _memory(dataset), _OWED)
+
+
 def after_splits(context: dg.AssetExecutionContext, dataset: AnyDataset, progress: Progress) -> None:
-    if dataset.settings.keep_snapshots and SNAPSHOT_TAG in context.run.tags:
+    instance = context.instance
+    is_asked = SNAPSHOT_TAG in context.run.tags or internals.recall(instance, _memory(dataset)) == _OWED
+    if dataset.settings.keep_snapshots and is_asked:
+        postpone_snapshot(instance, dataset)  # In case it fails.
+        fingerprint = last_fingerprint(dataset.layout)
         snapshot = take_scheduled(dataset, progress)
+        internals.remember(instance, _memory(dataset), f"{snapshot.name} {fingerprint}")
         progress.note(f"The snapshot of this build is {snapshot.folder}, with the id {snapshot.record.id}.")
         for warning in snapshot.warnings():
             context.log.warning(printable(f"{snapshot.name}: {warning}"))
@@ -66,6 +88,10 @@ def show_snapshots(instance: dg.DagsterInstance, dataset: AnyDataset) -> None:
     instance.report_runless_asset_event(
         dg.AssetMaterialization(key, metadata=metadata | {"count": len(found)}, tags={DATA_VERSION_TAG: version})
     )
+
+
+def _memory(dataset: AnyDataset) -> str:
+    return f"robo_assets/snapshot/{dataset.name}"
 
 
 def _key(dataset: AnyDataset) -> dg.AssetKey:

@@ -11,9 +11,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import dagster as dg
 import yaml
 
-from robo_assets.engine.errors import UsageError, environment_errors
+from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration.assets import CARDS_URL
@@ -21,14 +22,13 @@ from robo_assets.orchestration.cards import serving_cards
 from robo_assets.orchestration.definitions import default_settings_file, project_definitions
 from robo_assets.orchestration.executor import size_gpu_pool
 from robo_assets.orchestration.instance import instance_home, open_instance, why_unwritable
+from robo_assets.orchestration.overview import LOCATION
 from robo_assets.orchestration.partitions import register
 from robo_assets.orchestration.recovery import end_dead_runs
 from robo_assets.project import Project, load_project
 
 _NO_SETTINGS = "There is no settings file here, so the UI is empty. `robo-assets demo` or `robo-assets init` makes one."
 _HOST = "127.0.0.1"
-# As in the checkout's workspace.yaml. Schedules' switches and runs' retries are tied to this name.
-_LOCATION = "robo_assets"
 _PR_SET_PDEATHSIG = 1
 
 
@@ -49,15 +49,14 @@ def serve(project: Project | None, port: int = 3000) -> int:
         raise UsageError(f"a UI is already running on the instance in {home}; use that one, or stop it first")
     try:
         _require_free(port)
-        _prepare_instance(project, home)
         environment = _environment(project, home)
         named = environment["ROBO_ASSETS_CONFIG"]
-        with (
-            _listener_near(port) as cards,
-            serving_cards(cards, lambda: Path(named) if named else default_settings_file()),
-        ):
+        find_settings = partial(Path, named) if named else default_settings_file
+        with open_instance(home) as instance, _listener_near(port) as cards:
+            _prepare_instance(project, instance)
             environment[CARDS_URL] = f"http://{_HOST}:{cards.getsockname()[1]}"
-            return _run_servers(project, home, port, environment)
+            with serving_cards(cards, find_settings, instance, f"http://{_HOST}:{port}"):
+                return _run_servers(project, home, port, environment)
     finally:
         lock.release()
 
@@ -83,16 +82,15 @@ def _listener_near(port: int) -> socket.socket:
         return socket.create_server((_HOST, 0))
 
 
-def _prepare_instance(project: Project, home: Path) -> None:
-    with open_instance(home) as instance:
-        end_dead_runs(instance)
-        size_gpu_pool(instance)
-        for dataset in project.datasets.values():
-            try:
-                with environment_errors():
-                    register(instance, dataset, dataset.partitions())
-            except UsageError as error:
-                print(f"{dataset.name} has no partitions yet: {error}", file=sys.stderr)
+def _prepare_instance(project: Project, instance: dg.DagsterInstance) -> None:
+    end_dead_runs(instance)
+    size_gpu_pool(instance)
+    for dataset in project.datasets.values():
+        try:
+            with environment_errors():
+                register(instance, dataset, dataset.partitions())
+        except (UsageError, RunFailed) as error:
+            print(f"{dataset.name} has no partitions yet: {error}", file=sys.stderr)
 
 
 def _environment(project: Project, home: Path) -> dict[str, str]:
@@ -107,7 +105,7 @@ def _environment(project: Project, home: Path) -> dict[str, str]:
 
 
 def _run_servers(project: Project, home: Path, port: int, environment: dict[str, str]) -> int:
-    location = {"module_name": "robo_assets.definitions", "location_name": _LOCATION}
+    location = {"module_name": "robo_assets.definitions", "location_name": LOCATION}
     workspace, log = home / "ui_workspace.yaml", home / "ui.log"
     workspace.write_text(yaml.safe_dump({"load_from": [{"python_module": location}]}))
     command = ["dagster", "dev", "-w", str(workspace), "--host", _HOST, "--port", str(port), "--log-level", "warning"]
@@ -128,7 +126,7 @@ def _run_servers(project: Project, home: Path, port: int, environment: dict[str,
             preexec_fn=partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGINT), 0, 0, 0),
         )
     try:
-        _announce(servers, port)
+        _announce(servers, port, environment[CARDS_URL])
         servers.wait()
     except KeyboardInterrupt:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -140,9 +138,10 @@ def _run_servers(project: Project, home: Path, port: int, environment: dict[str,
     return 1
 
 
-def _announce(servers: subprocess.Popen[bytes], port: int) -> None:
+def _announce(servers: subprocess.Popen[bytes], port: int, overview: str) -> None:
     while servers.poll() is None:
         with suppress(OSError), socket.create_connection((_HOST, port)):
-            print(f"The UI is at http://{_HOST}:{port}/asset-groups. Ctrl-C stops it.", flush=True)
+            print(f"The UI is at {overview}/ and leads on to Dagster at http://{_HOST}:{port}/", flush=True)
+            print("Ctrl-C stops it.", flush=True)
             return
         time.sleep(0.25)

@@ -1,10 +1,12 @@
 """A project under the real servers. The daemon is slow by design, so each case has a dataset of its own in one UI."""
 
+import re
 from contextlib import ExitStack
 
 import dagster as dg
 import tomlkit
 
+from robo_assets import build_definitions
 from robo_assets.orchestration.instance import open_instance
 from robo_assets.project import load_project
 from robo_assets_tests.engine.notes_kind import write_notes
@@ -38,13 +40,22 @@ class Deployment(ExitStack):
     def note(self, name, note):
         return self.folder / "raw" / name / note[0] / f"{note}.txt"
 
+    @property
+    def definitions(self):
+        return build_definitions(self.file)
+
+    @property
+    def overview(self):
+        """The address that `ui` prints."""
+        return self.wait_for("the address", lambda: re.search(r"The UI is at (\S+)", self.server.log.read_text()))[1]
+
     def build(self, name):
         return command_line_build(load_project(self.file), name)
 
-    def serve(self, *command):
+    def serve(self, *command, **environment):
         """By default, `robo-assets ui`."""
-        home = str(self.folder / ".dagster")
-        self.server = self.enter_context(Server(self.folder, *(command or ("robo_assets", "ui")), DAGSTER_HOME=home))
+        environment["DAGSTER_HOME"] = str(self.folder / ".dagster")
+        self.server = self.enter_context(Server(self.folder, *(command or ("robo_assets", "ui")), **environment))
         self.wait_for = self.server.wait_for
         self.server.wait_until_up()
 

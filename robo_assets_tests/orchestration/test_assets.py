@@ -5,6 +5,7 @@ from base64 import b64decode
 import dagster as dg
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from markdown_it import MarkdownIt
 
 from robo_assets.engine.step import Picture
@@ -92,7 +93,7 @@ def test_an_obstacle_fails_its_own_partition_until_the_launchpad_allows_it(lab):
     lab.materialize(["styled", "repeated"], "b")
     lab.configure(repeat=2)
     result = lab.materialize(["styled", "repeated"], "a", "c")
-    assert "repeat changed, so 2 costly or adopted notes would be redone" in failure(result)
+    assert "repeat changed from 1 to 2, so 2 costly or adopted notes would be redone" in failure(result)
     assert "ops: {notes__repeated: {config: {replace: true}}}" in failure(result)
     assert lab.statuses("repeated") == {"a": "MATERIALIZED", "b": "FAILED", "c": "MATERIALIZED"}
     assert (lab.out / "repeated/b0.txt").read_text() == "note b0"
@@ -121,6 +122,23 @@ def test_a_partition_is_never_shown_as_built_when_nothing_could_be(lab):
     lab.instance.add_dynamic_partitions("notes", ["typo"])
     assert "has no partition 'typo'" in failure(lab.materialize(["styled"], "typo"))
     assert lab.shown("index") == lab.shown("styled") == {}
+
+
+def test_no_check_passes_over_partitions_that_were_never_built_and_no_empty_manifest_is_published(lab):
+    assert "waiting for styled, repeated, index in 3 partitions" in failure(lab.materialize(["splits"]))
+    assert not (lab.out / "manifest").exists()
+    result = lab.materialize(["styled", "repeated", "index", "splits"], "a")
+    failing = [check for check in result.get_asset_check_evaluations() if not check.passed]
+    assert sorted(check.check_name for check in failing) == ["nothing_left_out", *["up_to_date"] * 4]
+    assert "2 partitions not built yet (b, c)" in verdicts(result)["nothing_left_out"].metadata["problem"].value
+
+
+@pytest.mark.parametrize("slip", [{"workers": 0}, {"backend": "slurm"}])
+def test_a_slip_in_the_launchpad_is_refused_before_there_is_a_run(lab, slip):
+    config = {"resources": {"robo_assets_compute": {"config": slip}}}
+    with pytest.raises(dg.DagsterError, match=f"{next(iter(slip))} is "):
+        lab.definitions.resolve_job_def("notes_splits").execute_in_process(config, instance=lab.instance)
+    assert lab.instance.get_runs() == []
 
 
 def test_partitions_finished_before_a_broken_disk_stay_shown(lab):

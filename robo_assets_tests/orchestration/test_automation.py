@@ -15,6 +15,7 @@ from robo_assets.cli.build import run_builds
 from robo_assets.engine.planning.options import Options
 from robo_assets.orchestration import due, internals, looking
 from robo_assets.orchestration.partitions import COMMAND_LINE_TAG
+from robo_assets.orchestration.waiting import A_PLAN, FOLLOWS_TAG
 from robo_assets.project import load_project
 from robo_assets.project.selection import select
 from robo_assets_tests.engine.notes_kind import write_notes
@@ -117,9 +118,10 @@ def test_data_whose_run_failed_is_offered_again_after_growing_pauses(lab, wait):
     assert tick(lab).skip_message == "New partitions: 0. Still being written: 0."
 
 
-def test_discovery_skips_with_the_reason_while_the_disk_is_away(lab):
+def test_discovery_fails_with_the_reason_while_the_disk_is_away(lab):
     shutil.rmtree(lab.raw)
-    assert "is its disk mounted?" in tick(lab).skip_message
+    with pytest.raises(dg.Failure, match="is its disk mounted"):
+        tick(lab)
 
 
 def test_a_tick_out_of_time_registers_all_and_the_next_looks_further(lab, monkeypatch):
@@ -219,11 +221,24 @@ def test_automation_skips_obstacles_and_says_why_until_the_launchpad_allows_them
     write_notes(lab.raw, d=1)
     outcome, log = plan(lab)
     assert outcome == "backfill of 1 partition; skipped 3 partitions, see the log"
-    assert "Skipped 3 partitions, such as a: repeated: repeat changed, so 6 costly or adopted notes" in log
+    assert "Skipped 3 partitions, such as a: repeated: repeat changed from 1 to 2, so 6 costly or adopted" in log
     plan(lab, {"ops": {"notes_plan": {"config": {"replace": True}}}})
     allowed, first = lab.instance.get_backfills()
     assert (targets(first), targets(allowed)) == (["d"], ["a", "b", "c"])
     assert allowed.run_config["ops"]["notes__repeated"]["config"]["replace"]
+
+
+def test_a_plan_that_only_meets_obstacles_fails_and_an_arrival_does_not_shrink_the_manifest(lab):
+    lab.configure(costly=True)
+    build(lab.dataset)
+    lab.configure(repeat=2)
+    with pytest.raises(dg.Failure, match="`replace: true`"):
+        plan(lab)
+    write_notes(lab.raw, d=1)
+    lab.materialize(STEPS, "d")
+    result = lab.materialize(["splits"], tags={FOLLOWS_TAG: A_PLAN})
+    assert result.success and not result.get_asset_materialization_events()
+    assert len((lab.out / "train.txt").read_text().split()) == 5
 
 
 def test_a_dataset_that_reads_anothers_out_is_linked_built_after_it_and_follows_it(lab):

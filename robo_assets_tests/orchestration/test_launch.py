@@ -10,6 +10,7 @@ import pytest
 from dagster._core.test_utils import create_run_for_test
 
 from robo_assets import build_definitions
+from robo_assets.cli.summary import exit_status
 from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.running.progress import Progress
 from robo_assets.orchestration.instance import open_instance
@@ -51,8 +52,10 @@ def test_a_deleted_instance_is_restored_with_no_file_rebuilt(lab):
     assert lab.work_done() == [] and before.items() <= published(lab.out).items()
     assert lab.statuses("raw_notes") == lab.statuses("index") == dict.fromkeys("abc", "MATERIALIZED")
     assert lab.shown("splits")[None]["dagster/row_count"] == 6
-    (warning,) = report.warnings
-    assert "upper_case fails in 1 of 3 partitions" in warning
+    (failure,) = report.failed_checks
+    assert "upper_case fails in 1 of 3 partitions" in failure and exit_status([report]) == 3
+    assert lab.build().failed_checks == [failure], "a build with nothing to do has mended nothing"
+    assert exit_status([lab.build(force=True)]) == 0
 
 
 def test_a_shard_leaves_no_record_and_no_splits(lab):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import time
 
@@ -9,12 +10,19 @@ import dagster as dg
 import psutil
 import pyarrow.parquet as pq
 import pytest
+from playwright.sync_api import expect
 
 from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.datasets.droid.sample import episode_files
+from robo_assets.datasets.episodes.dataset import EpisodesDataset
+from robo_assets.datasets.episodes.sample import push, write_replay_buffer
+from robo_assets.engine.maintenance.snapshots.store import Store
+from robo_assets.project import load_project
+from robo_assets_tests.orchestration.browser import open_page
 from robo_assets_tests.orchestration.conftest import FLAT_NOTES
 from robo_assets_tests.orchestration.live import Deployment
 from robo_assets_tests.orchestration.servers import PATIENCE_SECONDS
+from robo_assets_tests.remote.servers import TOKEN, Hub
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(3 * PATIENCE_SECONDS)]
 
@@ -36,12 +44,19 @@ def add_a_chunk_and_change_a_file(raw):
     shutil.copyfile(one_camera, another)
 
 
+def write_day(raw, name, side):
+    episode = push(seed=len(name) + 10)
+    write_replay_buffer(raw / f"{name}.zarr", [episode | {"top": episode["top"][:, :side, :side]}])
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     with Deployment(folder := tmp_path_factory.mktemp("automation")) as site:
         site.add_sample("droid", DroidDataset, latents=False, schedule="* * * * *", schedule_enabled=True)
         site.add_notes("again")
         site.configure("reader", kind=FLAT_NOTES, raw="out/again/repeated")
+        site.add_sample("days", EpisodesDataset, build_on_arrival=True)
+        site.add_notes("kept", schedule="* * * * *", schedule_enabled=True, keep_snapshots=1, build_on_arrival=True)
         for name in site.tables:
             site.build(name)
         add_a_chunk_and_change_a_file(folder / "raw/droid")
@@ -51,7 +66,13 @@ def site(tmp_path_factory):
         site.add_notes("copied", build_on_arrival=True, settle_seconds=SETTLE_SECONDS)
         for file in (folder / "raw/copied").rglob("*"):
             os.utime(file, (time.time() - 7200,) * 2)
-        site.serve()
+        site.add_sample("cups", EpisodesDataset, raw_cache="cache", cameras=[], build_on_arrival=True)
+        site.hub = site.enter_context(Hub())
+        site.hub.commit(folder / "raw/cups")
+        site.configure("cups", raw="hf://datasets/lab/cups")
+        for day in ("odd", "wednesday"):
+            write_day(folder / "raw/days", day, side=32 if day == "odd" else 64)
+        site.serve(HF_ENDPOINT=site.hub.url, HF_TOKEN=TOKEN, HF_HOME=str(folder / "hf"), HF_HUB_OFFLINE="0")
         site.launch("again", job="again_backfill")
         yield site
 
@@ -105,9 +126,28 @@ def test_the_schedule_backfills_exactly_the_new_and_the_changed_chunk_and_then_i
     assert "2001" in pq.read_table(site.folder / "out/droid/manifest")["id"].to_pylist()
 
 
+def test_a_url_is_built_on_arrival(site):
+    assert site.ended(job_name="cups_splits").is_success
+    assert pq.read_table(site.folder / "out/cups/manifest").num_rows == 8
+    assert site.hub.served("GET", "^/cdn")
+
+
+def test_a_day_of_another_size_is_red_beside_the_good_ones_and_a_current_dataset_gets_its_snapshot(site):
+    assert site.ended(job_name="days_splits").is_success
+    assert "wednesday.zarr/0" in pq.read_table(site.folder / "out/days/manifest")["id"].to_pylist()
+    (taken,) = site.wait_for("a snapshot", Store(load_project(site.file).datasets["kept"]).all)
+    with open_page(site.server.url) as page:
+        page.goto(site.overview)
+        days = page.get_by_role("region", name="days")
+        expect(days).to_contain_text("Failing")
+        expect(days).to_contain_text(re.compile(r"such as odd\.zarr.*\[32, 32\]"))
+        page.goto("/assets/kept/snapshots")
+        expect(page.get_by_text(taken.record.id).first).to_be_visible()
+
+
 def test_the_terminal_stays_quiet_and_sigterm_stops_every_server(site):
-    _, announcement = site.server.log.read_text().splitlines()
-    assert announcement.startswith(f"The UI is at {site.server.url}")
+    _, announcement, _ = site.server.log.read_text().splitlines()
+    assert announcement.startswith(f"The UI is at {site.overview}") and site.server.url in announcement
     (dev,) = site.server.process.children()
     servers = [dev, *dev.children()]
     site.server.process.terminate()

@@ -7,7 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from robo_assets.datasets.droid.dataset import DroidDataset
+from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.datasets.navsim.dataset import NavsimDataset
+from robo_assets.engine.state.partition_lock import PartitionLock
+from robo_assets.project import load_project
 from robo_assets_tests.orchestration.browser import open_page
 from robo_assets_tests.orchestration.live import Deployment
 from robo_assets_tests.orchestration.servers import PATIENCE_SECONDS
@@ -22,13 +25,18 @@ def site(tmp_path_factory):
         site.add_sample("navsim", NavsimDataset)
         site.add_notes("edited")
         site.add_notes("costly", costly=True)
+        site.add_notes("first_in_line", on_gpu=True)
+        site.add_notes("second_in_line", on_gpu=True)
         for name in site.tables:
             site.build(name)
         site.add_notes("by_hand")
         site.note("by_hand", "b1").write_text("bad")
         site.note("by_hand", "c0").write_text("dull")
         site.configure("costly", repeat=2)
-        site.serve()
+        site.add_sample("no_rate", EpisodesDataset)
+        del site.tables["no_rate"]["fps"]
+        site.configure("no_rate")
+        site.serve(CUDA_VISIBLE_DEVICES="")
         yield site
 
 
@@ -62,6 +70,11 @@ def expect_partitions(page, asset, materialized, missing):
     expect(page.get_by_text(f"Missing ({missing})")).to_be_visible()
 
 
+def in_overview(site, page, name):
+    page.goto(site.overview)
+    return page.get_by_role("region", name=name)
+
+
 def open_check(page, asset, check):
     page.goto(f"/assets/{asset}?view=checks&checkDetail={check}")
 
@@ -91,7 +104,66 @@ def test_a_changed_setting_marks_the_graph_and_the_columns_keep_the_size_of_the_
     expect(page.get_by_role("row", name=re.compile(r"^chunk-001 2 episodes: size changed"))).to_be_visible()
     page.goto("/assets/droid/videos")
     expect(page.get_by_text("H.264 [frames, 192, 320]")).to_have_count(3)
-    assert len(site.instance.get_runs()) == 4, "only the builds"
+    assert len(site.instance.get_runs()) == 6, "only the builds"
+
+    expect(in_overview(site, page, "droid")).to_contain_text("size changed from [192, 320] to [96, 160]")
+    page.goto("/assets/droid/videos")
+    page.get_by_role("button", name="Materialize…").first.click()
+    page.get_by_role("dialog").get_by_role("button", name="All", exact=True).click()
+    page.get_by_role("button", name=re.compile("^Launch .*(backfill|run)")).click()
+    site.wait_for("the backfill", site.instance.get_backfills)
+    # The other cases go on while the daemon works.
+
+
+def test_a_forgotten_setting_and_a_folder_that_is_away_are_red_with_the_cause(site, page):
+    away = [(site.folder / name, site.folder / f"{name}-away") for name in ("out/navsim", "raw/costly")]
+    for place, elsewhere in away:
+        place.rename(elsewhere)
+    expect(in_overview(site, page, "no_rate")).to_contain_text(re.compile("Stuck.*so set fps", re.DOTALL))
+    expect(page.get_by_role("region", name="navsim")).to_contain_text("out/navsim is missing")
+    expect(page.get_by_role("region", name="costly")).to_contain_text("raw/costly is missing")
+    open_check(page, "no_rate/videos", "up_to_date")
+    expect(page.get_by_text("so set `fps`")).to_be_visible()
+    page.goto("/locations/robo_assets/sensors/no_rate_discovery")
+    expect(page.get_by_text("Failure", exact=True).first).to_be_visible()
+
+    for place, elsewhere in away:
+        elsewhere.rename(place)
+    expect(in_overview(site, page, "navsim")).to_contain_text("Current")
+    expect(page.get_by_role("region", name="costly")).to_contain_text("Out of date")
+    assert len(site.instance.fetch_materializations(dg.AssetKey(["navsim", "splits"]), 9).records) == 1
+
+
+def test_the_launchpad_refuses_no_workers(site, page):
+    runs = dg.RunsFilter(tags={"dagster/partition": "c"})
+    materialize(page, "costly/styled", "c", config="resources: {robo_assets_compute: {config: {workers: 0}}}")
+    expect(page.get_by_text("workers is 0").first).to_be_visible()
+    assert site.instance.get_runs(runs) == []
+
+
+def test_a_gpu_run_queues_for_the_one_device_and_a_cpu_run_passes_it(site):
+    instance, layout = site.instance, load_project(site.file).datasets["first_in_line"].layout
+    with PartitionLock(layout, "a"):  # It keeps the first run on the device.
+        first = site.launch("first_in_line", ["repeated"], "a", {"force": True})
+        site.wait_for("the slot", lambda: instance.event_log_storage.get_concurrency_info("gpu").active_slot_count)
+        second = site.launch("second_in_line", ["repeated"], "a", {"force": True})
+        assert site.ended(run_ids=[site.launch("second_in_line", ["styled"], "b")]).is_success
+        assert instance.get_run_by_id(second).status is dg.DagsterRunStatus.QUEUED
+    assert site.ended(run_ids=[first]).is_success and site.ended(run_ids=[second]).is_success
+    (ahead,), (behind,) = instance.get_run_step_stats(first), instance.get_run_step_stats(second)
+    assert ahead.end_time <= behind.start_time
+
+
+def test_after_the_stale_videos_alone_the_splits_wait_and_no_event_is_lost(site, page):
+    assert site.ended(job_name="droid_splits").tags["outcome"] == "waiting for earlier steps"
+    assert not list((site.folder / "out/droid").glob("manifest/*"))
+    page.goto("/assets/droid/annotations?view=events")
+    expect(page.get_by_text("chunk-001").first).to_be_visible()
+    droid = in_overview(site, page, "droid")
+    expect(droid).to_contain_text("waiting for annotations; until then there is no manifest")
+    droid.get_by_role("link", name="Build what is missing or stale").press("Enter")
+    page.get_by_role("button", name="Launch Run").click()
+    assert site.ended(job_name="droid_backfill").is_success
 
 
 def test_a_changed_raw_file_and_a_lost_output_are_named_and_one_action_rebuilds_just_those(site, page):
@@ -140,7 +212,7 @@ def test_one_check_is_executed_alone_and_a_build_leaves_no_skipped_row(site, pag
 def test_a_partition_that_needs_replace_fails_with_the_line_that_allows_it(site, page):
     run = site.ended(run_ids=[site.launch("costly", ["repeated"], "b")])
     page.goto(f"/runs/{run.run_id}?logs=type:STEP_FAILURE")
-    text = page.get_by_text("repeat changed, so 2 costly or adopted notes").first.inner_text()
+    text = page.get_by_text("repeat changed from 1 to 2, so 2 costly or adopted notes").first.inner_text()
     materialize(page, "costly/repeated", "b", config=re.search(r"ops: \{.*\}", text)[0])
     file = site.folder / "out/costly/repeated/b0.txt"
     site.wait_for("the new file", lambda: file.exists() and file.read_text() == "note b0" * 2)
@@ -169,12 +241,10 @@ def test_the_rebuild_clears_the_marks(site, page):
     assert sorted(record.partition_key for record in records) == ["a", "a", "b", "c", "c"]
 
 
-def test_what_a_run_withdraws_from_a_later_asset_shows_there_as_missing(site, page):
-    site.note("edited", "b0").write_text("another text")
-    assert site.ended(run_ids=[site.launch("edited", ["styled"], "b")]).is_success
-    index = dg.AssetKey(["edited", "index"])
-    site.wait_for("the watch", lambda: site.instance.get_materialized_partitions(index) == {"a", "c"})
-    site.wait_for("the watch", lambda: site.instance.fetch_observations(dg.AssetKey(["edited", "splits"]), 1).records)
-    expect_partitions(page, "edited/index", materialized=2, missing=1)
-    expect_in_graph(page, "edited", styled=0, index=1)
-    expect(page.get_by_text("Never materialized")).to_have_count(1)
+def test_the_overviews_button_has_made_the_dataset_whole(site, page):
+    expect(in_overview(site, page, "droid")).to_contain_text("Current")
+    records = site.instance.fetch_materializations(dg.AssetKey(["droid", "splits"]), 9).records
+    now, before = (record.asset_materialization.metadata["dagster/row_count"].value for record in records)
+    assert now == before > 0
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -7,6 +7,8 @@ import dagster as dg
 import pytest
 
 from robo_assets.orchestration import looking, watch
+from robo_assets.orchestration.waiting import A_BACKFILL_BY_HAND, FOLLOWS_TAG
+from robo_assets_tests.engine.notes_kind import write_notes
 from robo_assets_tests.orchestration.conftest import key, plain, verdicts
 from robo_assets_tests.orchestration.test_automation import tick
 
@@ -38,9 +40,10 @@ def test_a_setting_a_raw_file_and_a_lost_output_mark_just_what_they_affect_and_a
     lab.configure(repeat=2)
     found = marked(lab)
     assert "styled" not in found and (found["repeated"], found["splits"]) == (["a", "b", "c"], [])
-    assert "3 notes: repeat changed" in latest(lab, "repeated").metadata["problem"].value
+    assert "3 notes: repeat changed from 1 to 2" in latest(lab, "repeated").metadata["problem"].value
     lab.configure(repeat=1, val_groups=["b0"])
     assert marked(lab) == {"splits": []}
+    assert latest(lab, "splits").metadata["problem"].value == 'val_groups changed from ["a0"] to ["b0"]'
     lab.configure(val_groups=["a0"])
     assert marked(lab) == {}
 
@@ -59,33 +62,41 @@ def test_a_result_that_landed_late_is_put_right(built):
     assert "styled" in marked(built)
 
 
-def test_a_plan_that_cannot_be_made_is_not_shown_as_up_to_date(built):
-    built.raw.rename(away := built.folder / "away")
-    assert marked(built) == {"styled": ["a", "b", "c"]}
-    assert "is its disk mounted?" in latest(built, "styled").metadata["problem"].value
-    away.rename(built.raw)
-    assert marked(built) == {}
+@pytest.mark.parametrize("folder", ["raw", "out"])
+def test_while_a_folder_is_away_every_asset_is_red_and_then_all_is_as_before(built, folder):
+    lab, place = built, built.folder / folder
+    before = {asset: lab.shown(asset) for asset in ASSETS}
+    place.rename(away := lab.folder / "away")
+    assert list(marked(lab)) == list(ASSETS)
+    for check in (latest(lab, asset) for asset in ASSETS):
+        assert f"{place} is missing" in check.metadata["problem"].value and check.severity.value == "ERROR"
+    job = lab.definitions.resolve_job_def("notes_backfill")
+    with pytest.raises(dg.Failure, match="is its disk mounted"):
+        job.execute_in_process(instance=lab.instance, tags={"dagster/schedule_name": "notes_schedule"})
+    assert not place.exists()
+    away.rename(place)
+    assert marked(lab) == {} and {asset: lab.shown(asset) for asset in ASSETS} == before
 
 
-def test_a_deleted_out_is_noticed_and_not_made_again(built):
-    shutil.rmtree(built.out)
-    assert marked(built)["styled"] == ["a", "b", "c"]
-    assert built.instance.get_latest_materialization_event(key("splits")) is None
-    assert not built.out.exists()
+def test_a_partition_that_waits_marks_every_asset_until_it_goes(built):
+    write_notes(built.raw, d=1)
+    assert marked(built) == {"styled": ["d"], "repeated": ["d"], "index": ["d"], "splits": []}
+    assert not latest(built, "splits", "nothing_left_out").passed
+    shutil.rmtree(built.raw / "d")
+    assert marked(built) == {} and latest(built, "splits", "nothing_left_out").passed
 
 
-def test_what_a_run_withdraws_from_later_assets_shows_as_missing(built):
+def test_what_a_run_withdraws_from_later_assets_keeps_its_events_and_is_waited_for(built):
     lab = built
     lab.note("b0").write_text("another text")
+    before = {asset: lab.shown(asset) for asset in ("index", "splits")}
     lab.materialize(["styled"], "b")
-    assert not (lab.out / "index/b0.txt").exists()
-    before = lab.shown("index")["a"]
+    assert lab.materialize(["splits"], tags={FOLLOWS_TAG: A_BACKFILL_BY_HAND}).success
+    assert not (lab.out / "index/b0.txt").exists() and not (lab.out / "train.txt").exists()
     assert marked(lab)["index"] == ["b"]
-    assert lab.statuses("index") == {"a": "MATERIALIZED", "b": None, "c": "MATERIALIZED"}
-    assert lab.shown("index")["a"] == before and latest(lab, "index", "few_rejects").passed
-    assert lab.instance.get_latest_materialization_event(key("splits")) is None
-    lab.build()
-    assert marked(lab) == {} and lab.statuses("index")["b"] == "MATERIALIZED"
+    assert {asset: lab.shown(asset) for asset in before} == before
+    problem = latest(lab, "splits").metadata["problem"].value
+    assert problem == "waiting for repeated, index; until then there is no manifest"
 
 
 def test_a_build_of_some_steps_writes_the_splits_that_it_withdrew_and_says_what_they_leave_out(built):
@@ -103,14 +114,15 @@ def test_one_check_runs_alone(built):
     assert built.work_done() == []
 
 
-def test_a_dear_look_earns_a_rest_and_a_slow_one_goes_on_where_it_stopped(built, monkeypatch):
-    lab, seconds = built, iter(range(0, 1000, 2))
+def test_a_slow_look_goes_on_at_once_and_a_dear_round_earns_a_rest_that_keeps_to_two_minutes(built, monkeypatch):
+    lab, seconds = built, iter(range(0, 1000, 20))
     monkeypatch.setattr(time, "thread_time", lambda: next(seconds))
     monkeypatch.setattr(looking, "LOOKING_SECONDS", -1)
     lab.configure(repeat=2)
     cursor = tick(lab, "notes_watch", tick(lab, "notes_watch").cursor).cursor
     assert "2 of 3 partitions" in latest(lab, "repeated").metadata["problem"].value
-    assert 60 < looking.Pace.read(cursor).rest_left() <= 100
+    cursor = tick(lab, "notes_watch", cursor).cursor
+    assert looking.Pace.read(cursor).rest_left() <= 70
     assert "Resting" in tick(lab, "notes_watch", cursor).skip_message
     lab.configure(repeat=3)
     assert tick(lab, "notes_watch", cursor).skip_message.startswith("Out of date: repeated")

@@ -14,9 +14,10 @@ from robo_assets.engine.errors import environment_errors
 from robo_assets.engine.files import list_folder, size_of
 from robo_assets.engine.hashing import hash_file, hash_value
 from robo_assets.engine.planning.planner import Planner
-from robo_assets.engine.planning.recipes import shaping_settings, splits_recipe
+from robo_assets.engine.planning.recipes import setting_changes, shaping_settings, splits_recipe
 from robo_assets.engine.planning.reports import SplitsReport
 from robo_assets.engine.remote.mirror import url_of
+from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_partitions, recorded_steps
@@ -54,6 +55,11 @@ def built_url(layout: Layout) -> str | None:
     return next((each.values.get(URL) for each in splits_ledger(layout).entry(SUMMARY).receipts), None)
 
 
+def last_fingerprint(layout: Layout) -> str | None:
+    """It stands for all that the last splits were made from. None while their files are withdrawn."""
+    return next((each.values["fingerprint"] for each in splits_ledger(layout).entry(SUMMARY).receipts), None)
+
+
 def built_settings(dataset: AnyDataset) -> Any:
     """Those of the last splits, or else today's."""
     settings, ledger = dataset.settings, splits_ledger(dataset.layout)
@@ -61,6 +67,15 @@ def built_settings(dataset: AnyDataset) -> Any:
         for receipt in ledger.entry(SUMMARY).receipts:
             return settings.model_validate(settings.model_dump() | ledger.recipes[receipt.recipe].settings)
     return settings
+
+
+def changes_since_splits(dataset: AnyDataset) -> list[str]:
+    """The settings that differ from those of the last splits, each with both its values."""
+    then, now = (
+        settings.model_dump(mode="json", exclude={*DatasetSettings.model_fields, *settings.speed_only})
+        for settings in (built_settings(dataset), dataset.settings)
+    )
+    return setting_changes(then, now)
 
 
 @no_collections()

@@ -133,6 +133,8 @@ class DatasetReport:
     warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """What would fail a build, such as a missing model."""
+    failed_checks: list[str] = field(default_factory=list)
+    """After a build, the checks that found its files unfit for their trainer, each with the cause."""
     splits: SplitsReport | None = None
     renumbering_advice: str | None = None
     refusals: list[str] = field(default_factory=list)
