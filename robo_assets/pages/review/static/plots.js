@@ -24,6 +24,10 @@ export class Plots {
       const box = axis.getBoundingClientRect();
       if (event.buttons) seek(Math.floor(((event.clientX - box.left) / box.width) * this.rows));
     };
+    axis.onmousedown = (event) => {
+      event.preventDefault(); // The keys go on working as they do in the list.
+      byId("scroller").focus({ preventScroll: true });
+    };
     byId("plots").replaceChildren(...lanes, axis);
   }
 
