@@ -45,7 +45,9 @@ def cost(bench: Bench) -> None:
         contenders = {name: partial(_share, bench.folder / "out", workers, *case) for name, case in cases.items()}
         contenders["RLDS to h264"]()
         for name, found in bench.in_turn(contenders).items():
-            bench.report(f"{name}, measuring adds", [wall for wall, _ in found], "%", at_most=15)
+            # Video is decoded whole, to find damage in what may be copied.
+            most = None if name.startswith("AV1") else 15
+            bench.report(f"{name}, measuring adds", [wall for wall, _ in found], "%", at_most=most)
             bench.report(f"{name}, measuring adds", [cpu for _, cpu in found], "% of CPU time")
 
 

@@ -13,7 +13,7 @@ from robo_assets.engine.files import printable
 from robo_assets.engine.planning.freshness import NOT_DOWNLOADED
 from robo_assets.engine.state.ledger import no_collections, recorded_partitions, stamp_of
 from robo_assets.episodes.census import Met, census
-from robo_assets.episodes.copies import DUPLICATE, Candidate, Copies
+from robo_assets.episodes.copies import Candidate, Copies
 from robo_assets.episodes.filters import Filters, Objection, is_objection
 from robo_assets.episodes.marks import NO_MARK, Field
 from robo_assets.episodes.measures.step import Measures
@@ -114,7 +114,7 @@ class Listing:
             "trim": mark.trim if self.can_trim else None,
             "measures": episode.measures,
             "flags": self._flags.get(episode.id, []),
-            "split": episode.own_split,
+            "split": self._own_split(episode),
             "copy_of": self._originals.get(episode.id),
             "copies": [each.id for each in copies[:_COPIES_NAMED]],
             "copy_count": len(copies),
@@ -134,6 +134,10 @@ class Listing:
             for copy in self._copies(self.episodes[change.id])
             if self.marked(copy, change.field) != change.value
         ]
+
+    def _own_split(self, episode: Met) -> str:
+        """The `droid` kind takes no split from its source."""
+        return episode.own_split if isinstance(self.dataset.settings, EpisodeSettings) else "train"
 
     def _copies(self, episode: Met) -> list[Met]:
         alike = [] if episode.is_still else self.alike.get(episode.fingerprint, [])
@@ -169,9 +173,9 @@ class Listing:
         episodes = list(self.episodes.values())
         self._objections = {each.id: objection for each in episodes if (objection := self._objection(each))}
         wanted = (each for each in self._repeated if each.id not in self._objections)
-        self._originals = Copies(Candidate(each.id, each.fingerprint, each.own_split) for each in wanted).original
-        if self.filters.settings.drop_duplicates:
-            self._objections |= dict.fromkeys(self._originals, Objection(DUPLICATE))
+        copies = Copies(Candidate(each.id, each.fingerprint, self._own_split(each)) for each in wanted)
+        self._originals = copies.original
+        self._objections |= copies.left_out(self.filters.settings.drop_duplicates)
         marked = {each.id for each in episodes if self.filters.mark(each.id, each.key) is not NO_MARK}
         self._views = {
             "all": episodes,

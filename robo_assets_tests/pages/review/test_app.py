@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 import numpy as np
 import pytest
 
+from robo_assets.episodes.copies import LEAK
 from robo_assets.episodes.marks import Mark, read_marks
 from robo_assets.media.images.decoding import decode
 from robo_assets.orchestration.assets import CARDS_URL
@@ -16,7 +17,7 @@ from robo_assets.orchestration.definitions import project_definitions
 from robo_assets.project import load_project
 from robo_assets_tests.datasets.droid.trees import write_v2
 from robo_assets_tests.episodes.faults import record_reach, rows_shown
-from robo_assets_tests.episodes.recordings import decoded, manifest_of
+from robo_assets_tests.episodes.recordings import SOURCE, decoded, manifest_of, record
 from robo_assets_tests.pages.review.conftest import rebuild
 from robo_assets_tests.support import build
 
@@ -114,6 +115,16 @@ def test_an_old_mark_covers_every_copy_until_one_is_marked_otherwise(project, cl
     assert read_marks(project / "marks.txt") == {f"{rows['0']['key']}@3": Mark("exclude")}
     assert not any("names" in note for note in rebuild(project).splits.notes)
     assert list(manifest_of(project / "out").index) == ["0", "2"]
+
+
+def test_a_held_out_copy_of_a_training_episode_is_shown_as_left_out(project, client):
+    for split in ("train", "val"):
+        record(project / "both" / split, 0)
+    table = f'kind = "episodes"\nsource = "{SOURCE}"\nraw = "both"\nout = "other"\n'
+    (project / "robo_assets.toml").write_text(f"[datasets.arm]\n{table}")
+    rebuild(project)
+    (row,) = client.rows(view="left out").values()
+    assert (row["id"], row["split"], row["copy_of"], row["left_out"]) == ("val/0", "val", "train/0", LEAK)
 
 
 def test_a_thumbnail_runs_from_an_episodes_start_to_its_end(client):
