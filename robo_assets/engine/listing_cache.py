@@ -1,6 +1,7 @@
 """Remembers what was read from metadata files, so that listing an unchanged tree only stats.
 
 Everything here can be deleted at any time: it costs a slower listing, never a rebuild.
+An entry goes by its files' time of last change too, which no tool can set back, so it misses no edit.
 """
 
 import os
@@ -11,11 +12,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from robo_assets.engine.files import naming_lfs_pointers, replacing
-from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.state.layout import file_name
+from robo_assets.engine.files import naming_lfs_pointers, printable, replacing
+from robo_assets.engine.hashing import hash_file, hash_value
+from robo_assets.engine.remote.mirror import Mirror, is_metadata
+from robo_assets.engine.state.layout import STATE_FOLDER, file_name
+from robo_assets.engine.state.receipts import Input
 
 V = TypeVar("V")
+_READ = ".read"
+_MAX_METADATA_BYTES = 256 << 20
 
 
 class ListingCache:
@@ -40,6 +45,7 @@ class ListingCache:
             # Another run may sweep the temporary file away, which costs only this entry.
             with suppress(FileNotFoundError), replacing(path) as temporary:
                 temporary.write_bytes(stamp + msgspec.msgpack.encode(value))
+            _record_metadata(path.with_suffix(_READ), files)
         return value
 
     def has(self, name: str, files: Sequence[str | Path], key: Any) -> bool:
@@ -49,12 +55,46 @@ class ListingCache:
         return False
 
     def _place(self, name: str, files: Sequence[str | Path], key: Any) -> tuple[Path, bytes]:
-        return self.folder / f"{file_name(name)}.msgpack", hash_value([key, list(map(_stamp, files))]).encode()
+        return self.folder / f"{file_name(name)}.msgpack", hash_value([key, _stamps(files)]).encode()
 
 
-def _stamp(file: str | Path) -> tuple[str, int, int] | None:
-    try:
-        status = os.stat(file)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return os.fspath(file), status.st_size, status.st_mtime_ns
+def metadata_read(folder: Path) -> set[Input]:
+    """The metadata files behind the entries in and under a cache's folder, as they were. No receipt names them."""
+    found: set[Input] = set()
+    for path in folder.rglob(f"*{_READ}"):
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            found.update(msgspec.msgpack.decode(path.read_bytes(), type=list[Input]))
+    return found
+
+
+def forget_entries(folder: Path, with_metadata: bool) -> None:
+    for pattern in ("*.msgpack", *([f"*{_READ}"] if with_metadata else [])):
+        for path in folder.rglob(pattern):
+            path.unlink(missing_ok=True)
+
+
+def _record_metadata(path: Path, files: Sequence[str | Path]) -> None:
+    states = []
+    for file in map(os.path.abspath, () if files and Mirror.around(files[0]) else files):
+        if is_metadata(file) and os.path.isfile(file) and STATE_FOLDER not in file and printable(file) == file:
+            status = os.stat(file)
+            if status.st_size <= _MAX_METADATA_BYTES:
+                states.append(Input(file, status.st_size, status.st_mtime_ns, hash_file(file)))
+    if states:
+        with suppress(FileNotFoundError), replacing(path) as temporary:
+            temporary.write_bytes(msgspec.msgpack.encode(states))
+
+
+def _stamps(files: Sequence[str | Path]) -> list[tuple[str, int, int, int] | None]:
+    # A mirror's files are swapped as they are fetched and let go of. Their dates already stand for their content.
+    is_local = not (files and Mirror.around(files[0]))
+    stamps: list[tuple[str, int, int, int] | None] = []
+    for file in files:
+        try:
+            status = os.stat(file)
+        except (FileNotFoundError, NotADirectoryError):
+            stamps.append(None)
+        else:
+            changed = status.st_ctime_ns if is_local else 0
+            stamps.append((printable(os.fspath(file)), status.st_size, status.st_mtime_ns, changed))
+    return stamps

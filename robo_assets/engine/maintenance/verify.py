@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from robo_assets.engine.errors import environment_errors
 from robo_assets.engine.files import size_of
 from robo_assets.engine.hashing import hash_file
+from robo_assets.engine.listing_cache import forget_entries, metadata_read
 from robo_assets.engine.planning.inputs import hash_input, same_stat, stat_input
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.splitter import SPLITS_STEP
@@ -68,9 +69,12 @@ def verify(layout: Layout, progress: Progress | None = None, raw: Path | None = 
             result.damage += [Damage(output.path, problem) for output, problem in problems.items() if problem]
             result.swapped |= {state.path for state in swapped}
             (progress or Progress()).advance(step, len(outputs))
-    # What was read from raw metadata is remembered by size and date too.
-    for remembered in layout.cache.glob("*.msgpack") if raw and result.is_noted else ():
-        remembered.unlink(missing_ok=True)
+    if raw:
+        edited = {os.path.relpath(state.path, raw) for state in metadata_read(layout.cache) if is_swapped(state)}
+        result.swapped |= edited
+        if result.is_noted:
+            # Not every disk keeps a time of last change, which is how the listings notice such an edit.
+            forget_entries(layout.cache, with_metadata=bool(edited))
     return result
 
 
