@@ -1,13 +1,19 @@
 """`inspect`."""
 
 from collections import Counter
+from pathlib import Path
+from statistics import median
+from tempfile import mkdtemp
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from robo_assets.cli import arguments, terminal
 from robo_assets.cli.terminal import Exit
-from robo_assets.engine.errors import environment_errors, first_few
+from robo_assets.engine.errors import UsageError, counted, environment_errors, first_few
+from robo_assets.engine.files import cache_folder, printable
+from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.project import Choice, project_of_one
 
 if TYPE_CHECKING:
@@ -15,15 +21,25 @@ if TYPE_CHECKING:
 
 _KIND = "episodes"
 Raw = Annotated[str, Argument(metavar="RAW", help="One dataset in any format, or a folder of several to merge.")]
+Sheet = Annotated[
+    Path | None,
+    Option("--sheet", metavar="FILE", help="Where to write the contact sheet. By default, in your cache folder."),
+]
+_EPISODES_OPENED = 4
 
 
-def inspect(raw: Raw, assignments: arguments.Assignments = None, as_json: arguments.Json = False) -> int:
-    """Say what episodes a folder holds, and which settings they need. Writes nothing."""
+def inspect(
+    raw: Raw, assignments: arguments.Assignments = None, sheet: Sheet = None, as_json: arguments.Json = False
+) -> int:
+    """Say what episodes a folder holds, and which settings they need. Writes only a contact sheet."""
     from robo_assets.readers.episodes import NO_OUT, Episodes
 
     project = project_of_one(_KIND, {"raw": raw, "out": NO_OUT}, Choice((), assignments or ()))
+    settings = project.datasets[_KIND].settings
+    if sheet and sheet.resolve().is_relative_to(settings.raw.resolve()):
+        raise UsageError(f"--sheet {sheet} lies in {raw}, which is only ever read; give a path outside it")
     with environment_errors():
-        found = _facts(Episodes(project.datasets[_KIND].settings))
+        found = _facts(Episodes(settings), sheet)
     if as_json:
         terminal.print_json(found)
     else:
@@ -31,39 +47,86 @@ def inspect(raw: Raw, assignments: arguments.Assignments = None, as_json: argume
     return Exit.REJECTS if found["faults"] else Exit.DONE
 
 
-def _facts(episodes: "Episodes") -> dict[str, Any]:
-    collection, schema, refs = episodes.collection, episodes.schema, {at.id: at.take.ref for at in episodes}
+def _facts(episodes: "Episodes", sheet: Path | None) -> dict[str, Any]:
+    from robo_assets.episodes.glance import glance_at
+
+    collection, schema, takes = episodes.collection, episodes.schema, {each.id: each.take for each in episodes}
+    raw = collection.settings.raw
+    faults = {name: take.ref.fault for name, take in takes.items() if take.ref.fault}
+    sound = {name: take for name, take in takes.items() if name not in faults}
+    # Behind a URL, opening an episode downloads its files.
+    glance = glance_at(sound, 1 if url_of(raw) else _EPISODES_OPENED)
+    warnings = [*collection.warnings(), *glance.notes.lines()]
+    if glance.instructions and not any(glance.instructions.values()):
+        warnings.append("The task is empty in every episode that was opened. `instruction` gives them one")
+    written = None
+    if glance.strips:
+        written = sheet or _usual_sheet(raw)
+        try:
+            glance.write_sheet(written)
+        except OSError as error:
+            if sheet:
+                raise
+            written = None
+            warnings.append(f"No contact sheet was written ({error}). --sheet names another place")
     return {
         "format": ", ".join(sorted(set(collection.formats.values()))),
         "datasets": {key or ".": name for key, name in collection.formats.items()},
         "episodes": len(episodes),
-        "splits": Counter(ref.split for ref in refs.values()),
+        "not_downloaded": len(episodes.not_downloaded),
+        "splits": Counter(take.ref.split for take in takes.values()),
         "fps": schema.fps,
+        "clock_fps": median(glance.clock_rates) if glance.clock_rates else None,
         "cameras": {name: [view.height, view.width] for name, view in schema.cameras.items()},
-        "columns": {name: {"dtype": at.dtype, "shape": list(at.shape)} for name, at in schema.columns.items()},
+        "swap_colours": [name for name, view in schema.cameras.items() if view.swap_colours],
+        "columns": {name: {"dtype": each.dtype, "shape": list(each.shape)} for name, each in schema.columns.items()},
         "state_columns": schema.state,
         "action_columns": schema.action,
+        "instructions": glance.instructions,
+        "contact_sheet": written and str(written),
         "needs": collection.needs(),
-        "faults": {name: ref.fault for name, ref in refs.items() if ref.fault},
-        "warnings": list(collection.warnings()),
+        "faults": faults | glance.faults,
+        "warnings": warnings,
     }
+
+
+def _usual_sheet(raw: Path) -> Path:
+    folder = cache_folder()
+    if folder.resolve().is_relative_to(raw.resolve()):  # As when `raw` is the home folder.
+        folder = Path(mkdtemp(prefix="robo_assets-"))
+    return folder / "sheets" / f"{hash_value(printable(str(raw.resolve())))[:12]}.jpg"
 
 
 def _print_facts(raw: str, found: dict[str, Any], flags: list[str]) -> None:
     splits = ", ".join(f"{count:,} {split}" for split, count in found["splits"].items())
     rate = f"{found['fps']:g} Hz" if found["fps"] else "rate not recorded"
-    terminal.say(f"{raw}: {found['format']}, {found['episodes']:,} episodes ({splits}), {rate}", "bold")
+    terminal.say(f"{raw}: {found['format']}, {counted(found['episodes'], 'episodes')} ({splits}), {rate}", "bold")
     if list(found["datasets"]) != ["."]:
         terminal.say(f"  from {first_few(list(found['datasets']))}")
+    if found["not_downloaded"]:
+        terminal.say(f"  and {found['not_downloaded']:,} more that it lists, which are not downloaded")
     if found["cameras"]:
-        terminal.table(["camera", "height", "width"], ([name, *map(str, at)] for name, at in found["cameras"].items()))
+        cameras = (
+            [name, *map(str, size), "swapped" if name in found["swap_colours"] else "as stored"]
+            for name, size in found["cameras"].items()
+        )
+        terminal.table(["camera", "height", "width", "red and blue"], cameras)
     roles = {name: role for role in ("state", "action") for name in found[f"{role}_columns"]}
-    columns = ([name, at["dtype"], str(at["shape"]), roles.get(name, "")] for name, at in found["columns"].items())
+    columns = (
+        [name, each["dtype"], str(each["shape"]), roles.get(name, "")] for name, each in found["columns"].items()
+    )
     terminal.table(["column", "type", "shape", "part of"], columns)
+    tasks = [repr(text) for text in dict.fromkeys(found["instructions"].values()) if text]
+    if tasks:
+        terminal.say(f"Tasks, such as {', '.join(tasks)}")
+    if found["clock_fps"]:
+        terminal.say(f"Its recorded clock runs at {found['clock_fps']:.4g} rows a second.")
     for text in (*found["warnings"], *list(dict.fromkeys(found["faults"].values()))[:5]):
         terminal.warn(text, terminal.out)
     if found["faults"]:
         terminal.say(f"{len(found['faults']):,} of them cannot be read, and would be rejected.")
+    if found["contact_sheet"]:
+        terminal.say(f"Check the colours, and which way is up, in the contact sheet: {found['contact_sheet']}")
     for setting, reason in found["needs"].items():
         terminal.say(f"It needs `{setting}`: {reason}.")
         flags += ["--set", f"{setting}=..."]

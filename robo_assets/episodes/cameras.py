@@ -147,7 +147,8 @@ class Picked(Camera):
         return self.camera.images(self._of(rows))
 
     def digest(self) -> str:
-        return xxhash.xxh3_64_hexdigest(self.camera.digest().encode() + np.asarray(self.picks, "<i8").tobytes())
+        stored, plus, shown = self.camera.digest().partition("+")
+        return xxhash.xxh3_64_hexdigest(stored.encode() + np.asarray(self.picks, "<i8").tobytes()) + plus + shown
 
     def _of(self, rows: Sequence[int]) -> list[int]:
         return [int(self.picks[row]) for row in rows]

@@ -62,7 +62,7 @@ class Schema(Struct, frozen=True):
     robot_type: str | None = None
     has_lerobot_names: bool = False
     clock: str | None = None
-    """A column of real times in seconds, if one was recorded."""
+    """A column of real times, if one was recorded."""
 
     def width(self, names: Sequence[str]) -> int:
         return sum(self.columns[name].width for name in names)
@@ -101,6 +101,8 @@ class Episode:
     cameras: dict[str, Camera] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     """JSON values about the whole episode. `success`, if the source knows it, is a boolean."""
+    notes: Sequence[str] = ()
+    """What the report should say of it, each as a clause that other episodes can share."""
 
     def __len__(self) -> int:
         return len(self.instructions)

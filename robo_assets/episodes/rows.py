@@ -43,6 +43,8 @@ class Rows(Step[Take]):
     description = "Each sound episode's numbers and instructions, its fingerprint, and a hash of each camera."
     version = 1
     tools = ("numpy",)
+    # The schema holds the rate too. So an answer that only confirms it keeps episodes whose raw files are gone.
+    may_mix = frozenset({"fps"})
 
     def __init__(self, settings: EpisodeSettings) -> None:
         self.settings, self._excluded = settings, frozenset(settings.exclude)
@@ -77,6 +79,8 @@ class Rows(Step[Take]):
         job.output().write_bytes(msgspec.msgpack.encode(stored))
         numbers = episode.joined((*schema.state, *schema.action))
         job.record(rows=len(episode), fingerprint=fingerprint(numbers), instructions=runs, cameras=cameras)
+        if episode.notes:
+            job.record(notes=list(episode.notes))
         if (numbers == numbers[0]).all():
             job.record(is_still=True)
         if self.settings.group_by:

@@ -137,4 +137,5 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
 
     @property
     def named(self) -> Named:
-        return Named(self.cameras, self.state_columns, self.action_columns, self.instruction, self.allow_extra_frames)
+        columns, finds_colours = (self.state_columns, self.action_columns), self.swap_colours is None
+        return Named(self.cameras, *columns, self.instruction, self.allow_extra_frames, finds_colours)

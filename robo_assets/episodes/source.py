@@ -1,7 +1,7 @@
 """What an input format tells the rest: how to recognise it, its schema, its episodes, and how to open one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +47,8 @@ class Named:
     instruction: str = ""
     """Given to episodes that have none, so a source need not make one from a folder's name."""
     allow_extra_frames: bool = False
+    finds_colours: bool = True
+    """False once `swap_colours` is set, so that a source need not decide or say what it decided."""
 
 
 class Source(ABC):
@@ -75,6 +77,10 @@ class Source(ABC):
     def schema(self) -> Schema:
         """Raises `UsageError` if nothing says what the episodes hold, or `BadInput` if each is listed with a fault."""
 
+    def with_clock(self, schema: Schema, clock: str) -> Schema:
+        """Its schema with the clock that another dataset of the merge has, if it has that column to give."""
+        return schema
+
     def partitions(self) -> Sequence[str]:
         """Groups of up to about 1,000 episodes. An episode stays in its own whatever else comes or goes."""
         return [chunk_of(0)]
@@ -93,6 +99,10 @@ class Source(ABC):
     @abstractmethod
     def open(self, ref: Ref, columns: Sequence[str]) -> AbstractContextManager[Episode]:
         """With at least `columns`, and with cameras that read nothing until asked. Raises `BadInput`."""
+
+    def needs(self) -> Mapping[str, str]:
+        """The settings that it must be given because its files leave something open, each with the reason."""
+        return {}
 
     def warnings(self) -> Sequence[str]:
         return ()

@@ -80,14 +80,21 @@ class Take:
                         raise BadInput(f"{where} has no {name!r}, which the dataset's other episodes have")
                     if len(found[name]) != len(episode):
                         raise BadInput(f"{where}: {name} has {len(found[name])} rows; wanted {len(episode)}")
-            yield replace(
-                episode,
-                columns={at: _sound(episode.columns[at], schema.columns[at], f"{where}: {at}") for at in names},
-                cameras={name: episode.cameras[name] for name in schema.cameras},
-            )
+            typed, notes = {}, list(episode.notes)
+            for name in names:
+                typed[name] = _typed(episode.columns[name], schema.columns[name], f"{where}: {name}")
+                if typed[name].dtype.kind != "f":
+                    continue
+                is_finite = _is_finite(typed[name])
+                if name in (*schema.state, *schema.action):
+                    _require(is_finite, typed[name], f"{where}: {name}", schema.columns[name])
+                elif not is_finite.all():
+                    notes.append(f"{name} has NaN or infinity. It is neither state nor action, so it is kept as it is")
+            cameras = {name: episode.cameras[name] for name in schema.cameras}
+            yield replace(episode, columns=typed, cameras=cameras, notes=notes)
 
 
-def _sound(values: np.ndarray, feature: Feature, where: str) -> np.ndarray:
+def _typed(values: np.ndarray, feature: Feature, where: str) -> np.ndarray:
     if values.size != len(values) * feature.width:
         raise BadInput(f"{where} has the shape {list(values.shape[1:])} in each row; wanted {list(feature.shape)}")
     values = values.reshape(len(values), *feature.shape)
@@ -97,9 +104,19 @@ def _sound(values: np.ndarray, feature: Feature, where: str) -> np.ndarray:
         raise BadInput(f"{where} holds {values.dtype}; wanted {feature.dtype}")
     with np.errstate(all="ignore"):
         typed = values.astype(feature.dtype, copy=False)
-        is_sound = np.isfinite(typed.astype(np.float32, copy=False)) if typed.dtype.kind == "f" else typed == values
+    if typed.dtype.kind != "f":
+        _require(typed == values, values, where, feature)
+    return typed
+
+
+def _is_finite(values: np.ndarray) -> np.ndarray:
+    """As float32, which trainers get."""
+    with np.errstate(all="ignore"):
+        return np.asarray(np.isfinite(values.astype(np.float32, copy=False)))
+
+
+def _require(is_sound: np.ndarray, values: np.ndarray, where: str, feature: Feature) -> None:
     if not is_sound.all():
         place = tuple(np.argwhere(~is_sound)[0])
         value = str(values[place]).replace("nan", "NaN")
         raise BadInput(f"{where} is {value} in row {place[0]}; wanted finite {feature.dtype} numbers")
-    return typed

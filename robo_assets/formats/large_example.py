@@ -43,11 +43,42 @@ class Entries:
         return _read(self._file, *self._spans[number])
 
 
+class Rows:
+    """A flat list of numbers as rows of `width`, such as a camera's frames. Each is read when asked for."""
+
+    def __init__(self, file: BinaryIO, kind: int, start: int, stop: int, width: int, where: str) -> None:
+        self._file, self._kind = file, kind
+        if kind == FLOATS:
+            self._starts, values = list(range(start, stop + 1, 4 * width)), (stop - start) // 4
+        else:
+            self._starts, values = [start], 0
+            for block in blocks(file, start, stop):
+                # An integer ends at its first byte that is under 128.
+                ends = start + 1 + np.flatnonzero(np.frombuffer(block, np.uint8) < 0x80)
+                self._starts += ends[(width - 1 - values) % width :: width].tolist()
+                start, values = start + len(block), values + len(ends)
+        if values % width:
+            raise BadInput(f"{where} has {values:,} values; wanted rows of {width:,}")
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, number: int) -> np.ndarray:
+        data = _read(self._file, self._starts[number], self._starts[number + 1])
+        if self._kind == FLOATS:
+            return np.frombuffer(data, "<f4")
+        digits = np.frombuffer(data, np.uint8)
+        ends = np.flatnonzero(digits < 0x80)
+        starts = np.concatenate([[0], ends[:-1] + 1])
+        shifts = 7 * (np.arange(len(digits)) - np.repeat(starts, ends - starts + 1))
+        return np.add.reduceat((digits & 0x7F).astype(np.int64) << shifts, starts)
+
+
 class LargeExample:
     """Tests the record's checksum and finds its lists. `BadInput` begins with `where`."""
 
-    def __init__(self, file: BinaryIO, record: Record, where: str) -> None:
-        if record.fault or not is_intact(file, record):
+    def __init__(self, file: BinaryIO, record: Record, where: str, is_checked: bool = True) -> None:
+        if record.fault or (is_checked and not is_intact(file, record)):
             raise BadInput(f"{where}: {record.fault or 'its data fails its checksum (CRC)'}")
         self.where, self._file, self._lists = where, file, dict[str, tuple[int, int, int]]()
         for _, *features in _fields(file, record.start, record.start + record.size, where):
@@ -78,6 +109,13 @@ class LargeExample:
         if kind != BYTES:
             raise BadInput(f"{self.where}: {key} holds numbers; wanted bytes")
         return Entries(self._file, start, stop, self.where)
+
+    def rows(self, key: str, width: int) -> Rows:
+        kind, start, stop = self._list(key)
+        packed = [span for _, *span in _fields(self._file, start, stop, self.where)] or [[0, 0]]
+        if kind == BYTES or len(packed) > 1:
+            raise BadInput(f"{self.where}: {key} is not one packed list of numbers")
+        return Rows(self._file, kind, packed[0][0], packed[0][1], width, f"{self.where}: {key}")
 
     def _list(self, key: str) -> tuple[int, int, int]:
         if key not in self._lists:

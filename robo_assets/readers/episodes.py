@@ -17,6 +17,7 @@ import numpy as np
 
 from robo_assets.engine.errors import BadInput, UsageError, unknown
 from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.step import Item
 from robo_assets.episodes.edits import shown
 from robo_assets.episodes.outputs.kept import natural
 from robo_assets.episodes.record import Episode
@@ -52,10 +53,18 @@ class Episodes:
     def ids(self) -> list[str]:
         return sorted(self._takes, key=natural)
 
+    @property
+    def not_downloaded(self) -> list[str]:
+        """The ids that the metadata lists, and of which no file is there."""
+        return [item.id for item in self._items if item.absent]
+
+    @cached_property
+    def _items(self) -> list[Item[Take]]:
+        return [item for partition in self.collection.partitions for item in self.collection.items(partition)]
+
     @cached_property
     def _takes(self) -> dict[str, Take]:
-        items = (item for partition in self.collection.partitions for item in self.collection.items(partition))
-        return {item.id: item.source for item in items if not item.absent}
+        return {item.id: item.source for item in self._items if not item.absent}
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -134,17 +134,19 @@ def rlds(raw):
 
 
 def aloha(raw):
-    return from_hdf5(hdf5_files.write_aloha_task(raw, jpeg="padded"), ["observations/qpos"], ["action"], "cam_high")
+    return from_hdf5(
+        hdf5_files.write_aloha_task(raw, jpeg="padded"), ["observations/qpos"], ["action"], "cam_high", fps=50
+    )
 
 
 def mobile_aloha(raw):
     hdf5_files.write_aloha_task(raw, mobile=True)
-    return from_hdf5(raw, ["observations/qpos"], ["action", "base_action"], "cam_high")
+    return from_hdf5(raw, ["observations/qpos"], ["action", "base_action"], "cam_high", fps=50)
 
 
 def rdt(raw):
     hdf5_files.write_rdt_task(raw)
-    return from_hdf5(raw, ["observations/qpos"], ["action"], "cam_high", "Pour water into the mug.")
+    return from_hdf5(raw, ["observations/qpos"], ["action"], "cam_high", "Pour water into the mug.", fps=25)
 
 
 def robomimic(raw):

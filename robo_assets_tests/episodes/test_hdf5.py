@@ -60,7 +60,7 @@ def replace(file, name, **options):
 def test_aloha_comes_out_in_true_colours_however_its_frames_are_kept(tmp_path, jpeg):
     raw = write_aloha_task(tmp_path / "fold_towel", jpeg=jpeg)
     episodes = open_episodes(raw)
-    assert (episodes.ids, episodes.schema.fps) == (["episode_0", "episode_1", "episode_2"], 50)
+    assert (episodes.ids, episodes.schema.fps) == (["episode_0", "episode_1", "episode_2"], None)
     assert set(episodes.schema.columns) == {QPOS, "observations/qvel", "observations/effort", "action"}
     with h5py.File(raw / "episode_1.hdf5") as file:
         assert_numbers_equal(episodes[1], file, [QPOS], ["action"])
@@ -84,7 +84,7 @@ def test_rdt_takes_its_instruction_from_the_file_and_else_from_the_json(tmp_path
     with h5py.File(raw / "episode_1.hdf5", "a") as file:
         del file["instruction"]
     episodes = open_episodes(raw)
-    assert (episodes.schema.fps, episodes.schema.action) == (25, ("action",))
+    assert (episodes.schema.fps, episodes.schema.action) == (None, ("action",))
     assert [episode.instructions[0] for episode in episodes] == ["Pour water into the mug.", "Pour water."]
     assert episodes[0].metadata["simplified_instruction"] == ["Pour."]
     assert difference(frames(episodes[0], "cam_high"), scene(8)) < 12
@@ -249,9 +249,9 @@ def test_raw_frames_among_swapped_jpegs_are_not_given_their_colour_order(tmp_pat
 
 
 LAYOUTS = {
-    "aloha": (partial(write_aloha, jpeg="padded"), "/", [QPOS], ["action"], "cam_high", {}),
-    "mobile": (partial(write_aloha, mobile=True), "/", [QPOS], ["action", "base_action"], "cam_high", {}),
-    "rdt": (lambda path: files.write_rdt_task(path.parent, 1), "/", [QPOS], ["action"], "cam_high", {}),
+    "aloha": (partial(write_aloha, jpeg="padded"), "/", [QPOS], ["action"], "cam_high", {"fps": 50}),
+    "mobile": (partial(write_aloha, mobile=True), "/", [QPOS], ["action", "base_action"], "cam_high", {"fps": 50}),
+    "rdt": (lambda path: files.write_rdt_task(path.parent, 1), "/", [QPOS], ["action"], "cam_high", {"fps": 25}),
     "robomimic": (partial(write_robomimic, demos=(0, 2)), "data/demo_0", ARM, ["actions"], "agentview_image", {}),
     "libero": (
         partial(write_libero, demos=[0]),
@@ -289,11 +289,11 @@ def test_a_build_opens_only_changed_files_to_list_them(tmp_path, monkeypatch):
     raw, out, listed = write_aloha_task(tmp_path / "fold"), tmp_path / "out", []
     read_contents = contents.read_contents
     monkeypatch.setattr(contents, "read_contents", lambda *at: listed.append(at[0].name) or read_contents(*at))
-    assert outcomes(build(configure(EpisodesDataset, raw, out, instruction="Fold it")), "rows") == (3, 0, 0, 0)
+    assert outcomes(build(configure(EpisodesDataset, raw, out, fps=50, instruction="Fold it")), "rows") == (3, 0, 0, 0)
     assert "Fold it" in str(pq.read_table(out / "meta/tasks.parquet").to_pylist())
     listed.clear()
     write_aloha(raw / "episode_1000.hdf5", seed=9)
-    assert outcomes(build(configure(EpisodesDataset, raw, out, instruction="Fold it")), "rows") == (1, 3, 0, 0)
+    assert outcomes(build(configure(EpisodesDataset, raw, out, fps=50, instruction="Fold it")), "rows") == (1, 3, 0, 0)
     assert listed == ["episode_1000.hdf5"]
 
 

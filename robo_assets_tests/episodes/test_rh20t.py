@@ -133,11 +133,6 @@ def test_the_small_release_with_rdts_name_for_the_descriptions(tree):
     assert faults(scene.parent, instruction="Press") == {}
 
 
-def _nan(scene):
-    with editing(scene, "joint") as joints:
-        joints[A][START + 200][1] = np.nan
-
-
 def _no_poses(scene):
     with editing(scene, "tcp_base") as poses:
         poses[A], poses[B] = poses[A][:2], []
@@ -162,7 +157,6 @@ DAMAGE = {
     "share 2 frames": _clock(clock(2), A),
     "joint.npy is missing": lambda scene: (scene / "transformed/joint.npy").unlink(),
     "gripper.npy is cut short": lambda scene: _cut(scene / "transformed/gripper.npy"),
-    "joint is NaN in row 2": _nan,
     "no usable tcp within 250 ms of 4 of 8 frames": _no_poses,
     "metadata.json is not valid JSON": lambda scene: (scene / "metadata.json").write_text("{"),
     "lack task_0000": lambda scene: scene.rename(scene.with_name(scene.name.replace("task_0001", "task_0000"))),

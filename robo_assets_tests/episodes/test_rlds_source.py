@@ -74,7 +74,7 @@ def test_droid_has_its_own_state_and_says_in_its_paths_what_succeeded(tmp_path):
 def test_open_x_has_actions_in_parts_packed_tensors_and_some_cameras_in_bgr(tmp_path):
     episode, random = plain_episode(0), np.random.default_rng(0)
     episode["steps/observation/natural_language_instruction"] = episode.pop("steps/language_instruction")
-    episode["steps/observation/hand_image"] = frames = moving_frames(1, 6)
+    episode["steps/observation/hand_image"] = frames = moving_frames(1, 6)[..., ::-1]
     episode["steps/observation/count"] = counts = random.integers(-(2**62), 2**62, (6, 2))
     parts = {"world_vector": episode.pop("steps/action"), "rotation_delta": random.normal(size=(6, 3))}
     parts["open_gripper"] = np.arange(6) > 2

@@ -9,7 +9,7 @@ from robo_assets.datasets.droid.settings import DroidSettings
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.outputs.ctrl_world.annotation import DROID_WIDTHS, Trajectory
 from robo_assets.episodes.sources.lerobot.columns import first_value, integers, numbers
-from robo_assets.episodes.sources.lerobot.source import SUCCESS
+from robo_assets.episodes.sources.lerobot.episode import SUCCESS
 from robo_assets.episodes.sources.lerobot.tables import read_rows
 from robo_assets.episodes.sources.lerobot.tasks import INSTRUCTIONS, TASK, spare_instruction, task_texts
 

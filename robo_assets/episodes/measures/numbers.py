@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from robo_assets.episodes.clock import steps_in_seconds
 from robo_assets.episodes.measures.findings import Findings, runs
 from robo_assets.episodes.measures.motion import Motion, largest_steps
 from robo_assets.episodes.record import Episode, Schema
@@ -67,6 +68,8 @@ def _stuck(motion: Motion, found: Findings) -> None:
 
 
 def _gap(clock: np.ndarray, name: str, fps: float, found: Findings) -> None:
-    errors = np.abs(np.diff(clock.reshape(len(clock), -1)[:, 0].astype(np.float64)) - 1 / fps)
-    found.values["gap_seconds"] = errors[row := int(errors.argmax())]
-    found.spans.append(("clock gap", name, row, row + 2))
+    errors = np.abs(steps_in_seconds(clock, fps) - 1 / fps)
+    if len(errors):
+        row = int(np.nanargmax(errors))
+        found.values["gap_seconds"] = errors[row]
+        found.spans.append(("clock gap", name, row, row + 2))

@@ -5,6 +5,7 @@ from typing import Any
 
 from robo_assets.engine.errors import UsageError, first_few, unknown
 from robo_assets.engine.step import Built, Column, Item, Job, Part, Step, Upstream
+from robo_assets.episodes.clock import clock_facts
 from robo_assets.episodes.measures.findings import Findings
 from robo_assets.episodes.measures.keep_ranges import in_output_rows, keep_ranges, openpi_key
 from robo_assets.episodes.measures.motion import Motion
@@ -42,7 +43,7 @@ class Measures(Step[Take]):
 
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
         rows, schema = upstream[Rows.name], item.source.member.schema
-        parts = {NUMBERS: Part(uses=(rows.path(),))}
+        parts = {NUMBERS: Part(values={"clock": schema.clock} if schema.clock else {}, uses=(rows.path(),))}
         if self.settings.measure_pictures:
             # Not the file of rows, which changes with each instruction.
             facts = rows.facts()
@@ -55,6 +56,7 @@ class Measures(Step[Take]):
         motion = Motion(schema, episode)
         if NUMBERS in job.parts:
             job.record(NUMBERS, fps=motion.fps, **_as_facts(measure_numbers(schema, episode, motion)))
+            job.record(NUMBERS, **clock_facts(schema, episode))
             if column := self.settings.keep_ranges_column:
                 job.record(NUMBERS, keep_ranges=keep_ranges(episode.columns[column]), openpi_key=openpi_key(episode))
         if PICTURES in job.parts:

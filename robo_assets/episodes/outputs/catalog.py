@@ -17,7 +17,8 @@ from robo_assets.engine.step import WHOLE, Column, Upstream
 from robo_assets.episodes.copies import COPY_OF, Copies, candidates, check_manifest
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.keep_ranges import KEEP_RANGES
-from robo_assets.episodes.measures.step import COLUMNS, Measures, black_cameras, measured, openpi_entry
+from robo_assets.episodes.measures.step import COLUMNS, NUMBERS, Measures, black_cameras, measured, openpi_entry
+from robo_assets.episodes.notes import Notes
 from robo_assets.episodes.outputs.account import FILTERED, give_account
 from robo_assets.episodes.outputs.kept import Kept, natural, packs
 from robo_assets.episodes.outputs.openpi import NORM_STATS, norm_stats
@@ -68,7 +69,7 @@ class EpisodeSplitter(Splitter):
         copies = Copies(candidates(upstream for each in _wanted(run, filters) for upstream in each))
         train: list[Sequence[Kept]] = []
         splits, ranges, black = dict[str, str](), dict[str, list[list[int]]](), Counter[str]()
-        unmet, tasks = set(settings.listed_groups), set[str]()
+        unmet, tasks, notes = set(settings.listed_groups), set[str](), Notes()
 
         def batches() -> Iterator[list[Kept]]:
             for batch in self._batches(run, filters, copies):
@@ -76,6 +77,9 @@ class EpisodeSplitter(Splitter):
                 unmet.difference_update(episode.group for episode in batch)
                 tasks.update(task.strip() for episode in batch for task in episode.tasks)
                 black.update(name for episode in batch for name in black_cameras(episode.upstream[Measures.name]))
+                for episode in batch:
+                    own = episode.upstream[Rows.name].facts().get("notes", ())
+                    notes.add(episode.id, own, episode.upstream[Measures.name].facts(NUMBERS))
                 if settings.keep_ranges_column:
                     ranges.update(openpi_entry(at.upstream[Measures.name], at.rows) for at in batch)
                 if settings.openpi and batch[0].split == "train":
@@ -92,6 +96,8 @@ class EpisodeSplitter(Splitter):
         if unmet:
             groups = f"values of {settings.group_by}" if settings.group_by else "fingerprints unless `group_by` is set"
             run.note(f"No episode is in the listed groups {first_few(sorted(unmet))}. Groups are {groups}")
+        for line in notes.lines():
+            run.warn(line)
         if splits and not tasks - {""}:
             run.warn("no episode says what its task is, so every instruction is empty; `instruction` gives them one")
         for note in copies.notes(settings.drop_duplicates):

@@ -48,6 +48,8 @@ class Collection:
         self._faults = dict(self._search.faults)
         """Why all of a dataset is rejected."""
         self._read_metadata()
+        for clock in {schema.clock for schema in self.own_schemas.values() if schema.clock}:
+            self.own_schemas = {key: self.sources[key].with_clock(own, clock) for key, own in self.own_schemas.items()}
         schemas = merged(self._fitting())
         self.members = {key: self._member(key, schema) for key, schema in schemas.items()}
         """The datasets that are merged."""
@@ -97,9 +99,11 @@ class Collection:
         needs, schema = {}, self.schema
         if schema.fps is None:
             needs["fps"] = "it does not record its rate"
+        for key in self.members:
+            needs |= self.sources[key].needs()
         declared = (name for key in self.members for name in self.sources[key].splits())
-        if names := self._split_names.unknown(declared):
-            needs["split_names"] = question(names)
+        if unknown_splits := self._split_names.unknown(declared):
+            needs["split_names"] = question(unknown_splits)
         numeric = first_few([name for name, at in schema.columns.items() if at.dtype != "string"], 40)
         for setting, noun, names in (
             ("state_columns", "state", schema.state),

@@ -1,14 +1,18 @@
-"""Reads rows of Zarr arrays so that a missing or damaged chunk is `BadInput`. Zarr reads a missing one as zeros."""
+"""Reads rows of Zarr arrays so that a damaged chunk is `BadInput`, and tells a lost chunk from one that was omitted.
+
+Zarr omits a chunk that holds only the fill value, usually zero, and reads any missing chunk as that.
+"""
 
 from __future__ import annotations
 
 import math
+import os
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +23,13 @@ from msgspec import Struct
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.remote.fetching import fetched
 from robo_assets.episodes.record import Camera, require_modest
+from robo_assets.episodes.sources.pixels import as_file, as_rgb
 from robo_assets.media.images.pictures import Pixels
 
 ENDS = "meta/episode_ends"
 _MAX_CHUNK_BYTES = 1 << 30
 _MAX_CHUNKS_PER_ROW = 4096
+_MAX_OMITTED_CHUNKS = 250_000
 _KEPT_BYTES = 64 << 20
 
 
@@ -33,6 +39,10 @@ class Array(Struct):
     chunk: tuple[int, ...]
     prefix: str
     separator: str
+
+    @property
+    def chunks(self) -> int:
+        return math.prod(-(-side // step) for side, step in zip(self.shape, self.chunk, strict=True))
 
     def keys(self, start: int, stop: int) -> list[str]:
         """The files that hold these rows."""
@@ -48,7 +58,10 @@ def roots_in(names: Iterable[str]) -> list[str]:
 
 
 def open_store(root: Path) -> Store:
-    return _open_zip(root, (status := root.stat()).st_size, status.st_mtime_ns) if root.is_file() else Store(root)
+    if not root.is_file():
+        return Store(root)
+    status = root.stat()
+    return _open_zip(root, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @lru_cache(1)
@@ -86,7 +99,72 @@ class Store:
         require_modest((array := self.array("episode_ends", "meta")).shape, f"{self.root}: {ENDS}")
         if len(array.shape) != 1 or np.dtype(array.dtype).kind not in "iu" or not array.shape[0]:
             raise BadInput(f"{self.root}: {ENDS} is {array.dtype} {list(array.shape)}; wanted an integer per episode")
+        self.require_stored(array)
+        if any(not self._has(key) for key in array.keys(0, array.shape[0])):
+            raise BadInput(f"{self.root}: {ENDS} lacks a chunk, so the episodes cannot be told apart")
         return list(self.read("episode_ends", 0, array.shape[0], "meta").tolist())
+
+    def attributes(self, path: str = "") -> dict[str, Any]:
+        """Of a group or an array, if it has any that can be read."""
+        import zarr
+
+        with suppress(BadInput), self._reading(path):
+            return dict(zarr.open(self._store, path=(self._top + path).strip("/"), mode="r").attrs)
+        return {}
+
+    def require_stored(self, array: Array) -> None:
+        """A header of a few bytes can declare billions of chunks, and each would have to be looked for."""
+        if array.chunks > _MAX_OMITTED_CHUNKS:
+            stored = sum(1 for _ in self._stored_chunks(array))
+            if array.chunks - stored > _MAX_OMITTED_CHUNKS:
+                raise BadInput(
+                    f"{self.root}: {array.prefix.removesuffix('c/').rstrip('/')} declares {array.chunks:,} chunks, "
+                    f"and only {stored:,} are stored; wanted at most {_MAX_OMITTED_CHUNKS:,} omitted"
+                )
+
+    def has_omissions(self, name: str, rows: range, is_never_blank: bool) -> bool:
+        """Whether chunks of an episode's rows are missing. `BadInput` if the evidence is that they were lost.
+
+        A state or a picture is seldom blank, so for those it takes a sign that the blank is real: the rest of the row
+        is stored, or the row beside it is blank too. A camera may also start blank, or be a stand-in with no chunk.
+        """
+        array, step = self.array(name), self.array(name).chunk[0]
+        missing, blank_starts = [], []
+        for start in range(rows.start // step * step, rows.stop, step):
+            keys = array.keys(start, start + 1)
+            absent = [key for key in keys if not self._has(key)]
+            missing += absent[:1]
+            if len(absent) == len(keys):
+                blank_starts.append(start)
+        if not missing:
+            return False
+        for _, run in groupby(enumerate(blank_starts), lambda pair: pair[1] - pair[0] * step) if is_never_blank else ():
+            starts = [start for _, start in run]
+            if not self._is_real_blank(name, range(starts[0], starts[-1] + step), rows):
+                key = array.keys(starts[0], starts[0] + 1)[0]
+                raise BadInput(f"{self.root / key} is missing, and would read as zeros between rows that are not")
+        return True
+
+    def _is_real_blank(self, name: str, blank: range, episode: range) -> bool:
+        array = self.array(name)
+        is_camera = len(array.shape) > 2
+        if is_camera and next(self._stored_chunks(array), None) is None:
+            return True
+        if is_camera and blank.start == episode.start and blank.stop < episode.stop:
+            return True
+        beside = [row for row in (blank.start - 1, blank.stop) if 0 <= row < array.shape[0]]
+        stored = [row for row in beside if any(map(self._has, array.keys(row, row + 1)))]
+        return any(not self.read(name, row, row + 1).any() for row in stored)
+
+    def _has(self, key: str) -> bool:
+        return os.path.lexists(self.root / key) if self._members is None else self._top + key in self._members
+
+    def _stored_chunks(self, array: Array) -> Iterator[str]:
+        if self._members is None:
+            names: Iterable[str] = (name for _, _, files in os.walk(self.root / array.prefix) for name in files)
+        else:
+            names = (name for name in self._members if name.startswith(self._top + array.prefix))
+        return (name for name in names if name[-1].isdigit())
 
     def array(self, name: str, group: str = "data") -> Array:
         import zarr
@@ -107,12 +185,9 @@ class Store:
         array, path = self.array(name, group), f"{group}/{name}"
         if stop > array.shape[0]:
             raise BadInput(f"{self.root}: {path} has {array.shape[0]:,} rows; {ENDS} wants {stop:,}")
-        for key in array.keys(start, stop):
-            if not ((self.root / key).exists() if self._members is None else self._top + key in self._members):
-                raise BadInput(
-                    f"{self.root / key} is missing, and would read as zeros. If zeros are right, store the array "
-                    "with write_empty_chunks, or leave it out of `other_columns`"
-                )
+        for key in array.keys(start, stop) if self._members is None else ():
+            if os.path.islink(self.root / key) and not (self.root / key).exists():
+                raise BadInput(f"{self.root / key} is a link that leads nowhere")
         with self._reading(f"{path}, rows {start} to {stop},", array.keys(start, stop)):
             return np.asarray(self._arrays[path][start:stop])
 
@@ -132,30 +207,24 @@ class Frames(Camera):
     store: Store
     name: str
     rows: range
-    scale: int
+    scale: float
     _kept: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def frames(self, rows: Sequence[int]) -> Iterator[Pixels]:
-        import cv2
-
-        for frame in self._stored(rows):
-            frame = np.ascontiguousarray(frame if frame.shape[2] == 3 else frame.transpose(1, 2, 0))
-            if frame.dtype != np.uint8:
-                frame = frame.astype(np.float32, copy=False)
-                if not 0 <= frame.min() <= frame.max() * self.scale <= 255.5:
-                    found = f"{frame.min():g} to {frame.max():g}"
-                    raise BadInput(f"{self.store.root}: data/{self.name} has {found}; wanted 0 to {255 // self.scale}")
-                frame = np.asarray(cv2.convertScaleAbs(frame, alpha=self.scale))
-            yield frame
+        return (as_rgb(frame, self.scale, f"{self.store.root}: data/{self.name}") for frame in self._stored(rows))
 
     def digest(self) -> str:
-        digest = xxhash.xxh3_64(seed=self.scale)
+        digest = xxhash.xxh3_64(seed=int(self.scale))
         for frame in self._stored(range(len(self))):
             digest.update(np.ascontiguousarray(frame).data)
         return digest.hexdigest()
+
+    def image(self, row: int) -> bytes:
+        """For an array of JPEG or PNG files, which may be padded with zeros."""
+        return as_file(next(self._stored([row])))
 
     def _stored(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
         step = self.store.array(self.name).chunk[0]

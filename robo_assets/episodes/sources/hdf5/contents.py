@@ -9,11 +9,26 @@ import msgspec
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.source import Named
+from robo_assets.episodes.sources.hdf5.attributes import labels_of
 from robo_assets.episodes.sources.hdf5.file import find, is_text, open_file, read, reading, where_is
-from robo_assets.episodes.sources.hdf5.outline import Contents, Entry, leaf
+from robo_assets.episodes.sources.hdf5.layouts import simulator_rate
+from robo_assets.episodes.sources.hdf5.outline import LIBERO, Contents, Entry, leaf
 from robo_assets.episodes.sources.hdf5.recording import Recording
+from robo_assets.episodes.sources.labels import (
+    INSTRUCTION_NAMES,
+    RATE_NAMES,
+    SECTIONS,
+    find_instruction,
+    find_rate,
+    last_word,
+)
 
 _EPISODE = re.compile(r"(?:(?:demo|episode|ep|trajectory|traj)[_-]?(\d{1,20})|(\d{1,6}))", re.ASCII | re.IGNORECASE)
+_LABELS = (*INSTRUCTION_NAMES, *RATE_NAMES, *SECTIONS)
+_LATE_OBSERVATIONS = (
+    "observations come one step after their actions, as in all of LIBERO's own files, so a policy would learn the "
+    "action that has just been taken. docs/trainers/libero.md has the recipe that lines them up"
+)
 
 
 def read_contents(path: Path, named: Named, has_rdt_texts: bool) -> Contents:
@@ -21,17 +36,27 @@ def read_contents(path: Path, named: Named, has_rdt_texts: bool) -> Contents:
     try:
         with open_file(path) as file, reading(path):
             masks = _masks(file)
-            for group in _episode_groups(file):
+            groups, contents.passed_over = _episode_groups(file)
+            above = [find(file, "data"), file] if groups[0].startswith("data/") else [file] if groups[0] else []
+            shared = list(map(labels_of, above))
+            for group in groups:
                 try:
                     recording = open_recording(file, group, named, has_rdt_texts)
                     with reading(path):
-                        outline = recording.outline()
+                        outline, labels = recording.outline(), [labels_of(recording.group), *shared]
+                        has_usual_task = bool(recording.usual_instructions())
                 except BadInput as error:
                     contents.episodes.append(Entry(group, str(error)))
                     continue
-                if (place := places.setdefault(msgspec.msgpack.encode(outline), len(places))) == len(contents.outlines):
+                if outline.layout.name == LIBERO and any("problem_info" in each for each in shared):
+                    outline.notes.append(_LATE_OBSERVATIONS)
+                place = places.setdefault(msgspec.msgpack.encode(outline), len(places))
+                if place == len(contents.outlines):
                     contents.outlines.append(outline)
-                contents.episodes.append(Entry(group, place, recording.rows, masks.get(leaf(group), [])))
+                fps = next(filter(None, map(simulator_rate, labels)), None) or find_rate(*labels)
+                task = "" if has_usual_task else find_instruction(*labels)
+                entry = Entry(group, place, recording.rows, masks.get(leaf(group), []), fps, task, has_usual_task)
+                contents.episodes.append(entry)
     except FileNotFoundError:
         return Contents([], [Entry("", f"{path} is missing, or a link that leads nowhere")])
     except BadInput as error:
@@ -46,14 +71,18 @@ def open_recording(file: h5py.File, group: str, named: Named, has_rdt_texts: boo
         return Recording(found, named, has_rdt_texts)
 
 
-def _episode_groups(file: h5py.File) -> list[str]:
-    """Numbered groups in `data` or at the top, by number; or else the file itself."""
+def _episode_groups(file: h5py.File) -> tuple[list[str], list[str]]:
+    """Numbered groups in `data` or at the top, by number, or else the file itself. Then what lies beside them."""
     for above in ("data/", ""):
-        if isinstance(parent := find(file, above), h5py.Group):
-            numbered = [(int(at[1] or at[2]), name) for name in parent if (at := _EPISODE.fullmatch(name))]
-            if numbered:
-                return [above + name for _, name in sorted(numbered)]
-    return [""]
+        parent = find(file, above)
+        names = list(parent) if isinstance(parent, h5py.Group) else []
+        matches = [_EPISODE.fullmatch(name) for name in names if isinstance(name, str)]
+        numbered = sorted((int(match[1] or match[2]), match[0]) for match in matches if match)
+        if numbered:
+            groups = [above + name for _, name in numbered]
+            beside = {*(f"{above}{name}" for name in names), *map(str, file)} - {*groups, above[:-1], "mask"}
+            return groups, sorted(name for name in beside if last_word(name) not in _LABELS)
+    return [""], []
 
 
 def _masks(file: h5py.File) -> dict[str, list[str]]:

@@ -4,6 +4,7 @@ import errno
 import math
 import os
 import weakref
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,8 +17,9 @@ import numpy as np
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import naming_lfs_pointers
+from robo_assets.engine.remote.fetching import RawFile
 from robo_assets.episodes.record import require_modest
-from robo_assets.episodes.sources.hdf5.heaps import HeapCheckedFile
+from robo_assets.episodes.sources.hdf5.heaps import MAX_VALUE_BYTES, HeapCheckedFile
 
 MAX_ROW_BYTES = 64 << 20
 _MAX_BYTES = 1 << 30
@@ -32,7 +34,7 @@ def reading(where: object) -> Iterator[None]:
     """Tells damage, for which h5py has no error of its own, from a failing disk."""
     try:
         yield
-    except (OSError, LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+    except (OSError, LookupError, OverflowError, RuntimeError, TypeError, ValueError, zlib.error) as error:
         if getattr(error, "errno", None) not in (None, 0, errno.EINVAL):
             raise
         raise BadInput(f"{where} cannot be read: {error}") from None
@@ -53,7 +55,11 @@ def open_file(path: Path) -> Iterator[h5py.File]:
 
 
 def where_is(node: h5py.HLObject) -> str:
-    return os.fsdecode(unquote_to_bytes(node.file.filename)) + ("" if node.name == "/" else f": {node.name[1:]}")
+    return _path_of(node) + ("" if node.name == "/" else f": {node.name[1:]}")
+
+
+def _path_of(node: h5py.HLObject) -> str:
+    return os.fsdecode(unquote_to_bytes(node.file.filename))
 
 
 def find(group: h5py.Group, path: str, soft_links: int = _MAX_SOFT_LINKS) -> Any:
@@ -114,10 +120,42 @@ def read(array: h5py.Dataset) -> np.ndarray:
 def require_filled(array: h5py.Dataset) -> None:
     if not is_filled(array):
         raise BadInput(f"{where_is(array)} was created but never filled, or only in part, and would read as zeros")
+    if array.dtype.kind == "O" and array.size:
+        _require_modest_lengths(array)
+
+
+def _require_modest_lengths(array: h5py.Dataset) -> None:
+    """Of values that vary in length. The library fills that much memory before it finds that one is garbled."""
+    base = h5py.check_vlen_dtype(array.dtype)
+    if base is None or array.file.id.get_create_plist().get_sizes()[0] != 8:
+        return
+    item_bytes = base.itemsize if isinstance(base, np.dtype) else 1
+    for pointers in _stored_pointers(array):
+        longest = int(np.frombuffer(pointers, "<u4", len(pointers) // 4)[::4].max(initial=0)) * item_bytes
+        if longest > min(MAX_VALUE_BYTES, array.file.id.get_filesize()):
+            raise BadInput(f"{where_is(array)} is damaged: one of its entries claims {longest:,} bytes")
+
+
+def _stored_pointers(array: h5py.Dataset) -> Iterator[bytes]:
+    """16 bytes for each value, of which the first 4 are its length."""
+    require_modest(array.shape, where_is(array))
+    with RawFile(_path_of(array)) as stored:
+        if array.id.get_offset() is not None:
+            yield stored.pread(16 * array.size, array.id.get_offset())
+        elif array.chunks and array.compression in (None, "gzip") and not array.shuffle:
+            chunks: list[Any] = []
+            array.id.chunk_iter(chunks.append)
+            size = min(16 * math.prod(array.chunks), MAX_ROW_BYTES)
+            for chunk in chunks:
+                data = stored.pread(min(chunk.size, MAX_ROW_BYTES), chunk.byte_offset)
+                is_packed = array.compression and not chunk.filter_mask
+                yield zlib.decompressobj().decompress(data, size) if is_packed else data[:size]
 
 
 def first_row(array: h5py.Dataset) -> Any:
     _require_within(array, array.shape[1:], MAX_ROW_BYTES)
+    if array.dtype.kind == "O":
+        _require_modest_lengths(array)
     return array[0]
 
 

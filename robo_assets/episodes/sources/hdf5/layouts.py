@@ -1,4 +1,4 @@
-"""Tells the known writers' files apart, and holds what their conventions say: rate, state, action and instruction."""
+"""Tells the known writers' files apart, and holds what their conventions say: state, action, instruction, colours."""
 
 import json
 import re
@@ -7,61 +7,100 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import read_text
+from robo_assets.episodes.sources.hdf5.attributes import attributes
 from robo_assets.episodes.sources.hdf5.file import where_is
-from robo_assets.episodes.sources.hdf5.outline import OTHER, Layout
+from robo_assets.episodes.sources.hdf5.outline import LIBERO, OTHER, ROBOTWIN, Layout
+from robo_assets.episodes.sources.labels import as_record, find_rate, is_colour_order
+from robo_assets.episodes.sources.pixels import says_bgr
 
 QPOS = "observations/qpos"
 PER_STEP = ("observations/qvel", "observations/effort", "base_action", "rewards", "dones")
 """With the state and the action, what the known writers give a row per step."""
 INSTRUCTIONS = ("instruction", "language_instruction")
+NEXT = "next_"
+"""Before a column's path: that column, one row later."""
 
 _MAX_METADATA_TEXT = 4096
+_ROBOTWIN_CAMERA = re.compile(r"observation/\w+/rgb")
+_ROBOTWIN_JOINTS = (
+    ("joint_action/vector",),
+    tuple(f"joint_action/{side}_{part}" for side in ("left", "right") for part in ("arm", "gripper")),
+)
+# JFIF, and then at once the tables. Cameras, FFmpeg and editors leave marks of their own.
+_OPENCV_JPEG = re.compile(rb"\xff\xd8\xff\xe0\0\x10JFIF\0.{9}\xff\xdb", re.DOTALL)
 _ARM = ("eef_pos", "eef_quat", "gripper_qpos")
 _ABSOLUTE = re.compile(r'"control_delta": false|"input_type": "absolute"')
 
 
 def layout_of(group: h5py.Group, paths: Collection[str], has_cameras: bool, has_rdt_texts: bool) -> Layout:
     """`paths` are the episode's arrays."""
-    above = attributes(group.parent)
-    recorded = _rate((above | attributes(group)).get("fps"))
     if group.name.startswith("/data/demo_") and "actions" in paths:
-        arguments = _json(above, "env_args", group).get("env_kwargs")
-        fps = (_rate(arguments.get("control_freq")) if isinstance(arguments, dict) else None) or recorded
+        above = attributes(group.parent)
         if "obs/agentview_rgb" in paths:
-            state, is_upright = (
-                ("obs/ee_states", "obs/gripper_states"),
-                above.get("macros_image_convention") == "opencv",
-            )
-            return Layout("LIBERO", fps or 20.0, state, ("actions",), True, "none" if is_upright else "vertical")
-        arms = [path for robot in (0, 1) for key in _ARM if (path := f"obs/robot{robot}_{key}") in paths]
+            state = ("obs/ee_states", "obs/gripper_states")
+            is_upright = above.get("macros_image_convention") == "opencv"
+            return Layout(LIBERO, state, ("actions",), True, "none" if is_upright else "vertical")
+        arguments = _json(above, "env_args", group).get("env_kwargs")
+        arms = [f"obs/robot{robot}_{key}" for robot in (0, 1) for key in _ARM]
+        arms = [path for path in arms if path in paths]
         # As robomimic trains: a policy is told where the objects are only if it cannot see them.
         objects = ["obs/object"] if arms and not has_cameras and "obs/object" in paths else []
         is_delta = bool(arguments) and not _ABSOLUTE.search(json.dumps(arguments))
-        return Layout("robomimic", fps, (*arms, *objects), ("actions",), is_delta)
+        return Layout("robomimic", (*arms, *objects), ("actions",), is_delta)
     if QPOS in paths and "action" in paths:
-        if has_rdt_texts or "instruction" in paths:
-            return Layout("RDT", recorded or 25.0, (QPOS,), ("action",))
+        if has_rdt_texts or ("instruction" in paths and "base_action" in paths):
+            return Layout("RDT", (QPOS,), ("action",))
         if "base_action" in paths:
-            return Layout("Mobile ALOHA", recorded or 50.0, (QPOS,), ("action", "base_action"), delta_actions=True)
-        return Layout("ALOHA", recorded or 50.0, (QPOS,), ("action",))
-    return Layout(OTHER, recorded)
+            return Layout("Mobile ALOHA", (QPOS,), ("action", "base_action"), delta_actions=True)
+        return Layout("ALOHA", (QPOS,), ("action",))
+    if any(_ROBOTWIN_CAMERA.fullmatch(path) for path in paths):
+        for joints in _ROBOTWIN_JOINTS:
+            if all(path in paths for path in joints):
+                # It stores no action. Its trainers take the joints of the next row.
+                return Layout(ROBOTWIN, joints, tuple(NEXT + path for path in joints))
+    return Layout(OTHER)
 
 
-def instruction_of(group: h5py.Group, layout: Layout, path: Path) -> str:
-    """From attributes, or else the name of a LIBERO file."""
+def simulator_rate(labels: Mapping[str, Any]) -> float | None:
+    """From robosuite's or Isaac Lab's arguments."""
+    arguments = as_record(labels.get("env_args"))
+    control = as_record(arguments.get("env_kwargs")).get("control_freq")
+    simulation = as_record(arguments.get("sim_args"))
+    return find_rate({"control_freq": control}, simulation if "decimation" in simulation else {})
+
+
+def instruction_of(group: h5py.Group) -> str:
+    """From the attributes in which robomimic, LIBERO and their relatives have it."""
     found = attributes(group.parent) | attributes(group)
     texts = [found.get(name) for name in INSTRUCTIONS]
     texts += [_json(found, "ep_meta", group).get("lang")]
     told = _json(found, "problem_info", group).get("language_instruction")
     # Some LIBERO files have it in pieces, and in quotes.
     texts += ["".join(map(str, told)).strip('"') if isinstance(told, str | list) else None]
-    if layout.name == "LIBERO":
-        texts += [re.sub(r"^.*SCENE[^_]*_|_demo$", "", path.stem).replace("_", " ")]
     return next((text for text in texts if isinstance(text, str) and text.strip()), "")
+
+
+def colour_order(array: h5py.Dataset, layout: Layout, first_image: bytes | None) -> tuple[bool, str]:
+    """Whether red and blue are exchanged in what a camera's frames decode to, and the evidence."""
+    node = array
+    while True:
+        for name, value in attributes(node).items():
+            if is_colour_order(name) and re.match("rgb|bgr", str(value), re.IGNORECASE):
+                return says_bgr(value), f"the attribute {name} says {value}"
+        if node.name == "/":
+            break
+        node = node.parent
+    if first_image is None:
+        return (True, "its name says BGR") if says_bgr(array.name) else (False, "")
+    if not (layout.is_aloha or layout.name == ROBOTWIN):
+        return False, "nothing in the files says that their images are other than ordinary"
+    if first_image.startswith(b"\xff\xd8") and not _OPENCV_JPEG.match(first_image):
+        return False, "the JPEGs' headers show that OpenCV did not write them"
+    recorder = layout.name if layout.name == ROBOTWIN else "ALOHA"
+    return True, f"these are images in {recorder}'s layout, whose recorder hands RGB to an encoder that takes BGR"
 
 
 def read_rdt_texts(path: Path) -> dict[str, list[str]]:
@@ -84,26 +123,9 @@ def metadata_of(group: h5py.Group) -> dict[str, Any]:
     return found
 
 
-def attributes(node: h5py.HLObject) -> dict[str, Any]:
-    """Those that are one number or one text."""
-    found = {}
-    for name in node.attrs:
-        if name != "model_file" and node.attrs.get_id(name).shape == ():
-            value = np.asarray(node.attrs[name]).item()
-            if isinstance(value, str):
-                value = value.encode(errors="surrogateescape")
-            if isinstance(value, bytes | int | float):
-                found[name] = value.decode(errors="replace") if isinstance(value, bytes) else value
-    return found
-
-
 def _json(found: Mapping[str, Any], name: str, group: h5py.Group) -> dict[str, Any]:
     try:
         value = json.loads(found.get(name, "{}"))
     except (ValueError, TypeError) as error:
         raise BadInput(f"{where_is(group.file)}: the attribute {name} is not valid JSON: {error}") from None
     return value if isinstance(value, dict) else {}
-
-
-def _rate(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and 0.01 <= value <= 10_000 else None

@@ -1,5 +1,6 @@
 """What the listing keeps of each file, and the schema that a folder's episodes agree on. It opens nothing."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
@@ -7,12 +8,13 @@ from typing import TypeVar
 import numpy as np
 from msgspec import Struct
 
+from robo_assets.episodes.clock import clock_among
 from robo_assets.episodes.record import Feature, Flip, Schema, View
 from robo_assets.episodes.source import Named
 
 H = TypeVar("H", bound=Hashable)
 
-OTHER = "another layout"
+LIBERO, ROBOTWIN, OTHER = "LIBERO", "RoboTwin", "another layout"
 RDT_TEXTS = "expanded_instruction_gpt-4-turbo.json"
 
 
@@ -20,7 +22,6 @@ class Layout(Struct, frozen=True):
     """What a writer's convention says of its files."""
 
     name: str
-    fps: float | None = None
     state: tuple[str, ...] = ()
     action: tuple[str, ...] = ()
     delta_actions: bool = False
@@ -29,10 +30,6 @@ class Layout(Struct, frozen=True):
     @property
     def is_aloha(self) -> bool:
         return self.name in ("ALOHA", "Mobile ALOHA", "RDT")
-
-    @property
-    def label(self) -> str:
-        return f"{self.name} at {self.fps:g} Hz" if self.fps else self.name
 
 
 class Outline(Struct):
@@ -44,6 +41,10 @@ class Outline(Struct):
     left_out: dict[str, str] = {}
     uneven: list[str] = []
     """Columns that do not have the episode's length, which may be by design."""
+    colours: dict[str, str] = {}
+    """The evidence for each camera's colour order, where there is a doubt."""
+    notes: list[str] = []
+    """For the report, each as a clause."""
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -53,11 +54,17 @@ class Entry(Struct, array_like=True, gc=False):
     """Its place in `Contents.outlines`, or why it has none."""
     rows: int = 0
     masks: list[str] = []
+    fps: float | None = None
+    task: str = ""
+    """Its instruction, if that stands anywhere but in its layout's usual place."""
+    has_usual_task: bool = False
 
 
 class Contents(Struct):
     outlines: list[Outline]
     episodes: list[Entry]
+    passed_over: list[str] = []
+    """What lies beside its numbered episodes."""
 
 
 Votes = Sequence[tuple[Outline, int]]
@@ -71,7 +78,7 @@ def agreed(votes: Votes, named: Named) -> tuple[Layout, Schema]:
     """
     known_first = sorted(votes, key=lambda vote: vote[0].layout.name == OTHER)
     layout = _commonest((outline.layout, count) for outline, count in known_first)
-    votes = [(outline, count) for outline, count in votes if outline.layout.label == layout.label]
+    votes = [(outline, count) for outline, count in votes if outline.layout.name == layout.name]
     total = sum(count for _, count in votes)
     left_out = {path: reason for outline, _ in votes for path, reason in outline.left_out.items()}
 
@@ -107,8 +114,8 @@ def agreed(votes: Votes, named: Named) -> tuple[Layout, Schema]:
             columns[path] = Feature("string" if "string" in dtypes else np.result_type(*dtypes).name, found[0].shape)
     left_out = {path: reason for path, reason in left_out.items() if path not in columns and path not in cameras}
     state, action = (paths if columns.keys() >= {*paths} else () for paths in (layout.state, layout.action))
-    robot = "aloha" if layout.is_aloha else None
-    return layout, Schema(layout.fps, columns, cameras, state, action, left_out, layout.delta_actions, robot)
+    robot, clock = "aloha" if layout.is_aloha else None, clock_among(columns)
+    return layout, Schema(None, columns, cameras, state, action, left_out, layout.delta_actions, robot, clock=clock)
 
 
 def misfit(outline: Outline, layout: Layout, schema: Schema, named: Named) -> str:
@@ -117,18 +124,23 @@ def misfit(outline: Outline, layout: Layout, schema: Schema, named: Named) -> st
         if path in schema.columns and path not in outline.columns:
             return f"has no {path!r}, which the dataset's other episodes have"
     apart = "; move it to a folder of its own"
-    if (outline.layout.label, outline.layout.flip) != (layout.label, layout.flip):
-        return f"is {outline.layout.label}, unlike the folder's other episodes, which are {layout.label}{apart}"
+    if (outline.layout.name, outline.layout.flip) != (layout.name, layout.flip):
+        return f"is {outline.layout.name}, unlike the folder's other episodes, which are {layout.name}{apart}"
     for path, view in outline.cameras.items():
         if path in schema.cameras and view.swap_colours != schema.cameras[path].swap_colours:
-            stored = "JPEGs" if view.swap_colours else "raw pixels"
-            return f"has {path} as {stored}, whose colour order is not that of the folder's other episodes{apart}"
+            stored = "BGR" if view.swap_colours else "RGB"
+            return f"has {path} as {stored}, a colour order that is not that of the folder's other episodes{apart}"
     return ""
 
 
 def needed(layout: Layout, named: Named) -> list[str]:
     state = layout.state if named.state is None else named.state
     return [*(layout.action if named.action is None else named.action), *state]
+
+
+def libero_task(file_name: str) -> str:
+    """OpenVLA's copy of LIBERO has the instruction nowhere else."""
+    return re.sub(r"^.*SCENE[^_]*_|_demo$", "", file_name.rpartition(".")[0]).replace("_", " ")
 
 
 def leaf(path: str) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from statistics import mode
-from typing import Any
 
 import h5py
 import numpy as np
@@ -15,15 +14,23 @@ from robo_assets.episodes.cameras import ArrayCamera, ImageCamera
 from robo_assets.episodes.record import MAX_COLUMN_VALUES, MAX_ROWS, Camera, Episode, Feature, View
 from robo_assets.episodes.source import Named
 from robo_assets.episodes.sources.hdf5 import file, layouts
-from robo_assets.episodes.sources.hdf5.outline import Outline, leaf, needed
+from robo_assets.episodes.sources.hdf5.outline import LIBERO, Outline, leaf, libero_task, needed
+from robo_assets.episodes.sources.labels import INSTRUCTION_NAMES, RATE_NAMES, instruction_names, last_word
+from robo_assets.episodes.sources.pixels import (
+    IMAGE_SIGNATURES,
+    NO_COLOUR,
+    NO_LEVELS,
+    RgbReader,
+    as_file,
+    camera_size,
+    is_picture,
+    scale_of,
+)
 from robo_assets.media.images.decoding import Undecodable, read_header
-from robo_assets.media.images.pictures import Pixels
 
 _NEXT = "next_obs"
 _ALOHA_JOINTS = 14
 _MAX_WIDTH = 1 << 16
-_SMALLEST_PICTURE = 16
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
 
 
 class Recording:
@@ -31,15 +38,20 @@ class Recording:
         self.group, self.arrays = group, file.arrays_in(group, but=_NEXT)
         self.pictures = {path: array for path, array in self.arrays.items() if _holds_pictures(path, array)}
         self.cameras = {path: array for path, array in self.pictures.items() if _is_colour(path, array)}
-        self.layout = layouts.layout_of(group, self.arrays, bool(self.cameras), has_rdt_texts)
-        self.needed = [path for path in needed(self.layout, named) if path in self.arrays]
-        telling = [self.arrays[path] for path in (*self.needed, *self.cameras)] or self.arrays.values()
-        self.rows: int = mode([array.shape[0] for array in telling if array.shape] or [0])
+        # Only frames of bytes count here, or robomimic's state would change, and with it stored fingerprints.
+        has_cameras = any(array.ndim <= 2 or _is_rgb(array) for array in self.cameras.values())
+        self.layout = layouts.layout_of(group, self.arrays, has_cameras, has_rdt_texts)
+        wanted = needed(self.layout, named)
+        self._shifted = [path for path in self.layout.action if path in wanted and path not in self.arrays]
+        self.arrays |= {path: self.arrays[path.removeprefix(layouts.NEXT)] for path in self._shifted}
+        self.needed = [path for path in wanted if path in self.arrays]
+        self._notes: list[str] = []
+        self.rows, self._stored_rows = self._count_rows(self.layout.action if named.action is None else named.action)
         if not 0 < self.rows <= MAX_ROWS:
             raise BadInput(f"{file.where_is(group)} declares {self.rows:,} rows; wanted 1 to {MAX_ROWS:,}")
 
     def outline(self) -> Outline:
-        outline = Outline(self.layout)
+        outline = Outline(self.layout, notes=list(self._notes))
         if _NEXT in list(self.group):
             outline.left_out[_NEXT] = "it is `obs`, one step later"
         for path, array in self.arrays.items():
@@ -48,28 +60,69 @@ class Recording:
                     declared = f"{array.dtype} {list(array.shape or ())}"
                     raise BadInput(f"{file.where_is(array)} declares {declared}, so it is no column: {problem}")
                 if path in self.cameras:
-                    outline.cameras[path] = self._view(array)
-                elif path not in layouts.INSTRUCTIONS:
+                    self._add_camera(outline, path, array)
+                elif last_word(path) not in (*INSTRUCTION_NAMES, *RATE_NAMES):
                     outline.left_out[path] = problem
                 continue
             outline.columns[path] = Feature("string" if file.is_text(array) else array.dtype.name, array.shape[1:])
-            if len(array) != self.rows and path not in (*self.needed, *layouts.PER_STEP):
+            if self._length(array) != self.rows and path not in (*self.needed, *layouts.PER_STEP):
                 outline.uneven.append(path)
         return outline
 
     def episode(self, columns: Sequence[str], path: Path, task: str) -> Episode:
-        """`task` is the instruction if the file has none. Each camera goes by its path and by the end of that."""
-        values = {name: file.read(self.arrays[name]) for name in columns if name in self.arrays}
-        if self.layout.is_aloha:
-            self._require_recorded(values)
+        """`task` is the instruction if the usual places have none. Each camera goes by its path and by its end."""
+        values = {name: self._column(name) for name in columns if name in self.arrays}
+        notes = self._require_recorded(values) if self.layout.is_aloha else []
         cameras = {name: self._camera(array) for name, array in self.cameras.items()}
-        texts = self._instructions() or [layouts.instruction_of(self.group, self.layout, path) or task] * self.rows
+        if not task and self.layout.name == LIBERO:
+            task = libero_task(path.name)
+        texts = self.usual_instructions() or self._rows_that_begin(task) or [task] * self.rows
         by_leaf = {leaf(name): camera for name, camera in cameras.items()}
-        return Episode(values, texts, by_leaf | cameras, layouts.metadata_of(self.group))
+        return Episode(values, texts, by_leaf | cameras, layouts.metadata_of(self.group), notes)
+
+    def usual_instructions(self) -> list[str]:
+        """One for each row, or none."""
+        for name in layouts.INSTRUCTIONS:
+            texts = self._texts(name)
+            if any(texts):
+                return texts if len(texts) == self.rows else [next(filter(None, texts))] * self.rows
+        text = layouts.instruction_of(self.group)
+        return [text] * self.rows if text else []
+
+    def _count_rows(self, action: Sequence[str]) -> tuple[int, set[int]]:
+        """The episode's rows, and the greater lengths of arrays that are cut to those."""
+        lengths = {
+            path: self.arrays[path].shape[:1] for path in (*self.needed, *self.cameras) if self.arrays[path].shape
+        }
+        telling = list(lengths.values()) or [array.shape[:1] for array in self.arrays.values() if array.shape]
+        (rows,) = mode(telling or [(0,)])
+        longer = set()
+        actions = {length for path, (length,) in lengths.items() if path in action}
+        observations = {length for path, (length,) in lengths.items() if path not in action}
+        if len(actions) == 1 and observations == {min(actions) + 1}:
+            rows, longer = min(actions), observations
+            self._notes.append("every observation has one more row than the action. The last is left out")
+        declared = self.group.attrs.get("num_samples")
+        if isinstance(declared, np.integer) and declared > 0 and declared not in (rows, *longer):
+            if declared < rows:
+                rows, longer = int(declared), {rows, *longer}
+                self._notes.append("the arrays have more rows than num_samples. As in robomimic, the rest is left out")
+            else:
+                self._notes.append("the arrays have fewer rows than num_samples. The arrays are followed")
+        return rows, longer
+
+    def _length(self, array: h5py.Dataset) -> int:
+        return self.rows if len(array) in self._stored_rows else len(array)
+
+    def _column(self, path: str) -> np.ndarray:
+        values = file.read(self.arrays[path])
+        if path in self._shifted:
+            values = np.concatenate([values[1:], values[-1:]])
+        return values[: self._length(self.arrays[path])] if values.shape else values
 
     def _why_no_column(self, path: str, array: h5py.Dataset) -> str:
         if path in self.pictures:
-            return "depth and other pictures that are not 8-bit RGB do not survive video or JPEG"
+            return NO_COLOUR
         if not array.shape or path == "compress_len" or (path in layouts.INSTRUCTIONS and file.is_text(array)):
             return "it does not have a row per step"
         if not array.size or not (array.dtype.kind in "biuf" or file.is_text(array)):
@@ -78,75 +131,111 @@ class Recording:
             return f"it has over {_MAX_WIDTH:,} values in a row, or {MAX_COLUMN_VALUES:,} in all"
         return ""
 
-    def _view(self, array: h5py.Dataset) -> View:
-        if array.ndim == 4:
-            height, width = array.shape[1:3] if array.shape[3] == 3 else array.shape[2:]
-            return View(height, width, flip=self.layout.flip)
-        try:
-            header = read_header(_as_file(file.first_row(array)))
-        except Undecodable as error:
-            raise BadInput(f"{file.where_is(array)}, frame 0, was never filled or is damaged: it {error}") from None
-        # ALOHA's recorder hands RGB to OpenCV's encoder, which takes it for BGR.
-        return View(header.height, header.width, self.layout.is_aloha, self.layout.flip)
+    def _add_camera(self, outline: Outline, path: str, array: h5py.Dataset) -> None:
+        image = as_file(file.first_row(array)) if array.ndim <= 2 else None
+        if image is not None:
+            try:
+                header = read_header(image)
+            except Undecodable as error:
+                where = file.where_is(array)
+                raise BadInput(f"{where}, frame 0, was never filled or is damaged: it {error}") from None
+            size = header.height, header.width
+        elif _is_rgb(array):
+            size = array.shape[1:3] if array.shape[3] == 3 else array.shape[2:]
+        elif scale_of([file.first_row(array)]):
+            size = camera_size(path, array.dtype, array.shape[1:]) or (0, 0)
+        else:
+            outline.left_out[path] = NO_LEVELS
+            return
+        is_swapped, evidence = layouts.colour_order(array, self.layout, image)
+        outline.cameras[path] = View(size[0], size[1], is_swapped, self.layout.flip)
+        if evidence:
+            outline.colours[path] = evidence
 
     def _camera(self, array: h5py.Dataset) -> Camera:
-        rows, where = file.RowReader(array), file.where_is(array)
-        if array.ndim == 4:
-            return ArrayCamera(partial(_pixels, rows, self.layout.is_aloha), len(array))
-        return ImageCamera(partial(_image, rows), len(array), where)
+        rows, where, length = file.RowReader(array), file.where_is(array), self._length(array)
+        if array.ndim <= 2:
+            return ImageCamera(partial(_image, rows), length, where)
+        return ArrayCamera(
+            RgbReader(partial(_recorded_frame, rows) if self.layout.is_aloha else rows, length, where), length
+        )
 
-    def _instructions(self) -> list[str]:
-        for array in (self.arrays[name] for name in layouts.INSTRUCTIONS if name in self.arrays):
-            if file.is_text(array) and array.size and any(texts := file.read(array).ravel().tolist()):
-                return list(texts if len(texts) == self.rows else texts[:1] * self.rows)
+    def _texts(self, path: str) -> list[str]:
+        array = self.arrays.get(path)
+        if array is None or not array.size or not file.is_text(array):
+            return []
+        return list(self._column(path).ravel().tolist())
+
+    def _rows_that_begin(self, task: str) -> list[str]:
+        """The listing keeps only the first text of an array that has one for each row."""
+        for path in instruction_names(self.arrays) if task else ():
+            texts = self._texts(path) if file.is_filled(self.arrays[path]) else []
+            if len(texts) == self.rows and next(filter(str.strip, texts), "") == task:
+                return [text if text.strip() else task for text in texts]
         return []
 
-    def _require_recorded(self, values: dict[str, np.ndarray]) -> None:
-        """The recorder creates its arrays and then fills them. A simulated arm may start at zero.
+    def _require_recorded(self, values: dict[str, np.ndarray]) -> list[str]:
+        """The recorder creates its arrays and then fills them, so zeros may be rows that it never came to.
 
-        Other robots borrow the layout for actions that are changes, which may well be zero.
+        But a simulated arm may start at zero, actions that are changes may well be zero, and converters that take the
+        next state for the action have none for the last row. That one is returned as a note.
         """
-        for path in (layouts.QPOS, "action"):
-            if path in values and values[path].ndim == 2:
-                is_set = np.asarray(values[path].any(axis=1))
-                is_position = path == layouts.QPOS or values[path].shape[1] == _ALOHA_JOINTS
-                if not (is_set[is_set.argmax() :].all() if is_position else is_set.any()):
-                    row = is_set.argmax() + is_set[is_set.argmax() :].argmin()
-                    raise BadInput(f"{file.where_is(self.arrays[path])} is all zeros in row {row}: it was never filled")
+        state, action = values.get(layouts.QPOS), values.get("action")
+        if state is not None and state.ndim == 2:
+            is_set = np.asarray(state.any(axis=1))
+            if not is_set[is_set.argmax() :].all():
+                self._refuse_zeros(layouts.QPOS, int(is_set.argmax() + is_set[is_set.argmax() :].argmin()))
+        if action is None or action.ndim != 2:
+            return []
+        set_rows = np.flatnonzero(action.any(axis=1))
+        if not len(set_rows):
+            self._refuse_zeros("action", 0)
+        missing = len(action) - 1 - set_rows[-1]
+        if not missing or not _are_positions(action[: set_rows[-1] + 1], state):
+            return []
+        if missing > 1:
+            self._refuse_zeros("action", set_rows[-1] + 1)
+        return ["the last action is all zeros. It is kept as it is"]
+
+    def _refuse_zeros(self, path: str, row: int) -> None:
+        raise BadInput(f"{file.where_is(self.arrays[path])} is all zeros in row {row}: it was never filled")
+
+
+def _are_positions(action: np.ndarray, state: np.ndarray | None) -> bool:
+    """Changes are small beside the joints' positions, and are zero now and then."""
+    if state is None or action.shape[1] != _ALOHA_JOINTS or not action[1:].any(axis=1).all():
+        return False
+    return bool(np.abs(action).mean() > np.abs(state).mean() / 4)
 
 
 def _holds_pictures(path: str, array: h5py.Dataset) -> bool:
     if not array.shape or not array.size:
         return False
     if array.ndim > 2:
-        sides = [side for side in array.shape[1:] if side >= _SMALLEST_PICTURE]
-        is_large = len(sides) == 2 and math.prod(array.shape[1:]) > 4096
-        return is_large or "depth" in path.lower() or _is_rgb(array)
+        return is_picture(array.shape[1:]) or "depth" in path.lower() or _is_colour(path, array)
     is_bytes = array.dtype == np.uint8 if array.ndim == 2 else array.dtype.kind in "SOV" and not array.dtype.names
-    return is_bytes and ("images/" in path or _as_file(file.first_row(array)).startswith(_SIGNATURES))
+    return is_bytes and ("images/" in path or as_file(file.first_row(array)).startswith(IMAGE_SIGNATURES))
 
 
 def _is_colour(path: str, array: h5py.Dataset) -> bool:
-    return "depth" not in path.lower() and (array.ndim <= 2 or _is_rgb(array))
+    if array.ndim <= 2 or _is_rgb(array):
+        return "depth" not in path.lower()
+    return camera_size(path, array.dtype, array.shape[1:]) is not None
 
 
 def _is_rgb(array: h5py.Dataset) -> bool:
     return array.ndim == 4 and array.dtype == np.uint8 and 3 in (array.shape[1], array.shape[3])
 
 
-def _as_file(row: Any) -> bytes:
-    """Rows are padded with zeros, in which neither a JPEG nor a PNG ends."""
-    return row.rstrip(b"\0") if isinstance(row, bytes) else np.asarray(row).tobytes().rstrip(b"\0")
-
-
 def _image(rows: file.RowReader, row: int) -> bytes:
-    if not (data := _as_file(rows(row))):
+    if not (data := as_file(rows(row))):
         raise BadInput(f"{file.where_is(rows.array)} is all zeros in frame {row}: it was never filled")
     return data
 
 
-def _pixels(rows: file.RowReader, is_never_black: bool, row: int) -> Pixels:
-    frame: Pixels = rows(row)
-    if is_never_black and not (frame[0].any() or frame.any()):
+def _recorded_frame(rows: file.RowReader, row: int) -> np.ndarray:
+    """A camera may be black until it has warmed up, or throughout if it is a stand-in, but it does not turn black."""
+    frame: np.ndarray = rows(row)
+    if row and not (frame[0].any() or frame.any()) and rows(row - 1).any():
         raise BadInput(f"{file.where_is(rows.array)} is all zeros in frame {row}: it was never filled")
-    return frame if frame.shape[2] == 3 else np.ascontiguousarray(frame.transpose(1, 2, 0))
+    return frame

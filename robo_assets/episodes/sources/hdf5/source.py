@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,13 +12,32 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from robo_assets.engine.errors import BadInput, UsageError, first_few
-from robo_assets.engine.files import list_folder
+from robo_assets.engine.files import list_folder, printable
+from robo_assets.episodes.clock import is_same_rate, usual_rate
+from robo_assets.episodes.notes import some_episodes
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.source import Ref, Source, chunk_of
-from robo_assets.episodes.sources.hdf5.outline import OTHER, RDT_TEXTS, Contents, Entry, Outline, agreed, leaf, misfit
+from robo_assets.episodes.sources.hdf5.outline import (
+    LIBERO,
+    OTHER,
+    RDT_TEXTS,
+    Contents,
+    Entry,
+    Layout,
+    Outline,
+    agreed,
+    leaf,
+    libero_task,
+    misfit,
+)
+from robo_assets.episodes.sources.hdf5.side_files import SideFiles
+from robo_assets.episodes.sources.labels import best_instruction, find_instruction, find_rate
+from robo_assets.episodes.sources.pixels import colour_warnings
+from robo_assets.episodes.split_names import plain_split
 
-_SUFFIXES = (".hdf5", ".h5")
-_LISTING_VERSION = 1
+_SUFFIXES = (".hdf5", ".h5", ".hdf")
+_LISTING_VERSION = 2
+_LIBERO_FPS = 20.0
 # A longer number is a time or a hash, and would give each episode a partition of its own.
 _NUMBER = re.compile(r"(?<![0-9a-f])\d{1,5}$|(?<=episode)\d{1,6}$|(?<=episode_)\d{1,6}$|(?<=demo_)\d{1,6}$", re.ASCII)
 
@@ -27,8 +47,9 @@ class _Index(Struct):
     """Or why no episode can be read."""
     partitions: dict[str, list[tuple[str, Entry]]]
     """Each episode with its file."""
-    passed_over: list[str] = []
-    is_aloha: bool = False
+    layout: Layout = Layout(OTHER)
+    colours: dict[str, str] = {}
+    warnings: list[str] = []
 
 
 class Hdf5(Source):
@@ -52,14 +73,14 @@ class Hdf5(Source):
         return any(entry.group for _, entry in self._index.partitions.get(partition, ()))
 
     def episodes(self, partition: str) -> Iterable[Ref]:
-        texts = [RDT_TEXTS] if (self.folder / RDT_TEXTS).exists() else []
-        task = self._task if self._index.is_aloha and not texts and not self.named.instruction else ""
+        texts = [RDT_TEXTS] if self._has_rdt_texts else []
         for name, entry in self._index.partitions.get(partition, ()):
-            parts = [self._stem(name) if self._is_folder or not entry.group else "", leaf(entry.group)]
-            split = "test" if "test" in entry.masks else "val" if {"valid", "val"} & {*entry.masks} else "train"
+            splits = set(map(plain_split, entry.masks))
+            split = next((split for split in ("test", "val") if split in splits), "train")
             fault = entry.outline if isinstance(entry.outline, str) else ""
-            place = [entry.group, entry.masks, task]
-            yield Ref("/".join(filter(None, parts)), [name, *texts], place, split, fault, entry.rows, rows=entry.rows)
+            place = [entry.group, entry.masks, "" if texts else entry.task or self._folder_task]
+            files = [name, *texts] if name in self._files else []
+            yield Ref(self._id(name, entry), files, place, split, fault, entry.rows, rows=entry.rows)
 
     @contextmanager
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:
@@ -77,31 +98,68 @@ class Hdf5(Source):
             yield episode
 
     def warnings(self) -> Sequence[str]:
-        names = self._index.passed_over
-        return [f"Passed over {first_few(names, 3)}: ACT's stored features are not episodes"] if names else []
+        index = self._index
+        warnings = list(index.warnings)
+        if self.named.finds_colours and isinstance(index.schema, Schema):
+            warnings += colour_warnings(index.schema.cameras, index.colours)
+        untold = [
+            (name, entry)
+            for entries in index.partitions.values()
+            for name, entry in entries
+            if isinstance(entry.outline, int) and not (entry.task or entry.has_usual_task or self._has_rdt_texts)
+        ]
+        episodes = some_episodes(self._id(name, entry) for name, entry in untold)
+        if untold and self._folder_task:
+            warnings.append(
+                f"No instruction is recorded for {episodes}, so the task is made from the folder's name: "
+                f"{self._folder_task!r}. `instruction` sets another"
+            )
+        elif untold and index.layout.name == LIBERO:
+            warnings.append(
+                f"No instruction is recorded for {episodes}, so the task is made from each file's name, "
+                f"such as {libero_task(untold[0][0])!r}"
+            )
+        return warnings
 
     @cached_property
     def _is_folder(self) -> bool:
         return self.root.is_dir()
 
     @cached_property
-    def _files(self) -> dict[str, str]:
-        folder = self.folder
-        return {name: f"{folder}/{name}" for name in _files_in(self.root)}
+    def _has_rdt_texts(self) -> bool:
+        return (self.folder / RDT_TEXTS).exists()
 
-    @property
-    def _task(self) -> str:
-        """ALOHA records no instruction, and names the folder for the task."""
+    @cached_property
+    def _names(self) -> list[str]:
+        return _files_in(self.root)
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        """Those that have a name that an id can be made of."""
+        folder = self.folder
+        return {name: f"{folder}/{name}" for name in self._names if _readable(name) == name}
+
+    @cached_property
+    def _folder_task(self) -> str:
+        """ALOHA's own recorder keeps no instruction, and names the folder for the task."""
+        if not self._index.layout.is_aloha or self.named.instruction:
+            return ""
         folder = Path(os.path.abspath(self.folder))
-        return (folder.parent if folder.name in ("train", "val", "test") else folder).name.replace("_", " ")
+        return printable((folder.parent if plain_split(folder.name) else folder).name.replace("_", " "))
+
+    def _id(self, name: str, entry: Entry) -> str:
+        parts = [self._stem(name) if self._is_folder or not entry.group else "", leaf(entry.group)]
+        return "/".join(filter(None, parts))
 
     def _stem(self, name: str) -> str:
-        stem = name.rpartition(".")[0]
-        return stem if name == f"{stem}.hdf5" or f"{stem}.hdf5" not in self._files else name
+        """The whole name, if another file has the same stem and an earlier suffix."""
+        stem, _, suffix = name.rpartition(".")
+        first = next((each for each in _SUFFIXES if stem + each in self._files), f".{suffix}")
+        return stem if name == stem + first else name
 
     @cached_property
     def _index(self) -> _Index:
-        named, has_texts = self.named, (self.folder / RDT_TEXTS).exists()
+        named, has_texts, side_files = self.named, self._has_rdt_texts, SideFiles(self.folder)
         key = [_LISTING_VERSION, named.state, named.action, has_texts]
 
         def read(path: str) -> Contents:
@@ -110,56 +168,93 @@ class Hdf5(Source):
             return read_contents(Path(path), named, has_texts)
 
         def each() -> _Index:
-            files, get = self._files.items(), self.cache.get
-            return self._indexed({name: get(name, [path], key, Contents, partial(read, path)) for name, path in files})
+            get = self.cache.get
+            files = {name: get(name, [path], key, Contents, partial(read, path)) for name, path in self._files.items()}
+            for name in (_readable(name) for name in self._names if name not in self._files):
+                files[name] = Contents(
+                    [], [Entry("", f"the name of {self.folder / name} is not UTF-8 text. Rename it")]
+                )
+            return self._indexed(files, side_files)
 
         # Two levels: an unchanged folder costs one read, and a changed one opens only the files that changed.
-        paths = list(self._files.values())
-        return self.cache.get("index", paths, [key, named.cameras, list(self._files)], _Index, each)
+        paths = [*self._files.values(), *side_files.paths]
+        return self.cache.get("index", paths, [key, named.cameras, list(map(_readable, self._names))], _Index, each)
 
-    def _indexed(self, files: dict[str, Contents]) -> _Index:
+    def _indexed(self, files: dict[str, Contents], side_files: SideFiles) -> _Index:
         has_aloha = any(outline.layout.is_aloha for each in files.values() for outline in each.outlines)
-        passed_over = [
+        features = [
             name
             for name, each in files.items()
             if has_aloha and "features" in name and all(outline.layout.name == OTHER for outline in each.outlines)
         ]
-        files = {name: files[name] for name in sorted(files.keys() - {*passed_over}, key=_naturally)}
-        votes = {name: _votes(each) for name, each in files.items() if each.outlines}
-        index = _Index(str(next(iter(files.values())).episodes[0].outline), defaultdict(list), passed_over)
-        if votes:
-            self._require_alike({name: each for name, each in votes.items() if files[name].episodes[0].group})
-            layout, schema = agreed([vote for each in votes.values() for vote in each], self.named)
-            index.schema, index.is_aloha = self._with_camera_names(schema), layout.is_aloha
+        files = {name: files[name] for name in sorted(files.keys() - {*features}, key=_naturally)}
+        for name, entry in _sound_entries(files):
+            records = side_files.records(name, entry.group)
+            entry.fps = entry.fps or find_rate(*records)
+            if not entry.has_usual_task:
+                entry.task = best_instruction(entry.task, find_instruction(*records))
+        index = _Index(str(next(iter(files.values())).episodes[0].outline), {})
+        if any(each.outlines for each in files.values()):
+            self._agree(files, index)
+        if features:
+            index.warnings.append(f"Passed over {first_few(features, 3)}: ACT's stored features are not episodes")
+        beside = [f"{name}: {path}" for name, each in files.items() for path in each.passed_over]
+        if beside:
+            index.warnings.append(f"Passed over {first_few(beside, 3)}, beside episodes that are numbered as demo_7 is")
+        index.warnings += [f"No instruction or rate is taken from a side file: {why}" for why in side_files.faults[:3]]
         for name, contents in files.items():
-            problems = [misfit(outline, layout, schema, self.named) for outline in contents.outlines]
             for entry in contents.episodes:
-                if isinstance(entry.outline, int) and (problem := problems[entry.outline]):
-                    entry.outline = f"{self._files[name]}{entry.group and ': '}{entry.group} {problem}"
                 number = _NUMBER.search(leaf(entry.group) or name.rpartition(".")[0])
                 above = f"{self._stem(name)}/" if entry.group and self._is_folder else ""
-                index.partitions[above + chunk_of(int(number[0]) if number else 0)].append((name, entry))
-        index.partitions = dict(index.partitions)
+                index.partitions.setdefault(above + chunk_of(int(number[0]) if number else 0), []).append((name, entry))
         return index
 
-    def _with_camera_names(self, schema: Schema) -> Schema:
+    def _agree(self, files: dict[str, Contents], index: _Index) -> None:
+        """Gives the index the schema of most episodes, and each of the others its fault."""
+        self._require_alike({name: each for name, each in files.items() if each.outlines and each.episodes[0].group})
+        index.layout, schema = agreed([vote for each in files.values() for vote in _votes(each)], self.named)
+        names = self._camera_names(schema)
+        rate = usual_rate(entry.fps for _, entry in _sound_entries(files))
+        noted, without_rate, with_rate = defaultdict(list), list[str](), list[str]()
+        for name, entry in _sound_entries(files):
+            outline = files[name].outlines[int(entry.outline)]
+            problem = misfit(outline, index.layout, schema, self.named)
+            if not problem and rate and entry.fps and not is_same_rate(rate, entry.fps):
+                problem = f"records {entry.fps:g} Hz, and the folder's other episodes {rate:g} Hz; move it elsewhere"
+            if problem:
+                entry.outline = f"{self._files[name]}{entry.group and ': '}{entry.group} {problem}"
+                continue
+            (with_rate if entry.fps else without_rate).append(self._id(name, entry))
+            index.colours |= {names[path]: why for path, why in outline.colours.items() if path in names}
+            for note in outline.notes:
+                noted[note].append(self._id(name, entry))
+        index.warnings += [f"In {some_episodes(ids)}, {note}" for note, ids in noted.items()]
+        if without_rate and index.layout.name == LIBERO and rate in (None, _LIBERO_FPS):
+            rate = _LIBERO_FPS
+            index.warnings.append(f"No rate is recorded for {some_episodes(without_rate)}; LIBERO runs at {rate:g} Hz")
+        elif without_rate and with_rate:
+            index.warnings.append(f"No rate is recorded for {some_episodes(without_rate)}; the rest have {rate:g} Hz")
+            rate = None
+        cameras = {names[path]: view for path, view in schema.cameras.items()}
+        index.schema = structs.replace(schema, fps=rate, cameras=cameras)
+
+    def _camera_names(self, schema: Schema) -> dict[str, str]:
         """The end of a camera's path, unless that is ambiguous or the settings give all of it."""
         leaves, asked = Counter(map(leaf, schema.cameras)), self.named.cameras or ()
-        names = {path: path if path in asked or leaves[leaf(path)] > 1 else leaf(path) for path in schema.cameras}
-        return structs.replace(schema, cameras={names[path]: view for path, view in schema.cameras.items()})
+        return {path: path if path in asked or leaves[leaf(path)] > 1 else leaf(path) for path in schema.cameras}
 
-    def _require_alike(self, files: dict[str, list[tuple[Outline, int]]]) -> None:
+    def _require_alike(self, files: dict[str, Contents]) -> None:
         """Files of many episodes are datasets in themselves, and robomimic keeps several forms of one side by side."""
         kinds = defaultdict(list)
-        for name, votes in files.items():
-            layout, schema = agreed(votes, self.named)
+        for name, contents in files.items():
+            layout, schema = agreed(_votes(contents), self.named)
             asked = self.named.cameras
             cameras = sorted(leaf(path) for path in schema.cameras if asked is None or {path, leaf(path)} & {*asked})
             state = (
                 schema.state if self.named.state is None else [at for at in self.named.state if at in schema.columns]
             )
             shown = ", ".join(cameras) or "none"
-            kinds[f"{layout.label} (cameras: {shown}; state's width: {schema.width(state)})"].append(name)
+            kinds[f"{layout.name} (cameras: {shown}; state's width: {schema.width(state)})"].append(name)
         if len(kinds) > 1:
             found = " but ".join(f"{kind} in {first_few(names, 3)}" for kind, names in kinds.items())
             raise UsageError(f"the files in {self.root} cannot be merged: it is {found}. Set `raw` to one file")
@@ -169,6 +264,15 @@ def _files_in(root: Path) -> list[str]:
     if root.is_file():
         return [root.name] if root.suffix.lower() in _SUFFIXES else []
     return [at.name for at in list_folder(root) if at.name.lower().endswith(_SUFFIXES) and not at.is_dir()]
+
+
+def _readable(name: str) -> str:
+    """In a locale that is not UTF-8 no name can be judged, and the engine asks for one that is."""
+    return os.fsencode(name).decode(errors="backslashreplace") if sys.getfilesystemencoding() == "utf-8" else name
+
+
+def _sound_entries(files: dict[str, Contents]) -> list[tuple[str, Entry]]:
+    return [(name, entry) for name, each in files.items() for entry in each.episodes if isinstance(entry.outline, int)]
 
 
 def _votes(contents: Contents) -> list[tuple[Outline, int]]:

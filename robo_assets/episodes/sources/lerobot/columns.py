@@ -48,6 +48,19 @@ def stored_numbers(table: pa.Table | pa.RecordBatch, name: str, path: Path, widt
     return _as_numpy(values).reshape(rows, width)
 
 
+def numbers_with_gaps(table: pa.Table, name: str, path: Path) -> np.ndarray:
+    """`stored_numbers`, with NaN for what is missing: a row, or a value in one."""
+    try:
+        return stored_numbers(table, name, path)
+    except BadInput as error:
+        try:
+            rows = [np.array([] if row is None else row, np.float64).ravel() for row in table.column(name).to_pylist()]
+            width = max(1, *map(len, rows))
+            return np.stack([row if len(row) else np.full(width, np.nan) for row in rows])
+        except (ValueError, TypeError):
+            raise error from None
+
+
 def is_text(kind: pa.DataType) -> bool:
     while hasattr(kind, "value_type"):
         kind = kind.value_type

@@ -1,14 +1,18 @@
 """A LeRobot dataset's schema: what `info.json` declares, set right by what its first tables hold."""
 
-from collections.abc import Collection, Iterable
+import math
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.episodes.clock import clock_among
 from robo_assets.episodes.record import MAX_COLUMN_VALUES, Feature, Schema, View
 from robo_assets.episodes.sources.lerobot.metadata import Info
+from robo_assets.episodes.sources.pixels import NO_COLOUR, says_bgr
+from robo_assets.media.images.fitting import Size
 
 _DROID_STATE = ("observation.state.cartesian_position", "observation.state.gripper_position")
 _DROID_ACTION = ("action.cartesian_position", "action.gripper_position")
@@ -16,10 +20,11 @@ STATES = ("observation.state", "state", "observation.states", "observation.qpos"
 _NUMBERING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _NUMBERS = {"bool", "float16", "float32", "float64", *(f"{sign}int{8 << n}" for sign in ("", "u") for n in range(4))}
 _TABLES_ASKED = 3
-_DEPTH = "depth and other pictures that are not RGB do not survive video or JPEG"
+CLOCK, CLOCK_FEATURE = "timestamp", Feature("float64")
+"""Carried where it holds real times. Outputs number their own rows, and keep this one under another name."""
 
 Stored = dict[str, Feature | None]
-"""A table's columns, with the type of those that `info.json` does not declare."""
+"""A table's columns, with the type of those that `info.json` does not declare, or declares wrongly."""
 
 
 def stored_columns(tables: Iterable[Path], info: Info, cache: ListingCache) -> list[Stored]:
@@ -33,26 +38,36 @@ def stored_columns(tables: Iterable[Path], info: Info, cache: ListingCache) -> l
                 found.append(_read_columns(path, info))
         return found
 
-    return cache.get("columns", paths, list(info.features), list[Stored], read)
+    declared = {name: [feature.dtype, feature.sides] for name, feature in info.features.items()}
+    return cache.get("columns", paths, declared, list[Stored], read)
 
 
-def schema_of(info: Info, stored: list[Stored], missing_cameras: Collection[str]) -> Schema:
+def misdeclared(info: Info, stored: list[Stored]) -> dict[str, Feature]:
+    """The columns that all those tables have in one width or type, which is not the declared one."""
+    first = stored[0] if stored else {}
+    found = {name: feature for name, feature in first.items() if feature and name in info.features}
+    return {name: feature for name, feature in found.items() if all(table.get(name) == feature for table in stored)}
+
+
+def schema_of(info: Info, stored: list[Stored], sizes: Mapping[str, Size | None], has_clock: bool) -> Schema:
+    """`sizes` lacks the cameras that have no video."""
     columns, cameras, left_out = {}, {}, {}
     for name, declared in info.features.items():
         if name in info.columns:
             sides = () if declared.sides in (None, (1,)) or declared.dtype == "string" else declared.sides
             columns[name] = Feature(declared.dtype, sides or (), declared.names)
         elif name not in info.cameras:
-            left_out[name] = _DEPTH
-        elif name in missing_cameras:
+            left_out[name] = NO_COLOUR
+        elif name not in sizes:
             left_out[name] = "meta/info.json declares it, and it has no video"
-        elif declared.size is None:
-            left_out[name] = "meta/info.json gives it no shape"
+        elif size := sizes[name]:
+            cameras[name] = View(*size, swap_colours=says_bgr(name, declared.names))
         else:
-            cameras[name] = View(*declared.size)
+            left_out[name] = "meta/info.json gives it no shape, and none of its first frames can be read"
     for name, feature in stored[0].items() if stored else ():
-        if feature and all(name in table for table in stored):
+        if feature and name not in info.features and all(name in table for table in stored):
             columns[name] = feature
+    columns |= misdeclared(info, stored)
     columns = {name: feature for name, feature in columns.items() if name not in _NUMBERING}
     for name in (name for table in stored for name in table):
         if name not in info.features and name not in (*columns, *_NUMBERING):
@@ -60,16 +75,23 @@ def schema_of(info: Info, stored: list[Stored], missing_cameras: Collection[str]
     left_out |= {name: why for name, feature in columns.items() if (why := _why_left_out(name, feature, stored))}
     columns = {name: feature for name, feature in columns.items() if name not in left_out}
     numeric = [name for name, feature in columns.items() if feature.dtype != "string"]
+    clock = CLOCK if has_clock else clock_among(columns)
+    if has_clock:
+        columns[CLOCK] = CLOCK_FEATURE
     return Schema(
         info.fps,
         columns,
         cameras,
-        _convention(numeric, STATES, _DROID_STATE),
-        _convention(numeric, ("action", "actions"), _DROID_ACTION),
+        *state_and_action(numeric),
         left_out,
         robot_type=info.robot_type if isinstance(info.robot_type, str) else None,
         has_lerobot_names=True,
+        clock=clock,
     )
+
+
+def state_and_action(columns: Collection[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return _convention(columns, STATES, _DROID_STATE), _convention(columns, ("action", "actions"), _DROID_ACTION)
 
 
 def _why_left_out(name: str, feature: Feature, stored: list[Stored]) -> str | None:
@@ -79,11 +101,12 @@ def _why_left_out(name: str, feature: Feature, stored: list[Stored]) -> str | No
         return "it holds neither numbers nor text"
     if name.startswith("annotation.") and feature.dtype == "int64":
         return "it counts in the source's table of tasks, which the output numbers anew"
-    is_picture = sum(side >= 16 for side in feature.shape) >= 2 and feature.width > 4096
-    return _DEPTH if is_picture else "it is too wide" if feature.width > MAX_COLUMN_VALUES else None
+    if sum(side >= 16 for side in feature.shape) >= 2 and feature.width > 4096:
+        return NO_COLOUR
+    return "it is too wide" if feature.width > MAX_COLUMN_VALUES else None
 
 
-def _convention(columns: list[str], wholes: tuple[str, ...], droid: tuple[str, ...]) -> tuple[str, ...]:
+def _convention(columns: Collection[str], wholes: tuple[str, ...], droid: tuple[str, ...]) -> tuple[str, ...]:
     """One column that holds it whole, or else DROID's pose and gripper, or else all of its parts."""
     if whole := [name for name in wholes if name in columns]:
         return (whole[0],)
@@ -100,12 +123,28 @@ def _read_columns(path: Path, info: Info) -> Stored:
 
     with open_parquet(path) as file:
         found: Stored = dict.fromkeys(file.schema_arrow.names)
-        for field in (field for field in file.schema_arrow if field.name not in info.features):
-            found[field.name] = Feature("string" if is_text(field.type) else "other")
-            if found[field.name] == Feature("other") and not pa.types.is_struct(field.type):
-                with suppress(BadInput, StopIteration):
-                    first = next(file.iter_batches(1, columns=[field.name], use_threads=False))
-                    first.validate(full=True)
-                    row = stored_numbers(first, field.name, path)[0]
-                    found[field.name] = Feature(row.dtype.name, row.shape if row.size > 1 else ())
+        asked = []
+        for field in file.schema_arrow:
+            declared = info.features.get(field.name)
+            if declared is None:
+                found[field.name] = Feature("string" if is_text(field.type) else "other")
+            is_wanted = declared is None or (declared.dtype in _NUMBERS and field.name in info.columns)
+            if (
+                is_wanted
+                and field.name not in _NUMBERING
+                and not (is_text(field.type) or pa.types.is_struct(field.type))
+            ):
+                asked.append(field.name)
+        first = next(file.iter_batches(1, columns=asked, use_threads=False), None)
+        if first is None:
+            return found
+        first.validate(full=True)
+    for name in asked:
+        with suppress(BadInput):
+            row = stored_numbers(first, name, path)[0]
+            own, declared = Feature(row.dtype.name, row.shape if row.size > 1 else ()), info.features.get(name)
+            if declared is None or math.prod(declared.sides or ()) != row.size:
+                found[name] = own
+            elif row.dtype.kind == "f" and not declared.dtype.startswith("float"):
+                found[name] = Feature(own.dtype, () if row.size == 1 else declared.sides or (), declared.names)
     return found

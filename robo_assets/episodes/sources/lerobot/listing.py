@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from robo_assets.engine.errors import BadInput, UsageError, counted
 from robo_assets.engine.files import confined, list_folder
@@ -27,24 +28,30 @@ PathOf = Callable[[Listed], str]
 class Listing:
     """One look at a LeRobot folder. What it has listed once, it remembers."""
 
+    takes_cut_lists = False
+
     def __init__(self, raw: Path, info: Info, cameras: Sequence[str], cache: ListingCache, allow_extra: bool) -> None:
         self.raw, self.info, self._allow_extra = raw, info, allow_extra
         for camera in cameras:
             if camera in info.features and camera not in info.cameras:
                 raise UsageError(f"{raw}: {info.why_no_camera(camera)}")
         self._images = [camera for camera in cameras if camera in info.cameras and camera not in info.videos]
+        arrays = (camera for camera in self._images if info.features[camera].dtype != "image")
+        self._arrays = {camera: list(info.features[camera].sides or ()) for camera in arrays}
         self.cameras = videos = [camera for camera in cameras if camera not in self._images]
         """Those that are videos."""
         self._folders: dict[str, frozenset[str]] = {}
         self._layout_warnings: dict[str, str] = {}
         files = episode_lists(raw, info)
-        self._listed = cache.get(
-            "episodes",
-            files,
-            [videos, info.fps],
-            list[Listed],
-            lambda: settle_spans(read_episodes(files, info, videos), videos, info.fps),
-        )
+
+        def read() -> tuple[list[Listed], dict[str, str]]:
+            listed, cut = read_episodes(files, info, videos)
+            return settle_spans(listed, videos, info.fps), cut
+
+        shape: Any = tuple[list[Listed], dict[str, str]]
+        self._listed, self.cut_lists = cache.get("episodes", files, [2, videos, info.fps], shape, read)
+        if self.cut_lists and not self.takes_cut_lists:
+            raise UsageError(next(iter(self.cut_lists.values())))
         tasks = "meta/tasks.parquet" if info.shares_files else "meta/tasks.jsonl"
         self._task_table = tasks if self._exists(tasks) else None
         self._table_of, *self._video_of = (self._locate(camera) for camera in (None, *range(len(videos))))
@@ -61,12 +68,19 @@ class Listing:
         return any(self._found(self._video_of[self.cameras.index(camera)]))
 
     def tables(self) -> Iterator[Path]:
+        return self._files(self._table_of)
+
+    def files_of(self, camera: str) -> Iterator[Path]:
+        """Its videos, or the tables that hold its images."""
+        return self._files(self._video_of[self.cameras.index(camera)]) if camera in self.cameras else self.tables()
+
+    def _files(self, path_of: PathOf) -> Iterator[Path]:
         """Those that are there, each once."""
         seen: set[str] = set()
-        for table in (self._table_of(entry) for entry in self._listed if not entry.fault):
-            if table not in seen and self._exists(table):
-                seen.add(table)
-                yield self.raw / table
+        for file in (path_of(entry) for entry in self._listed if not entry.fault):
+            if file not in seen and self._exists(file):
+                seen.add(file)
+                yield self.raw / file
 
     def first_columns(self) -> list[str]:
         """Of the first table that can be read."""
@@ -101,6 +115,7 @@ class Listing:
             None if entry.has_one_task else self._task_table,
             entry.metadata,
             self._fault(entry, videos),
+            self._arrays,
         )
 
     def is_absent(self, place: Place) -> bool:
@@ -201,9 +216,11 @@ class Listing:
             self._folders[folder] = frozenset([entry.name for entry in list_folder(f"{self.raw}/{folder}")])
         return self._folders[folder]
 
-    def _unlisted_tables(self) -> set[str]:
+    def _stored_tables(self) -> set[str]:
         folders = [f"data/{name}" for name in self._names_in("data")]
-        found = {
+        return {
             f"{folder}/{name}" for folder in folders for name in self._names_in(folder) if name.endswith(".parquet")
         }
-        return found.difference(map(self._table_of, self._listed))
+
+    def _unlisted_tables(self) -> set[str]:
+        return self._stored_tables().difference(map(self._table_of, self._listed))

@@ -2,15 +2,19 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct
 
 from robo_assets.engine.errors import BadInput, UsageError, unknown
 from robo_assets.engine.files import lfs_complaint, list_folder, read_text
+from robo_assets.episodes.sources.labels import as_record, find_instruction, instruction_names
+from robo_assets.episodes.sources.pixels import camera_size
 
 MAX_INFO_MIB = 16
 MAX_LINE_LENGTH = 1 << 20
@@ -49,6 +53,11 @@ class Feature(Struct):
         sides = sides[1:] if len(sides) == 3 and sides[0] <= 4 < sides[2] else sides
         return (sides[0], sides[1]) if len(sides) > 1 else None
 
+    def is_pixel_array(self, key: str) -> bool:
+        """A camera whose frames are plain numbers in the table."""
+        is_numbers = bool(re.fullmatch(r"u?int(8|16|32|64)|float(16|32|64)", self.dtype))
+        return is_numbers and camera_size(key, np.dtype(self.dtype), self.sides or ()) is not None
+
     def is_depth(self, key: str) -> bool:
         """Images are seldom marked, so their name and their single channel count too."""
         is_flat = len(self.sides or ()) == 2 or 1 in (self.sides or ())
@@ -81,7 +90,11 @@ class Info(Struct):
     @property
     def cameras(self) -> list[str]:
         """The colour ones, as videos or as images in the tables."""
-        return [key for key, at in self.features.items() if at.dtype in _PICTURES and not at.is_depth(key)]
+        return [
+            key
+            for key, feature in self.features.items()
+            if (feature.dtype in _PICTURES and not feature.is_depth(key)) or feature.is_pixel_array(key)
+        ]
 
     @property
     def videos(self) -> list[str]:
@@ -89,7 +102,8 @@ class Info(Struct):
 
     @property
     def columns(self) -> list[str]:
-        return [key for key, feature in self.features.items() if feature.dtype not in _PICTURES]
+        features = self.features.items()
+        return [key for key, feature in features if feature.dtype not in _PICTURES and not feature.is_pixel_array(key)]
 
     @property
     def vectors(self) -> list[str]:
@@ -148,10 +162,19 @@ class _Line(Struct, gc=False):
     tasks: list[str | None] | str | None = None
     source_metadata: str | None = None
 
-    def listed(self, spans: tuple[Span, ...] = (), fault: str = "") -> Listed:
+    @property
+    def is_untold(self) -> bool:
+        return not any(task and task.strip() for task in (self.tasks if isinstance(self.tasks, list) else [self.tasks]))
+
+    def listed(self, fields: Mapping[str, Any], spans: tuple[Span, ...] = (), fault: str = "") -> Listed:
+        """`fields` are all of its own, among which a converter may have put the instruction."""
         tasks = self.tasks if isinstance(self.tasks, list) else [self.tasks]
         texts = [task for task in tasks if task is not None]
         task, has_one_task = texts[0] if texts else "", len(set(texts)) == 1
+        if self.is_untold:
+            task = (
+                find_instruction({name: value for name, value in fields.items() if name != "source_metadata"}) or task
+            )
         return Listed(self.episode_index, self.length, task, spans, fault, has_one_task, self.source_metadata or "")
 
 
@@ -186,29 +209,43 @@ def episode_lists(raw: Path, info: Info) -> list[str]:
     return files
 
 
-def read_episodes(files: Sequence[str], info: Info, cameras: Sequence[str]) -> list[Listed]:
-    """Each episode once, by id."""
+def read_episodes(files: Sequence[str], info: Info, cameras: Sequence[str]) -> tuple[list[Listed], dict[str, str]]:
+    """Each episode once, by id. Then the lists that were cut short, as a crash leaves the last, each with the cause."""
     episodes: dict[int, Listed] = {}
+    cut = {}
     for file in files:
-        for entry in _read_list(file, info, cameras):
-            if episodes.setdefault(entry.id, entry) != entry:
-                fault = f"{os.path.basename(file)} lists episode {entry.id} twice, with different values; wanted once"
-                episodes[entry.id] = msgspec.structs.replace(entry, fault=fault)
-    return [episodes[number] for number in sorted(episodes)]
+        try:
+            for entry in _read_table(file, info, cameras) if info.shares_files else _read_lines_of_episodes(file):
+                if episodes.setdefault(entry.id, entry) != entry:
+                    name = os.path.basename(file)
+                    fault = f"{name} lists episode {entry.id} twice, with different values; wanted once"
+                    episodes[entry.id] = msgspec.structs.replace(entry, fault=fault)
+        except BadInput as error:
+            cut[file] = lfs_complaint(file) or str(error)
+            if not (info.shares_files or isinstance(error, _CutShort)):
+                raise UsageError(cut[file]) from None
+        except FileNotFoundError:
+            cut[file] = f"{file} is a link that leads nowhere"
+    if cut and not episodes:
+        raise UsageError(next(iter(cut.values())))
+    return [episodes[number] for number in sorted(episodes)], cut
 
 
-def _read_list(file: str, info: Info, cameras: Sequence[str]) -> Iterator[Listed]:
-    try:
-        if info.shares_files:
-            yield from _read_table(file, info, cameras)
-        else:
-            yield from (line.listed() for line in read_lines(file, _Line, "episode"))
-    except BadInput as error:
-        raise UsageError(lfs_complaint(file) or str(error)) from None
+class _CutShort(BadInput):
+    """A file's last line is unfinished."""
+
+
+def _read_lines_of_episodes(file: str) -> Iterator[Listed]:
+    for line, text in _decoded_lines(file, _Line, "episode"):
+        yield line.listed(as_record(text) if line.is_untold else {})
 
 
 def read_lines(file: str | Path, shape: type[T], noun: str) -> Iterator[T]:
     """The objects of a JSON Lines file. `BadInput` names the line that is not one."""
+    return (value for value, _ in _decoded_lines(file, shape, noun))
+
+
+def _decoded_lines(file: str | Path, shape: type[T], noun: str) -> Iterator[tuple[T, str]]:
     decoder = msgspec.json.Decoder(shape, strict=False)
     # Bytes that are not UTF-8 get as far as `encode`, where their line is known.
     with open(file, encoding="utf-8-sig", errors="surrogateescape") as text:
@@ -217,11 +254,12 @@ def read_lines(file: str | Path, shape: type[T], noun: str) -> Iterator[T]:
                 raise BadInput(f"{file}, line {number}: too long; wanted at most {MAX_LINE_LENGTH:,} characters")
             try:
                 if line.strip():
-                    yield decoder.decode(line.encode())
+                    yield decoder.decode(line.encode()), line
             except UnicodeEncodeError:
                 raise BadInput(f"{file}, line {number}: not UTF-8 text; save the file as UTF-8") from None
             except (msgspec.DecodeError, RecursionError) as error:
-                raise BadInput(f"{file}, line {number}: {error}; wanted one {noun} as a JSON object") from None
+                kind = BadInput if line.endswith(("\n", "}")) else _CutShort
+                raise kind(f"{file}, line {number}: {error}; wanted one {noun} as a JSON object") from None
 
 
 def _read_table(file: str, info: Info, cameras: Sequence[str]) -> Iterator[Listed]:
@@ -241,7 +279,10 @@ def _read_table(file: str, info: Info, cameras: Sequence[str]) -> Iterator[Liste
                 raise UsageError(f"{Path(file).parents[3]}: {info.why_no_camera(camera)}")
         if missing := [name for name in required if name not in names]:
             raise UsageError(f"{file} has no column {missing[0]!r}; it declares the cameras {_cameras_in(names)}")
-        for batch in table.iter_batches(4096, columns=[*required, "tasks", "source_metadata"], use_threads=False):
+        texts = dict.fromkeys(
+            ["tasks", "source_metadata", *instruction_names(name for name in names if "/" not in name)]
+        )
+        for batch in table.iter_batches(4096, columns=[*required, *texts], use_threads=False):
             yield from (_listed_row(file, row, groups) for row in batch.to_pylist())
 
 
@@ -263,6 +304,6 @@ def _listed_row(file: str, row: dict[str, Any], groups: Sequence[Sequence[str]])
             span = None
         if span is None or not (abs(span.start) < 2**53 and abs(span.end) < 2**53):
             found = dict(zip(names, values, strict=True))
-            return line.listed(fault=f"meta/episodes gives {found}; wanted four finite numbers")
+            return line.listed(row, fault=f"meta/episodes gives {found}; wanted four finite numbers")
         spans.append(span)
-    return line.listed(tuple(spans))
+    return line.listed(row, tuple(spans))

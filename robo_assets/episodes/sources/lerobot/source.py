@@ -1,29 +1,34 @@
 """A LeRobot dataset as a source of episodes."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
+from msgspec import structs
 
-from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.source import Ref, Source
-from robo_assets.episodes.sources.lerobot.features import schema_of, stored_columns
-from robo_assets.episodes.sources.lerobot.listing import Listing
+from robo_assets.episodes.sources.lerobot.features import (
+    CLOCK,
+    CLOCK_FEATURE,
+    Stored,
+    misdeclared,
+    schema_of,
+    stored_columns,
+)
 from robo_assets.episodes.sources.lerobot.metadata import Info, read_info
 from robo_assets.episodes.sources.lerobot.place import Place
+from robo_assets.episodes.sources.lerobot.reconciled import ReconciledListing
+from robo_assets.episodes.sources.lerobot.sizes import real_size
 from robo_assets.episodes.sources.lerobot.splits import declared_splits
+from robo_assets.episodes.sources.pixels import camera_size, colour_warnings, size_warning
+from robo_assets.media.images.fitting import Size
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-SUCCESS = "is_episode_successful"
-_SUCCESS_IN_SIMULATION = "next.success"
+_CUT_LISTS = "meta"
+"""The partition in which each episode list that was cut short is a reject."""
 
 
 class LeRobot(Source):
@@ -35,59 +40,55 @@ class LeRobot(Source):
         return (root / "meta" / "info.json").is_file()
 
     def schema(self) -> Schema:
-        stored = stored_columns(self._listing.tables(), self._info, self.cache)
-        return schema_of(self._info, stored, self._missing_cameras)
+        return schema_of(self._info, self._stored, self._sizes, self._listing.has_clock)
+
+    def with_clock(self, schema: Schema, clock: str) -> Schema:
+        if clock != CLOCK or not all(CLOCK in table for table in self._stored):
+            return schema
+        return structs.replace(schema, columns=schema.columns | {CLOCK: CLOCK_FEATURE}, clock=CLOCK)
 
     def partitions(self) -> Sequence[str]:
-        return list(self._listing.partitions)
+        return [*self._listing.partitions, *([_CUT_LISTS] if self._listing.cut_lists else [])]
+
+    def lists_all_of(self, partition: str) -> bool:
+        """What a damaged list no longer shows was not removed on purpose."""
+        return partition == _CUT_LISTS or not self._listing.cut_lists
 
     def splits(self) -> Sequence[str]:
         return list(self._splits)
 
     def episodes(self, partition: str) -> Iterable[Ref]:
+        unusable = [camera for camera in self._listing.cameras if not self._sizes.get(camera)]
+        for file, cause in self._listing.cut_lists.items() if partition == _CUT_LISTS else ():
+            name = Path(file).relative_to(self.root).as_posix()
+            yield Ref(name, [], fault=f"{cause}. The episodes that only it lists are not built")
         for place in map(self._listing.place, self._listing.partitions.get(partition, ())):
-            for camera in self._missing_cameras:
+            for camera in unusable:
                 place.videos.pop(camera, None)
             split = next((split for split, numbers in self._splits.items() if place.number in numbers), "train")
             yield place.ref(split, self._listing.is_absent(place))
 
     @contextmanager
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:
-        from robo_assets.episodes.sources.lerobot.columns import integers, is_text, stored_numbers, texts
-        from robo_assets.episodes.sources.lerobot.tables import read_rows
-        from robo_assets.episodes.sources.lerobot.tasks import INSTRUCTIONS, TASK, spare_instruction, task_texts
+        from robo_assets.episodes.sources.lerobot.episode import read_episode
 
-        place = msgspec.convert(ref.place, Place)
-        table = read_rows(self.root, place, [*columns, TASK, *INSTRUCTIONS, SUCCESS, _SUCCESS_IN_SIMULATION])
-        path, present = self.root / place.table, table.column_names
-        values = {
-            name: texts(table, name) if is_text(table.column(name).type) else stored_numbers(table, name, path)
-            for name in columns
-            if name in present
-        }
-        tasks: Iterable[str] = [place.task] * place.length
-        if place.task_table and TASK in present:
-            tasks = task_texts(self.root / place.task_table, integers(table, TASK, path).tolist())
-        spare = spare_instruction(table)
-        cameras = {name: place.camera(self.root, name) for name in (*place.videos, *place.images)}
-        yield Episode(
-            values, [task if task.strip() else spare for task in tasks], cameras, self._metadata(place, table)
-        )
+        yield read_episode(self.root, msgspec.convert(ref.place, Place), columns, self.named)
 
     def warnings(self) -> Sequence[str]:
-        return self._listing.warnings()
-
-    def _metadata(self, place: Place, table: pa.Table) -> dict[str, Any]:
-        from robo_assets.episodes.sources.lerobot.columns import numbers
-
-        try:
-            metadata = msgspec.json.decode(place.metadata or "{}", type=dict[str, Any])
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise BadInput(f"{self.root / 'meta'}, source_metadata of episode {place.number}: {error}") from None
-        for name in (SUCCESS, _SUCCESS_IN_SIMULATION):
-            if name in table.column_names:
-                metadata.setdefault("success", bool(numbers(table, name, self.root / place.table).any()))
-        return metadata
+        info, warnings = self._info, self._listing.warnings()
+        for name, size in self._sizes.items():
+            declared = info.features[name].size
+            if size and declared and size != declared:
+                warnings.append(size_warning("meta/info.json", name, declared, size))
+        for name, feature in misdeclared(info, self._stored).items():
+            declared_as = f"{info.features[name].dtype} {info.features[name].shape}"
+            warnings.append(
+                f"meta/info.json gives {name} as {declared_as}. It is built as the tables have it, "
+                f"{feature.dtype} {list(feature.shape or (1,))}"
+            )
+        cameras = self.schema().cameras if self.named.finds_colours else {}
+        evidence = {name: "meta/info.json says BGR" for name, view in cameras.items() if view.swap_colours}
+        return [*warnings, *colour_warnings(cameras, evidence)]
 
     @cached_property
     def _info(self) -> Info:
@@ -98,10 +99,27 @@ class LeRobot(Source):
         return declared_splits(self._info.splits, self.root)
 
     @cached_property
-    def _listing(self) -> Listing:
+    def _listing(self) -> ReconciledListing:
         info, named = self._info, self.named.cameras
-        cameras = [name for name in info.cameras if info.features[name].size and (named is None or name in named)]
-        return Listing(self.root, info, cameras, self.cache, self.named.allow_extra_frames)
+        cameras = [name for name in info.cameras if named is None or name in named]
+        return ReconciledListing(self.root, info, cameras, self.cache, self.named.allow_extra_frames)
+
+    @cached_property
+    def _stored(self) -> list[Stored]:
+        return stored_columns(self._listing.tables(), self._info, self.cache)
+
+    @cached_property
+    def _sizes(self) -> dict[str, Size | None]:
+        sizes, named = {}, self.named.cameras
+        for name in self._info.cameras:
+            feature = self._info.features[name]
+            if feature.is_pixel_array(name):
+                sizes[name] = camera_size(name, np.dtype(feature.dtype), feature.sides or ())
+            elif named is not None and name not in named:
+                sizes[name] = feature.size
+            elif name not in self._missing_cameras:
+                sizes[name] = real_size(name, feature.size, self._listing.files_of(name), self.cache)
+        return sizes
 
     @cached_property
     def _missing_cameras(self) -> list[str]:

@@ -5,11 +5,13 @@ import tempfile
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from robo_assets.engine.errors import BadInput
+from robo_assets.episodes.sources.lerobot import timing
 from robo_assets.episodes.sources.lerobot.columns import integers
 from robo_assets.episodes.sources.lerobot.parquet import Stamp, open_parquet, stamp_of
 from robo_assets.episodes.sources.lerobot.place import Place
@@ -17,24 +19,38 @@ from robo_assets.episodes.sources.lerobot.place import Place
 _BATCH_ROWS = 2048
 _SPILL_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _KEYS = ("episode_index", "index")
-_NUMBERING = (*_KEYS, "frame_index")
+
+
+class _Run(NamedTuple):
+    first_row: int
+    """Its dataset-wide `index`."""
+    position: int
+    rows: int
 
 
 def read_rows(folder: Path, place: Place, columns: Sequence[str]) -> pa.Table:
-    """Those of `columns` that the file has. `BadInput` unless the rows are this episode's, and as many as listed."""
-    path, columns = folder / place.table, tuple(dict.fromkeys((*_NUMBERING, *columns)))
-    if place.first_row is None:
-        return _own_rows(path, place.length, columns)
-    return _shared_table(path, stamp_of(path), columns).rows_of(place)
+    """Those of `columns` that the file has, from the first row in time to the last.
+
+    `BadInput` unless the rows are this episode's, and as many as listed.
+    """
+    return _read(folder, place, columns)[0]
 
 
-def position_of(folder: Path, place: Place) -> int:
-    """How many rows of its file come before the episode's, which are checked as in `read_rows`."""
-    path = folder / place.table
+def positions_of(folder: Path, place: Place) -> np.ndarray:
+    """Where in its file each of `read_rows` lies."""
+    return _read(folder, place, ())[1]
+
+
+def _read(folder: Path, place: Place, columns: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
+    path, columns = folder / place.table, tuple(dict.fromkeys((*_KEYS, *timing.COLUMNS, *columns)))
     if place.first_row is None:
-        _own_rows(path, place.length, _NUMBERING)
-        return 0
-    return _shared_table(path, stamp_of(path), _NUMBERING).position_of(place)
+        table, positions = _own_rows(path, place.length, columns), np.arange(place.length)
+    else:
+        shared = _shared_table(path, stamp_of(path), columns)
+        positions = shared.positions_of(place)
+        table = shared.rows_at(positions)
+    order = timing.Timing.of(table, path).order(place.fps, f"{path}: episode {place.number}")
+    return (table, positions) if order is None else (table.take(order), positions[order])
 
 
 def _own_rows(path: Path, length: int, columns: Sequence[str]) -> pa.Table:
@@ -77,23 +93,28 @@ class _SharedTable:
         self._spill.flush()
         self._runs = _runs(np.concatenate(keys)) if keys else {}
 
-    def position_of(self, place: Place) -> int:
+    def positions_of(self, place: Place) -> np.ndarray:
+        """In the order of their `index`. They need not lie side by side."""
         episode, first_row, length = place.number, place.first_row or 0, place.length
-        runs = self._runs.get(episode, {})
-        position, count = runs.get(first_row, (0, 0))
-        if count != length:
-            found = " and ".join(f"{first} to {first + size}" for first, (_, size) in list(runs.items())[:3])
+        runs = self._runs.get(episode, [])
+        whole = [run for run in runs if (run.first_row, run.rows) == (first_row, length)]
+        pieces = whole[-1:] or [run for run in runs if first_row <= run.first_row < first_row + length]
+        indexes = [index for run in pieces for index in range(run.first_row, run.first_row + run.rows)]
+        if sorted(indexes) != list(range(first_row, first_row + length)):
+            found = " and ".join(f"{run.first_row} to {run.first_row + run.rows}" for run in runs[:3])
             raise BadInput(
                 f"{self.path} has {f'rows {found}' if found else 'no rows'} for episode {episode}; "
                 f"wanted rows {first_row} to {first_row + length}, as meta/episodes says"
             )
-        return position
+        positions = np.concatenate([np.arange(run.position, run.position + run.rows) for run in pieces])
+        return positions[np.argsort(indexes)]
 
-    def rows_of(self, place: Place) -> pa.Table:
-        position, length = self.position_of(place), place.length
-        first, last = np.searchsorted(self._starts, [position, position + length - 1], side="right") - 1
+    def rows_at(self, positions: np.ndarray) -> pa.Table:
+        first, last = np.searchsorted(self._starts, [positions.min(), positions.max()], side="right") - 1
         table = pa.concat_tables(self._batch(number) for number in range(first, last + 1))
-        return table.slice(position - self._starts[first], length)
+        if (np.diff(positions) == 1).all():
+            return table.slice(int(positions[0]) - self._starts[first], len(positions))
+        return table.take(positions - self._starts[first])
 
     def _batch(self, number: int) -> pa.Table:
         start, stop = self._offsets[number : number + 2]
@@ -106,11 +127,11 @@ def _shared_table(path: Path, stamp: Stamp, columns: tuple[str, ...]) -> _Shared
     return _SharedTable(path, columns)
 
 
-def _runs(keys: np.ndarray) -> dict[int, dict[int, tuple[int, int]]]:
-    """From rows of (episode, index, frame): episode -> first index -> (position, rows), for each unbroken run."""
+def _runs(keys: np.ndarray) -> dict[int, list[_Run]]:
+    """From rows of (episode, index, frame): each episode's unbroken runs."""
     steps = np.diff(keys, axis=0)
     starts = [0, *(np.flatnonzero((steps[:, 0] != 0) | (steps[:, 1] != 1) | (steps[:, 2] < 0)) + 1).tolist()]
-    runs: dict[int, dict[int, tuple[int, int]]] = {}
+    runs: dict[int, list[_Run]] = {}
     for start, end in zip(starts, [*starts[1:], len(keys)], strict=True):
-        runs.setdefault(int(keys[start, 0]), {})[int(keys[start, 1])] = start, end - start
+        runs.setdefault(int(keys[start, 0]), []).append(_Run(int(keys[start, 1]), start, end - start))
     return runs

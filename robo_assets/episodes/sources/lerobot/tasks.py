@@ -24,11 +24,15 @@ class _Task(msgspec.Struct, gc=False):
 
 
 def task_texts(path: Path, indices: Iterable[int]) -> Iterator[str]:
-    texts = _read_tasks(path, stamp_of(path))
+    texts = read_tasks(path)
     for index in indices:
         if index not in texts:
             raise BadInput(f"{path} has no task {index}, which the episode's task_index names")
         yield texts[index]
+
+
+def read_tasks(path: Path) -> dict[int, str]:
+    return _read_tasks(path, stamp_of(path))
 
 
 def spare_instruction(table: pa.Table) -> str:

@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import mode
 from typing import Any
 
-from robo_assets.engine.errors import BadInput, UsageError, counted
-from robo_assets.engine.files import list_folder, naming_lfs_pointers
+from robo_assets.engine.errors import BadInput, UsageError, counted, first_few
+from robo_assets.engine.files import list_folder, naming_lfs_pointers, printable
 from robo_assets.engine.remote.fetching import fetched
 from robo_assets.episodes.cameras import Picked, VideoCamera
 from robo_assets.episodes.record import Camera, Episode, Feature, Schema, View
@@ -108,7 +108,17 @@ class Rh20t(Source):
 
     def warnings(self) -> Sequence[str]:
         humans = sum(scene.human for scene in self._all)
-        return [f"Passed over {counted(humans, 'human demonstrations')}, for lack of robot state"] if humans else []
+        warnings = [f"Passed over {counted(humans, 'human demonstrations')}, for lack of robot state"] if humans else []
+        scenes = {scene.folder for scene in self._all}
+        odd = [
+            entry.name
+            for entry in list_folder(self.root)
+            if entry.name.startswith("task_") and entry.name not in scenes
+        ]
+        odd = [printable(name) for name in odd if name != tree.INSTRUCTIONS_FILE]
+        if odd:
+            warnings.append(f"Passed over {first_few(odd, 3)}: not a folder that is named as RH20T names its scenes")
+        return warnings
 
     @cached_property
     def _all(self) -> list[Scene]:

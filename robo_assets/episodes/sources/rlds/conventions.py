@@ -1,13 +1,18 @@
 """What RLDS datasets do not declare: which fields are the state, the action, the instruction and the cameras."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from msgspec import structs
 
+from robo_assets.episodes.clock import clock_among
 from robo_assets.episodes.record import Feature, Schema, View
 from robo_assets.episodes.source import Named
+from robo_assets.episodes.sources.labels import instruction_names
+from robo_assets.episodes.sources.pixels import NO_COLOUR, camera_size, is_named_as_camera, is_picture
 from robo_assets.formats.tfds import EPISODE_METADATA, STEPS, Leaf, Legend
 
 OBSERVATION = "observation/"
@@ -35,8 +40,6 @@ _DELTA_ACTIONS = (
 _INSTRUCTIONS = ("language_instruction", "natural_language_instruction", "instruction")
 # By the start of a dataset's name.
 _WITH_DELTAS = ("bridge", "libero", "language_table")
-_WITH_BGR = ("stanford_hydra", "utaustin_mutex", "berkeley_fanuc", "fmb", "berkeley_autolab_ur5/hand_image")
-_SMALLEST_PICTURE = 16
 _MOST_METADATA_VALUES = 4096
 
 
@@ -55,21 +58,19 @@ class Fields:
             name = path.removeprefix(STEPS)
             if name == self.instruction or (legend and name in legend.filled):
                 continue
-            if name != path and leaf.dtype == "uint8" and leaf.shape[2:] == (3,) and _is_stored_by_frame(leaf):
+            if name != path and _is_camera(name, leaf):
                 self.cameras[name.removeprefix(OBSERVATION)] = name
             elif why := _why_not(leaf, name != path):
                 self.left_out[name] = why
             else:
                 (self.metadata if name == path else self.columns)[name] = leaf
+        self.spares = [] if legend else instruction_names(texts)
+        """Where else a step may have its instruction."""
+        self.spares += [name for name in texts if re.fullmatch(r"language_instruction_\d", name) and not legend]
 
-    def schema(self, dataset: str, sizes: Mapping[str, Sequence[int]], named: Named) -> Schema:
-        """`sizes` are the cameras'."""
+    def schema(self, dataset: str, views: dict[str, View], named: Named) -> Schema:
         names = self.legend.names if self.legend else {}
         columns = {name: Feature(leaf.dtype, leaf.shape, names.get(name)) for name, leaf in self.columns.items()}
-        views = {
-            name: View(height, width, swap_colours=not self.legend and f"{dataset}/{name}".startswith(_WITH_BGR))
-            for name, (height, width, *_) in sizes.items()
-        }
         schema = Schema(None, columns, views, left_out=self.left_out)
         numeric = {name for name, feature in columns.items() if feature.dtype != "string"}
         if legend := self.legend:
@@ -83,6 +84,7 @@ class Fields:
             state=_first(_STATES, numeric, OBSERVATION),
             action=deltas or _first([["action"]], numeric),
             delta_actions=bool(deltas) or dataset.startswith(_WITH_DELTAS),
+            clock=clock_among(columns),
         )
 
 
@@ -107,8 +109,15 @@ def _is_instruction(leaf: Leaf) -> bool:
     return leaf in (Leaf("string"), Leaf("string", (1,)), Leaf("int32", (512,)))
 
 
-def _is_stored_by_frame(leaf: Leaf) -> bool:
-    return leaf.is_image or (leaf.encoding != "none" and min(leaf.shape[:2]) >= _SMALLEST_PICTURE)
+def _is_camera(name: str, leaf: Leaf) -> bool:
+    if leaf.dtype in ("", "string") or len(leaf.shape) not in (2, 3) or leaf.suffix:
+        return False
+    if leaf.is_image:  # Its size may be left open, and one of floats is packed depth.
+        shape = (*(side if side > 16 else 256 for side in leaf.shape[:2]), *leaf.shape[2:])
+        is_colour = leaf.shape[2:] == (3,) or camera_size(name, np.dtype(leaf.dtype), shape) is not None
+        return is_colour and leaf.dtype == "uint8"
+    is_small_column = leaf.encoding == "none" and not is_picture(leaf.shape) and not is_named_as_camera(name)
+    return min(leaf.shape) > 0 and not is_small_column and bool(camera_size(name, np.dtype(leaf.dtype), leaf.shape))
 
 
 def _why_not(leaf: Leaf, is_per_step: bool) -> str:
@@ -116,9 +125,6 @@ def _why_not(leaf: Leaf, is_per_step: bool) -> str:
         return "it holds neither numbers nor text"
     if not is_per_step and (leaf.is_image or math.prod(leaf.shape) > _MOST_METADATA_VALUES):
         return "it is too large for an episode's metadata"
-    is_picture = sum(side >= _SMALLEST_PICTURE for side in leaf.shape) == 2 and math.prod(leaf.shape) > 4096
-    if is_picture and leaf.dtype == "uint8" and leaf.shape[2:] == (3,):
-        return "its pixels are one list of integers, which cannot be read a frame at a time"
-    if leaf.is_image or is_picture:
-        return "depth and other pictures that are not RGB do not survive video or JPEG"
+    if leaf.is_image or is_picture(leaf.shape):
+        return NO_COLOUR
     return "its shape varies" if min(leaf.shape, default=1) < 0 else ""

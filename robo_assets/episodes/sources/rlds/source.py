@@ -2,29 +2,54 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
+from msgspec import Struct, structs
 
-from robo_assets.engine.errors import BadInput, UsageError, counted, first_few
-from robo_assets.engine.files import lfs_complaint, list_folder
+from robo_assets.engine.errors import BadInput, UsageError, first_few
+from robo_assets.engine.files import broken_link, lfs_complaint, list_folder
 from robo_assets.engine.remote.fetching import RawFile
+from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.cameras import ArrayCamera, ImageCamera
-from robo_assets.episodes.record import Camera, Episode, Schema, require_modest
+from robo_assets.episodes.record import Camera, Episode, Schema, View, require_modest
 from robo_assets.episodes.source import Ref, Source
+from robo_assets.episodes.sources.labels import (
+    RATE_NAMES,
+    SideFile,
+    best_instruction,
+    find_instruction,
+    find_rate,
+    instruction_names,
+    last_word,
+)
+from robo_assets.episodes.sources.pixels import RgbReader, camera_size, colour_warnings, says_bgr, size_warning
+from robo_assets.episodes.sources.rlds.colours import is_in_doubt, judge_colours
 from robo_assets.episodes.sources.rlds.conventions import Fields, with_success
+from robo_assets.episodes.sources.rlds.shards import Shard, Shards, find_shards
 from robo_assets.formats import tfds
 from robo_assets.formats.large_example import LargeExample
-from robo_assets.formats.tfds import FEATURES, INFO, STEPS, Split
+from robo_assets.formats.tfds import FEATURES, INFO, METADATA, STEPS
 from robo_assets.formats.tfrecord import Record, list_records
 
 # A fixed number, so that no episode changes partition. Published shards hold about 50 episodes.
 _SHARDS_PER_PARTITION = 16
 _JPEG_BYTES_PER_VALUE = 0.1
+_EPISODES_ASKED = 5
+
+
+class _Look(Struct):
+    view: View
+    evidence: str
+    """For its colour order, if that was in doubt."""
+    warning: str
+    is_undecided: bool
 
 
 class Rlds(Source):
@@ -42,9 +67,9 @@ class Rlds(Source):
 
     def schema(self) -> Schema:
         try:
-            fields = self._fields
-            sizes = {name: self._size(name) for name in fields.cameras}
-            return fields.schema(self._info.name, sizes, self.named)
+            views = {name: look.view for name, look in self._looks.items()}
+            schema = self._fields.schema(self._info.name, views, self.named)
+            return structs.replace(schema, fps=schema.fps or find_rate(self._labels, self._first_metadata))
         except BadInput as error:
             raise UsageError(str(error)) from None
 
@@ -52,22 +77,26 @@ class Rlds(Source):
         return list(self._partitions)
 
     def splits(self) -> Sequence[str]:
-        return [split.name for split in self._info.splits if split.shard_lengths]
+        return list(self._shards.by_split)
 
     def episodes(self, partition: str) -> Iterable[Ref]:
         split, shards = self._partitions[partition]
-        ours = split.name
         for shard in shards:
-            name, listed = self._info.shard(split, shard), split.shard_lengths[shard]
-            if (records := self._records(name)) is None:
-                yield from (Ref(f"{split.name}-{shard}-{at}", [name], None, ours, absent=True) for at in range(listed))
+            name, prefix, records = shard.file, f"{split}-{shard.number}", self._records(shard.file)
+            if records is None:
+                link = broken_link(str(self.root / name))
+                fault = f"{link} is a link that leads nowhere" if link else ""
+                for number in range(shard.listed):
+                    yield Ref(f"{prefix}-{number}", [name], None, split, fault, absent=not fault)
                 continue
             damage = next((record.fault for record in reversed(records) if record.fault), None)
-            lost = Record(fault=f"{INFO} lists {listed:,} records, and {damage or f'the file has {len(records):,}'}")
-            for at, (start, size, fault) in enumerate([*records, *[lost] * (listed - len(records))]):
-                fault = fault and f"{self.root / name}, record {at}: {fault}"
+            found = damage or f"the file has {len(records):,}"
+            lost = [Record(fault=f"{INFO} lists {shard.listed:,} records, and {found}")] * (shard.listed - len(records))
+            for number, (start, size, fault) in enumerate([*records, *lost]):
+                fault = fault and f"{self.root / name}, record {number}: {fault}"
                 rows = round(size / self._step_bytes) if self._step_bytes else 0
-                yield Ref(f"{split.name}-{shard}-{at}", [name], [at, start, size], ours, fault, size, rows=rows)
+                place = [number, start, size, *self._unusual_task]
+                yield Ref(f"{prefix}-{number}", [name], place, split, fault, size, rows=rows)
 
     @contextmanager
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:
@@ -81,13 +110,33 @@ class Rlds(Source):
             counter = next((name for name in ("is_first", *fields.columns) if name in fields.steps), None)
             rows = len(self._column(example, counter)) if counter else max(map(len, cameras.values()), default=0)
             values = {name: self._column(example, name, rows) for name in columns}
-            yield Episode(values, self._instructions(example, rows), cameras, self._metadata(example))
+            metadata = self._metadata(example)
+            told = "" if fields.legend else best_instruction(find_instruction(metadata), *ref.place[3:4])
+            yield Episode(values, self._instructions(example, rows, told), cameras, metadata)
+
+    def needs(self) -> Mapping[str, str]:
+        for name, look in self._looks.items():
+            if (
+                look.is_undecided
+                and self.named.finds_colours
+                and (self.named.cameras is None or name in self.named.cameras)
+            ):
+                doubt = f"red and blue may be exchanged in {name} ({look.evidence})"
+                return {"swap_colours": f"{doubt}, which `inspect`'s contact sheet lets you see"}
+        return {}
 
     def warnings(self) -> Sequence[str]:
-        info, warnings = self._info, []
-        shards = [info.shard(split, at) for split in info.splits for at in range(len(split.shard_lengths))]
-        if missing := [name for name in shards if not (self.root / name).exists()]:
-            warnings.append(f"{INFO} lists {counted(len(shards), 'shards')}; missing are {first_few(missing, 3)}")
+        info, warnings = self._info, list(self._shards.warnings)
+        shards = [shard for each in self._shards.by_split.values() for shard in each]
+        longer = [shard.file for shard in shards if 0 < shard.listed < len(self._listed.get(shard.file, ()))]
+        if longer:
+            warnings.append(f"{INFO} lists fewer records than there are in {first_few(longer, 3)}. All are read")
+        warnings += [look.warning for look in self._looks.values() if look.warning]
+        views = {name: look.view for name, look in self._looks.items()}
+        evidence = {
+            name: look.evidence for name, look in self._looks.items() if look.evidence and not look.is_undecided
+        }
+        warnings += colour_warnings(views, evidence if self.named.finds_colours else {})
         beside = list_folder(self.root.parent) if self.root.name == info.version else ()
         if newer := [at.name for at in beside if at.name > info.version and Path(at, FEATURES).exists()]:
             warnings.append(f"Version {first_few(newer)} lies beside it. All versions that are in `raw` are merged")
@@ -101,8 +150,6 @@ class Rlds(Source):
             raise UsageError(str(error)) from None
         if info.file_format != "tfrecord":
             raise UsageError(f"{self.root / INFO} has the fileFormat {info.file_format!r}; wanted 'tfrecord'")
-        if not any(split.shard_lengths for split in info.splits):
-            raise UsageError(f"{self.root / INFO} lists no shards; was the dataset generated to its end?")
         return info
 
     @cached_property
@@ -110,13 +157,52 @@ class Rlds(Source):
         return Fields(tfds.read_features(self.root), tfds.read_legend(self.root))
 
     @cached_property
-    def _partitions(self) -> dict[str, tuple[Split, range]]:
-        return {
-            f"{split.name}-{number:03d}": (split, shards[first : first + _SHARDS_PER_PARTITION])
-            for split in self._info.splits
-            for shards in [range(len(split.shard_lengths))]
-            for number, first in enumerate(shards[::_SHARDS_PER_PARTITION])
-        }
+    def _shards(self) -> Shards:
+        shards = find_shards(self.root, self._info)
+        if not shards.by_split:
+            raise UsageError(f"{self.root / INFO} lists no shards; was the dataset generated to its end?")
+        return shards
+
+    @cached_property
+    def _partitions(self) -> dict[str, tuple[str, list[Shard]]]:
+        partitions: dict[str, tuple[str, list[Shard]]] = {}
+        for split, shards in self._shards.by_split.items():
+            for shard in shards:
+                name = f"{split}-{shard.number // _SHARDS_PER_PARTITION:03d}"
+                partitions.setdefault(name, (split, []))[1].append(shard)
+        return partitions
+
+    @cached_property
+    def _labels(self) -> Mapping[str, Any]:
+        """What a builder's own `metadata.json` says."""
+        return SideFile(self.root / METADATA).shared if (self.root / METADATA).exists() else {}
+
+    @cached_property
+    def _unusual_task(self) -> list[str]:
+        """For an episode's place, where steps lack the usual field: the task of all, or else where each has its own."""
+        fields = self._fields
+        if fields.instruction or fields.legend:
+            return []
+        task, names = find_instruction(self._labels), [*fields.spares, *instruction_names(fields.metadata)]
+        return [task, *names] if task or names else []
+
+    @property
+    def _first_metadata(self) -> dict[str, Any]:
+        """Read only if it has a rate."""
+
+        def read() -> dict[str, Any]:
+            for ref in self._first_episodes():
+                with suppress(BadInput), self._example(ref) as example:
+                    return self._metadata(example)
+            return {}
+
+        has_rate = any(last_word(name) in RATE_NAMES for name in self._fields.metadata)
+        return self.cache.get("metadata", self._first_files, 1, dict[str, Any], read) if has_rate else {}
+
+    @cached_property
+    def _listed(self) -> dict[str, list[Record]]:
+        """The records of the shards that have been looked at so far."""
+        return {}
 
     def _records(self, name: str) -> list[Record] | None:
         """None for a shard that is not there."""
@@ -128,16 +214,18 @@ class Rlds(Source):
                 return list_records(file)
 
         path = self.root / name
-        return self.cache.get(name, [path], 1, list[Record], read) if path.exists() else None
+        if name not in self._listed and path.exists():
+            self._listed[name] = self.cache.get(name, [path], 1, list[Record], read)
+        return self._listed.get(name)
 
     @contextmanager
-    def _example(self, ref: Ref) -> Iterator[LargeExample]:
+    def _example(self, ref: Ref, is_checked: bool = True) -> Iterator[LargeExample]:
         path = self.root / ref.files[0]
         if ref.absent or ref.fault:
             raise BadInput(ref.fault or f"{path} is missing")
-        number, start, size = ref.place
+        number, start, size = ref.place[:3]
         with RawFile(path) as file:
-            yield LargeExample(file, Record(start, size), f"{path}, record {number}")
+            yield LargeExample(file, Record(start, size), f"{path}, record {number}", is_checked)
 
     @cached_property
     def _step_bytes(self) -> float:
@@ -147,21 +235,53 @@ class Rlds(Source):
             return 0
         return sum(abs(math.prod(leaf.shape)) * (_JPEG_BYTES_PER_VALUE if leaf.is_image else 4) for leaf in leaves)
 
-    def _size(self, camera: str) -> Sequence[int]:
-        """As it is declared, or else as the first sound episode has it."""
-        path = self._fields.cameras[camera]
-        if min(shape := self._fields.steps[path].shape) > 0:
-            return shape
-        for ref in (ref for partition in self._partitions for ref in self.episodes(partition)):
-            with suppress(BadInput, IndexError), self._example(ref) as example:
-                return next(self._camera(example, path).frames([0])).shape
-        raise BadInput(f"{self.root / FEATURES} leaves the size of {camera} open, and no episode has a frame of it")
+    def _first_episodes(self) -> Iterator[Ref]:
+        refs = (ref for partition in self._partitions for ref in self.episodes(partition))
+        return islice((ref for ref in refs if not (ref.absent or ref.fault)), _EPISODES_ASKED)
+
+    @cached_property
+    def _first_files(self) -> list[Path]:
+        return [self.root / FEATURES, *dict.fromkeys(self.root / ref.files[0] for ref in self._first_episodes())]
+
+    @cached_property
+    def _looks(self) -> dict[str, _Look]:
+        def read() -> dict[str, _Look]:
+            return {camera: self._look(camera, path) for camera, path in self._fields.cameras.items()}
+
+        return self.cache.get("cameras", self._first_files, [1, self._info.name], dict[str, _Look], read)
+
+    def _look(self, camera: str, path: str) -> _Look:
+        """Its size and colour order: as they are declared, unless the first episodes' frames show otherwise."""
+        leaf, legend = self._fields.steps[path], self._fields.legend
+        declared = leaf.shape[:2] if leaf.is_image else camera_size(path, np.dtype(leaf.dtype), leaf.shape) or (0, 0)
+        in_doubt, frames = not legend and is_in_doubt(self._info.name, camera), []
+        # Behind a URL a frame costs much of its record, which a mere check is not worth.
+        checks_size = leaf.is_image and (min(declared) < 1 or not Mirror.around(self.root))
+        for ref in self._first_episodes() if checks_size or in_doubt else ():
+            with suppress(BadInput, IndexError), self._example(ref, is_checked=False) as example:
+                frames.append(next(self._camera(example, path).frames([0])))
+            if frames and frames[-1].shape[:2] == declared and not in_doubt:
+                break
+        sizes = [frame.shape[:2] for frame in frames]
+        if min(declared) < 1 and not sizes:
+            raise BadInput(f"{self.root / FEATURES} leaves the size of {camera} open, and no episode has a frame of it")
+        size = mode(sizes) if sizes and declared not in sizes else declared
+        warning = size_warning(FEATURES, camera, declared, size) if min(declared) > 0 and size != declared else ""
+        is_bgr, evidence = judge_colours(frames) if in_doubt else (False, "")
+        if says_bgr(camera) and not legend:
+            is_bgr, evidence = True, "its name says BGR"
+        return _Look(View(size[0], size[1], bool(is_bgr)), evidence, warning, is_bgr is None)
 
     def _camera(self, example: LargeExample, name: str) -> Camera:
-        leaf, entries, where = self._fields.steps[name], example.entries(STEPS + name), f"{example.where}: {name}"
+        leaf, where = self._fields.steps[name], f"{example.where}: {name}"
+        if leaf.encoding == "none":
+            rows = example.rows(STEPS + name, math.prod(leaf.shape))
+            read = RgbReader(lambda row: rows[row].astype(leaf.dtype).reshape(leaf.shape), len(rows), where)
+            return ArrayCamera(read, len(rows))
+        entries = example.entries(STEPS + name)
         if leaf.is_image:
             return ImageCamera(entries.__getitem__, len(entries), where)
-        return ArrayCamera(lambda row: leaf.unpack(entries[row], where), len(entries))
+        return ArrayCamera(RgbReader(lambda row: leaf.unpack(entries[row], where), len(entries), where), len(entries))
 
     def _column(self, example: LargeExample, name: str, rows: int | None = None) -> np.ndarray:
         leaf = self._fields.steps[name]
@@ -169,9 +289,16 @@ class Rlds(Source):
         values = leaf.read(example, STEPS + name, rows)
         return _text(values, f"{example.where}: {name}") if leaf.dtype == "string" else values
 
-    def _instructions(self, example: LargeExample, rows: int) -> list[str]:
-        if (name := self._fields.instruction) is None:
-            return [""] * rows
+    def _instructions(self, example: LargeExample, rows: int, told: str) -> list[str]:
+        """From the first field that has text, or else what is `told` of the whole episode."""
+        fields = self._fields
+        for name in dict.fromkeys(filter(None, [fields.instruction, *fields.spares])):
+            texts = self._texts(example, name, rows)
+            if any(map(str.strip, texts)):
+                return texts
+        return [told] * rows
+
+    def _texts(self, example: LargeExample, name: str, rows: int) -> list[str]:
         values = self._column(example, name, rows)
         if values.dtype != object:
             spelled = [row.astype(np.uint8).tobytes().partition(b"\0")[0] for row in values]

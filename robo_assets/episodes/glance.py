@@ -1,0 +1,70 @@
+"""A look into a few episodes, for `inspect`: a contact sheet, and what only opening them shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from robo_assets.engine.errors import BadInput
+from robo_assets.engine.files import replacing
+from robo_assets.episodes.clock import clock_facts
+from robo_assets.episodes.edits import shown
+from robo_assets.episodes.notes import Notes
+from robo_assets.episodes.take import Take
+from robo_assets.media.images.pictures import Pixels, tile
+
+_FRAMES = 4
+_HEIGHT = 180
+_CAPTION_HEIGHT = 18
+_MAX_CAMERAS = 12
+
+
+@dataclass
+class Glance:
+    strips: dict[str, Pixels] = field(default_factory=dict)
+    """Frames from start to end, as a build would show them, by caption."""
+    instructions: dict[str, str] = field(default_factory=dict)
+    clock_rates: list[float] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)
+
+    def write_sheet(self, path: Path) -> None:
+        width = max(480, *(strip.shape[1] for strip in self.strips.values()))
+        step = _CAPTION_HEIGHT + _HEIGHT
+        sheet = Image.new("RGB", (width, step * len(self.strips)), "white")
+        for number, (caption, strip) in enumerate(self.strips.items()):
+            ImageDraw.Draw(sheet).text((2, number * step + 4), caption, fill="black")
+            sheet.paste(Image.fromarray(strip), (0, number * step + _CAPTION_HEIGHT))
+        with replacing(path) as temporary:
+            sheet.save(temporary, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=90)
+
+
+def glance_at(takes: Mapping[str, Take], most: int) -> Glance:
+    """At episodes from all through `takes`."""
+    glance, ids = Glance(), list(takes)
+    places: Sequence[int] = np.linspace(0, len(ids) - 1, min(most, len(ids))).round().astype(int).tolist()
+    for episode_id in (ids[place] for place in places):
+        try:
+            _look(glance, episode_id, takes[episode_id])
+        except BadInput as error:
+            glance.faults[episode_id] = str(error)
+        except FileNotFoundError as error:
+            glance.faults[episode_id] = f"{error.filename} is missing"
+    return glance
+
+
+def _look(glance: Glance, episode_id: str, take: Take) -> None:
+    schema = take.member.schema
+    with take.open() as episode:
+        clock = clock_facts(schema, episode)
+        glance.notes.add(episode_id, episode.notes, {"fps": schema.fps, **clock})
+        glance.clock_rates += [clock["clock_fps"]] if clock else []
+        glance.instructions[episode_id] = episode.instructions[0].strip() or take.member.named.instruction
+        rows = sorted(set(np.linspace(0, len(episode) - 1, _FRAMES).astype(int).tolist()))
+        for name, camera in list(shown(episode, schema.cameras).cameras.items())[:_MAX_CAMERAS]:
+            # A decoder may reuse its buffer.
+            frames = [tile([frame], 1, _HEIGHT) for frame in camera.frames(rows)]
+            swap = " (red and blue swapped back)" if schema.cameras[name].swap_colours else ""
+            glance.strips[f"{episode_id}: {name}{swap}"] = tile(frames, _FRAMES, _HEIGHT)
