@@ -45,6 +45,8 @@ class Part:
     """Files that earlier steps wrote for this item, as `Built.path` names them."""
     facts: Mapping[str, Any] | None = None
     """What the step must record of its files. Unlike a new key in `values`, it spares old files that are already so."""
+    judged_by: Any = None
+    """A JSON value that only its checks go by. A change has a reject tried again, and rebuilds nothing."""
 
 
 @dataclass(slots=True)

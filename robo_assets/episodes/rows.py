@@ -27,6 +27,8 @@ from robo_assets.episodes.take import Take
 
 EXCLUDED = "in `exclude`"
 _ASKED_FOR_GROUP = 3
+# Raise it when the sources accept what they used to reject.
+_CHECKS_VERSION = 2
 _SHAPING = {"source", "fps", "cameras", "state_columns", "action_columns", "other_columns", "instruction", "group_by"}
 
 
@@ -63,7 +65,7 @@ class Rows(Step[Take]):
         if take.ref.fault:
             raise BadInput(take.ref.fault)
         values = {"place": take.ref.place, "split": take.ref.split, "schema": take.member.schema_hash}
-        return {WHOLE: Part(take.files, values, (f"{take.folder}/rows.msgpack",))}
+        return {WHOLE: Part(take.files, values, (f"{take.folder}/rows.msgpack",), judged_by=_CHECKS_VERSION)}
 
     def build(self, job: Job[Take]) -> None:
         schema = job.item.source.member.schema

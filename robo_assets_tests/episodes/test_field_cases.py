@@ -21,6 +21,8 @@ from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.datasets.episodes.sample import push, write_replay_buffer
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.maintenance.verify import verify
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import plan_dataset
 from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import POSE, edit_info, grey
@@ -318,6 +320,17 @@ def test_a_last_action_of_zeros_a_black_first_frame_and_nan_in_another_column_ar
     assert outcomes(report, "videos") == (1, 0, 0, 0)
     assert "the last action is all zeros" in text and "observations/effort has NaN" in text
     assert np.isnan(rows_of(tmp_path / "out")["source.observations.effort"]).sum() == 1
+
+
+def test_a_reject_is_tried_again_once_the_checks_have_changed(tmp_path, monkeypatch):
+    raw = write_aloha_task(tmp_path / "raw", 2, cameras=())
+    with h5py.File(raw / "episode_1.hdf5", "a") as file:
+        file["action"][2, 1] = np.nan
+    dataset = configure(EpisodesDataset, raw, tmp_path / "out", fps=50)
+    build(dataset)
+    assert not plan_dataset(dataset.fresh(), Options()).steps["rows"].pending
+    monkeypatch.setattr("robo_assets.episodes.rows._CHECKS_VERSION", None)
+    assert plan_dataset(dataset.fresh(), Options()).steps["rows"].pending == 1
 
 
 def test_actions_that_are_changes_may_end_at_rest(tmp_path):

@@ -125,6 +125,8 @@ class Judge:
         """Whether a worker turned the item down, and would be given just the same again."""
         if entry.outcome not in ("filtered", "rejected") or _by_part(entry.receipts).keys() != decision.parts.keys():
             return False
+        if any(receipt.facts.get("judged_by") != decision.parts[receipt.part].judged_by for receipt in entry.receipts):
+            return False
         whys = {self._why_stale(receipt, decision) for receipt in entry.receipts} - {None}
         if whys - {TOUCHED}:
             return False

@@ -129,7 +129,7 @@ def _receipt(order: Order, name: str, job: Job[Any] | None = None, **marks: bool
     inputs, uses = [order.inputs[path] for path in part.reads], used_outputs(part, order.decision.upstream)
     receipt = Receipt(name, order.recipe_ids[name], inputs, as_stored(part.values), uses=uses)
     if job is None:
-        return receipt
+        return receipt if part.judged_by is None else replace(receipt, facts={"judged_by": part.judged_by})
     outputs = [measure(path, file) for path, file in zip(part.writes, job.paths[name], strict=True)]
     facts, counts = as_stored(job.facts.get(name, {})), job.counts.get(name, {})
     return replace(receipt, outputs=outputs, facts=facts, counts=counts, **marks)

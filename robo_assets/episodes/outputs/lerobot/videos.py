@@ -54,7 +54,7 @@ class Videos(Step[Take]):
             values = {"pictures": digests[name], "rows": [rows.start, rows.stop], "fps": schema.fps}
             values |= {"swap_colours": view.swap_colours, "flip": view.flip}
             clip = f"{item.source.folder}/{file_name(name)}.mp4"
-            parts[name] = Part((), values, (clip,), facts={"codec": codecs[name]})
+            parts[name] = Part((), values, (clip,), facts={"codec": codecs[name]}, judged_by=[view.height, view.width])
         return parts or {WHOLE: Part()}
 
     def prepare(self) -> None:

@@ -46,7 +46,8 @@ class Images(Step[Take]):
         for name, view in item.source.member.schema.cameras.items():
             values = {"pictures": digests[name], "rows": [rows.start, rows.stop]}
             values |= {"swap_colours": view.swap_colours, "flip": view.flip}
-            parts[name] = Part((), values, (f"{item.source.folder}/{file_name(name)}.images",))
+            file = f"{item.source.folder}/{file_name(name)}.images"
+            parts[name] = Part((), values, (file,), judged_by=[view.height, view.width])
         return parts or {WHOLE: Part()}
 
     def build(self, job: Job[Take]) -> None:
