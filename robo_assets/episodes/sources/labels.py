@@ -133,9 +133,9 @@ class SideFile:
 def _read_side_file(path: Path) -> Any:
     try:
         text = read_text(path, _MAX_MIB)
-        if path.suffix == ".txt":
-            return text.strip().splitlines()
-        if path.suffix == ".jsonl":
+        if path.suffix.lower() == ".txt":
+            return [line.strip() for line in text.strip().splitlines()]
+        if path.suffix.lower() == ".jsonl":
             return [json.loads(line) for line in text.split("\n") if line.strip()]
         return json.loads(text)
     except (FileNotFoundError, IsADirectoryError):

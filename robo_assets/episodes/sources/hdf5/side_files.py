@@ -26,12 +26,12 @@ class SideFiles:
     def paths(self) -> list[str]:
         tops = [self._folder, *([self._folder.parent] if self._folder.name.lower() in _DATA_FOLDERS else [])]
         entries = (entry for top in tops for name in (*_FOLDERS, "") for entry in list_folder(top / name))
-        return [entry.path for entry in entries if entry.name.endswith((".json", ".jsonl", ".txt"))]
+        return [entry.path for entry in entries if entry.name.lower().endswith((".json", ".jsonl", ".txt"))]
 
     def records(self, name: str, group: str) -> list[Mapping[str, Any]]:
         """What they say of the episode in a file, or in that group of it. The most specific comes first."""
         stem, demo = name.rpartition(".")[0], group.rpartition("/")[2]
-        own = self._open([file for file in own_file_names(stem) for file in self._by_name.get(file, ())])
+        own = self._open([file for file in own_file_names(stem.lower()) for file in self._by_name.get(file, ())])
         names = _names_of(demo) if demo else [name, *_names_of(stem)]
         # A number in a file for the whole folder could be that of any file's demo.
         shared_names = [f"{stem}/{demo}", name, stem] if demo else names
@@ -46,7 +46,7 @@ class SideFiles:
     def _by_name(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for path in self.paths:
-            found.setdefault(os.path.basename(path), []).append(path)
+            found.setdefault(os.path.basename(path).lower(), []).append(path)
         return found
 
     @cached_property
