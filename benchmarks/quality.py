@@ -21,7 +21,7 @@ from robo_assets.engine.workers.crew import Workers
 from robo_assets.episodes.copies import Candidate, Copies, check_manifest
 from robo_assets.orchestration.cards import serving_cards
 from robo_assets_tests.episodes.rlds_files import droid_episode, jpeg, write_rlds
-from robo_assets_tests.support import build, configure
+from robo_assets_tests.support import build, configure, shared_instance
 
 EPISODES, ROWS = 8, 288
 
@@ -82,7 +82,7 @@ def scale(bench: Bench) -> None:
     bench.report(f"{count:,} episodes, finding copies and checking the splits", found["search"], "s", at_most=10)
     bench.report("the whole command that writes the dataset without them", found["splits"], "s")
     listener = socket.create_server(("127.0.0.1", 0))
-    with serving_cards(listener, lambda: folder / "robo_assets.toml"):
+    with serving_cards(listener, lambda: folder / "robo_assets.toml", shared_instance(), ""):
 
         def ask(path: str, body: object = None) -> Any:
             url, data = f"http://127.0.0.1:{listener.getsockname()[1]}/review/api/{path}", json.dumps(body).encode()

@@ -19,7 +19,7 @@ from robo_assets_tests.datasets.droid.trees import write_v2
 from robo_assets_tests.episodes.faults import record_reach, rows_shown
 from robo_assets_tests.episodes.recordings import SOURCE, decoded, manifest_of, record
 from robo_assets_tests.pages.review.conftest import rebuild
-from robo_assets_tests.support import build
+from robo_assets_tests.support import build, shared_instance
 
 JSON = {"Content-Type": "application/json"}
 
@@ -52,7 +52,7 @@ class Client:
 def client(project):
     """As the UI serves the page."""
     listener = socket.create_server(("127.0.0.1", 0))
-    with serving_cards(listener, lambda: project / "robo_assets.toml"):
+    with serving_cards(listener, lambda: project / "robo_assets.toml", shared_instance(), ""):
         yield Client(listener.getsockname()[1])
 
 

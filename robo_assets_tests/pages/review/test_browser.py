@@ -20,7 +20,7 @@ from robo_assets_tests.judges.lerobot import read_with_lerobot
 from robo_assets_tests.orchestration.browser import PATIENCE_MS, open_page
 from robo_assets_tests.orchestration.servers import Server
 from robo_assets_tests.pages.review.conftest import MARKUP, rebuild
-from robo_assets_tests.support import build
+from robo_assets_tests.support import build, shared_instance
 
 pytestmark = pytest.mark.readers
 
@@ -64,7 +64,9 @@ def visit(browser):
         def visit(project, query="", viewport=LAPTOP, url=None):
             if url is None:
                 listener = socket.create_server(("127.0.0.1", 0))
-                stack.enter_context(serving_cards(listener, lambda: project / "robo_assets.toml"))
+                stack.enter_context(
+                    serving_cards(listener, lambda: project / "robo_assets.toml", shared_instance(), "")
+                )
                 url = f"http://127.0.0.1:{listener.getsockname()[1]}/review/"
             page = stack.enter_context(browser.new_page(viewport=viewport))
             page.set_default_timeout(PATIENCE_MS)
