@@ -233,9 +233,15 @@ def test_a_grid_of_moving_thumbnails_marks_many_at_once_and_undoes_that(many, vi
     press(page, "u", "y")
     says(page, "#said", "Done again: excluded 5 episodes.")
     assert read_marks(marks) == five
+    item(page, 1).hover()
+    page.mouse.wheel(0, 2440)
+    expect(item(page, 52)).to_be_in_viewport()
+    press(page, "k")
+    expect(page.locator("li[aria-current=true]")).to_be_in_viewport()
     press(page, "End", "Shift+ArrowLeft", "i")
     page.keyboard.type("wave\n")
     says(page, "#said", "Corrected 2 episodes.")
+    assert [mark.verdict for mark in read_marks(marks).values()] == ["exclude"] * 5 + [None] * 2
     press(page, "Enter")
     says(page, "#title", "128")
     says(page, "#instruction", "wave")

@@ -79,6 +79,15 @@ export class List {
     this.hear.chosen(this.chosen);
   }
 
+  // After a scroll through the grid, a key must not act on a tile that is out of sight. True if it chose another.
+  followScroll() {
+    const { columns, lineHeight, scroller } = this;
+    const top = Math.floor(this.places.get(this.chosen) / columns) * lineHeight - scroller.scrollTop;
+    if (!this.isGrid || !this.ids.length || (top > -lineHeight && top < scroller.clientHeight)) return false;
+    this.choose(this.ids[Math.min(this.ids.length - 1, Math.ceil(scroller.scrollTop / lineHeight) * columns)]);
+    return true;
+  }
+
   move(by, selecting = false) {
     const from = this.places.get(this.chosen) ?? -1;
     const to = clamp(from + by, 0, this.ids.length - 1);

@@ -87,6 +87,7 @@ function lay(layout, isStep = true) {
   if (!about) return;
   list.redraw();
   watch().catch(report);
+  if (!list.isGrid) document.querySelector("main").scrollIntoView(); // On a phone it lies below the list.
 }
 
 function saySelected() {
@@ -176,6 +177,8 @@ const ACTIONS = {
   help: () => byId("help").showModal(),
   cancel: endCorrection,
 };
+const OF_A_TILE = ["next", "previous", "right", "left", "pageDown", "pageUp", "play", "select"];
+const OF_TARGETS = ["exclude", "keep", "correct", "clear"];
 const MOVES = { ArrowDown: "next", ArrowUp: "previous", ArrowRight: "right", ArrowLeft: "left" };
 // In the pane these scroll it, as they would any page.
 const JUMPS = { PageDown: "pageDown", PageUp: "pageUp", Home: "first", End: "last" };
@@ -197,7 +200,8 @@ function actionOf({ key, target, ctrlKey, metaKey, altKey, shiftKey, repeat }) {
 // A key that follows a query is meant for what the query finds.
 async function act(name, event) {
   while (searching) await searching;
-  if (about) ACTIONS[name](event);
+  const needsTile = OF_A_TILE.includes(name) || (OF_TARGETS.includes(name) && !list.selected.size);
+  if (about && !(needsTile && list.followScroll())) ACTIONS[name](event);
 }
 
 document.addEventListener("keydown", (event) => {
