@@ -59,7 +59,7 @@ def verify(
 def _verify_snapshot(store: Store, name: str) -> Exit:
     snapshot, dataset = store.get(name), store.dataset.name
     with TerminalProgress(dataset, "files", {name: None}) as progress:
-        result = verify_snapshot(snapshot, progress)
+        result = verify_snapshot(snapshot, progress, store.dataset.splitter().caches())
     verdict = f"{len(result.damage):,} damaged" if result.damage else f"all sound; id {snapshot.record.id}"
     terminal.say(f"{dataset}, {name}: {counted(result.files, 'files')}, {byte_size(result.bytes)}, {verdict}")
     for damage in result.damage:

@@ -174,6 +174,7 @@ def test_verify_finds_what_changed_went_and_came(built):
         "index/a1.txt": "missing",
         "index/z.txt": "added since the snapshot was taken",
     }
+    assert len(verify_snapshot(taken, Progress(), caches=["index/z*"]).damage) == 2
 
 
 def test_scheduled_ones_are_dropped_but_never_a_named_one_or_the_last_whole_one(built):

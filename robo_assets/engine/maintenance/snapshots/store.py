@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -179,8 +179,11 @@ class Store:
 
 
 @environment_errors()
-def verify_snapshot(snapshot: Snapshot, progress: Progress) -> Verification:
-    """Writes nothing. A file that was added counts as damage, since trainers find theirs by listing folders."""
+def verify_snapshot(snapshot: Snapshot, progress: Progress, caches: Sequence[str] = ()) -> Verification:
+    """Writes nothing. A file that was added counts as damage, since trainers find theirs by listing folders.
+
+    `caches` are the patterns of those that trainers add themselves.
+    """
     files, result = snapshot.files(), Verification(is_noted=False)
     with ThreadPoolExecutor(HASHING_THREADS) as threads:
         for start in range(0, len(files), 1000):
@@ -190,6 +193,7 @@ def verify_snapshot(snapshot: Snapshot, progress: Progress) -> Verification:
             progress.advance(snapshot.name, len(batch))
     found = (str(path.relative_to(snapshot.folder)) for path in snapshot.folder.rglob("*") if not path.is_dir())
     added = set(found) - {SNAPSHOT_FILES, SNAPSHOT_RECORD, *(file.path for file in files)}
+    added -= {str(path.relative_to(snapshot.folder)) for pattern in caches for path in snapshot.folder.glob(pattern)}
     result.damage += [Damage(path, "added since the snapshot was taken") for path in sorted(added)]
     result.files, result.bytes = len(files), sum(file.size for file in files)
     return result
