@@ -13,13 +13,11 @@ from robo_assets.episodes.outputs.rlds.check import check_dataset
 from robo_assets.episodes.outputs.rlds.fields import Fields
 from robo_assets.episodes.outputs.rlds.images import Images
 from robo_assets.episodes.outputs.rlds.names import TFDS_OWN, tfds_name
-from robo_assets.episodes.outputs.rlds.writer import VERSION, Writer
+from robo_assets.episodes.outputs.rlds.writer import VERSION, Writer, is_libero
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 from robo_assets.formats.tfds import INFO
-
-_LIBERO_STATE = ("obs/ee_states", "obs/gripper_states")
 
 
 class Rlds(Output):
@@ -35,7 +33,7 @@ class Rlds(Output):
         if (name := tfds_name(self.name)) != self.name:
             problem = "has a dataset of its own" if self.name.lower() in TFDS_OWN else "cannot open a dataset"
             warnings.append(f"TFDS {problem} called {self.name!r}, so give trainers this one as {name!r}")
-        if {*_LIBERO_STATE} & {*schema.state} and "actions" in schema.action:
+        if is_libero(schema):
             warnings.append(
                 "LIBERO's gripper is -1 open and +1 closed, and OpenVLA and Octo want 1 open and 0 closed. "
                 "Give them the transform in docs/trainers/openvla.md, under LIBERO"

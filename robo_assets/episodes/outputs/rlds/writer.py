@@ -18,6 +18,7 @@ from robo_assets.episodes.outputs.kept import Kept, packs, row_load
 from robo_assets.episodes.outputs.rlds.fields import Fields, metadata_fields
 from robo_assets.episodes.outputs.rlds.images import Images
 from robo_assets.episodes.outputs.statistics import Arrays, Summaries, as_lists, read_summary, statistics, summarise
+from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.formats import tfds
@@ -82,7 +83,8 @@ class Writer:
         if self._train and first.schema.action:
             found = self._statistics()
             self._write(STATISTICS, found)
-            self._note_gripper(found["action"])
+            if not is_libero(first.schema):  # Of which the plan has warned.
+                self._note_gripper(found["action"])
         # OpenVLA and Octo cache their statistics under a hash of this file, so it must follow the content.
         self._info.description = f"Written by robo_assets. Content: {hash_value(self._shard_keys)}"
         self._write(tfds.INFO, tfds.info_json(self._info))
@@ -123,6 +125,10 @@ class Writer:
                     "If the raw data of one is gone for good, build with --retire-missing"
                 )
         return self._by_schema[schema][1]
+
+
+def is_libero(schema: Schema) -> bool:
+    return "obs/gripper_states" in schema.state and "actions" in schema.action
 
 
 def _load(episode: Kept) -> float:
