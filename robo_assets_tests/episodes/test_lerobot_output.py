@@ -221,6 +221,15 @@ def test_a_trainers_cache_stays_until_the_data_changes(raw, out, settings, cache
     assert not build(recordings(raw, out, **settings)).splits.displaced and not (out / cache).exists()
 
 
+def test_each_episodes_statistics_leave_out_nan(raw, out):
+    pose = np.arange(54, dtype=np.float32).reshape(9, 2, 3)
+    pose[0, 0, 0], pose[:, 1, 2] = np.inf, np.nan
+    record(raw, 0, pose=pose)
+    build(recordings(raw, out, output="lerobot_v21"))
+    found = json.loads((out / "meta/episodes_stats.jsonl").read_text().partition("\n")[0])["stats"]["pose"]
+    assert (found["min"], found["mean"]) == ([[6, 1, 2], [3, 4, 0]], [[27, 25, 26], [27, 28, 0]])
+
+
 def test_openpis_statistics_are_those_of_every_chunk_of_the_train_split(raw, out):
     build(recordings(raw, out))
     openpi, mask = {"action_horizon": 6, "delta_mask": [True, False, True]}, np.array([1, 0, 1, 0])

@@ -12,12 +12,14 @@ from PIL import Image
 
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.engine.errors import RunFailed, UsageError
+from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import plan_dataset
 from robo_assets.episodes.marks import Edit
 from robo_assets.episodes.outputs.lingbot.segments import segments_in
 from robo_assets.media.encoders.vae_files import STAND_IN_CONFIG
 from robo_assets.media.encoders.vae_model import seeded_autoencoder
+from robo_assets.media.encoders.vae_source import encoder_of
 from robo_assets_tests.episodes.recordings import CAMERAS, decoded, manifest_of, record, recordings, rows_of
 from robo_assets_tests.judges.lerobot import read_with_lerobot
 from robo_assets_tests.media.t5s import by_transformers, embedded, served_flan, write_umt5
@@ -201,6 +203,16 @@ def test_an_encoder_of_ones_own_is_previewed_and_checked_by_what_it_decodes_to(r
     assert "colour order" in inspect(dataset, "latents").popitem()[1].checks["decodes_to_its_frame"].failures[0]
     with pytest.raises(RunFailed, match=r"gave latents of \[3, 16, 24\]; its `channels` and `shrink` say \[4, 16, 24"):
         build(lingbot(raw, out, vae=f"{OWN}:Misdeclared"), replace=True)
+
+
+def test_an_encoders_recipe_follows_the_helpers_that_it_imports(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "lab_encoder.py").write_text(f"import lab_gain, {OWN} as own\nclass Scaled(own.Thumbnails): ...\n")
+    recipes = []
+    for gain in (1, 1, 2):
+        (tmp_path / "lab_gain.py").write_text(f"GAIN = {gain}\n")
+        recipes.append(encoder_of("lab_encoder:Scaled").recipe(ListingCache(tmp_path)))
+    assert recipes[0] == recipes[1] != recipes[2]
 
 
 @pytest.mark.parametrize(

@@ -244,7 +244,7 @@ def test_a_hub_dataset_is_read_at_the_tag_of_its_format_unless_a_revision_is_nam
 
     with Hub() as hub:
         hub.tags[json.loads((lab / "raw/meta/info.json").read_text())["codebase_version"]] = hub.commit(lab / "raw")
-        write_lerobot(shutil.copytree(lab / "raw", tmp_path / "later"), EPISODES | {1001: 5})
+        write_lerobot(shutil.copytree(lab / "raw", tmp_path / "later"), EPISODES | {1002: 5})
         hub.commit(tmp_path / "later")
         assert episodes("hf://datasets/lab/cups") == len(EPISODES)
         assert episodes("hf://datasets/lab/cups@main") == len(EPISODES) + 1

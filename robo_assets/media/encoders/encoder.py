@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_file, hash_value
 from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.own_code import CODE, code_hash
 from robo_assets.media.images.fitting import Size
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Encoder(ABC):
     patch: int = 1
     """A latent's sides must be multiples of this, for the model that is trained on it."""
     files: Sequence[str | Path] = ()
-    """Its weights. Latents are stale once one of these changes, or the file that defines the class."""
+    """Its weights. Latents are stale once one of these changes, or the class's code."""
 
     @abstractmethod
     def load(self) -> nn.Module:
@@ -61,7 +62,7 @@ class Encoder(ABC):
         """Its identity in a recipe, the same wherever it is stored."""
         source = hash_file(inspect.getfile(type(self)))
         weights = cache.get("vae-files", self.files, None, list[str], lambda: list(map(hash_file, self.files)))
-        return {"vae": hash_value([type(self).__qualname__, source, weights])}
+        return {"vae": hash_value([type(self).__qualname__, source, weights]), CODE: code_hash(type(self))}
 
     def latent_shape(self, size: Size) -> tuple[int, int, int]:
         return self.channels, size[0] // self.shrink, size[1] // self.shrink
