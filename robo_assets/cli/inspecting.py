@@ -1,6 +1,8 @@
 """`inspect`."""
 
+import json
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 from statistics import median
 from tempfile import mkdtemp
@@ -25,11 +27,16 @@ Sheet = Annotated[
     Path | None,
     Option("--sheet", metavar="FILE", help="Where to write the contact sheet. By default, in your cache folder."),
 ]
-_EPISODES_OPENED = 4
+AllTasks = Annotated[bool, Option("--all-tasks", help="List every task, counted in all episodes and not a sample.")]
+_EPISODES_OPENED, _EPISODES_COUNTED, _TASKS_SHOWN = 4, 500, 20
 
 
 def inspect(
-    raw: Raw, assignments: arguments.Assignments = None, sheet: Sheet = None, as_json: arguments.Json = False
+    raw: Raw,
+    assignments: arguments.Assignments = None,
+    sheet: Sheet = None,
+    all_tasks: AllTasks = False,
+    as_json: arguments.Json = False,
 ) -> int:
     """Say what episodes a folder holds, and which settings they need. Writes only a contact sheet."""
     from robo_assets.readers.episodes import NO_OUT, Episodes
@@ -39,23 +46,25 @@ def inspect(
     if sheet and sheet.resolve().is_relative_to(settings.raw.resolve()):
         raise UsageError(f"--sheet {sheet} lies in {raw}, which is only ever read; give a path outside it")
     with environment_errors():
-        found = _facts(Episodes(settings), sheet)
+        found = _facts(Episodes(settings), sheet, all_tasks)
     if as_json:
         terminal.print_json(found)
     else:
-        _print_facts(raw, found, [word for each in assignments or () for word in ("--set", each)])
+        _print_facts(raw, found, [word for each in assignments or () for word in ("--set", each)], all_tasks)
     return Exit.REJECTS if found["faults"] else Exit.DONE
 
 
-def _facts(episodes: "Episodes", sheet: Path | None) -> dict[str, Any]:
-    from robo_assets.episodes.glance import glance_at
+def _facts(episodes: "Episodes", sheet: Path | None, all_tasks: bool) -> dict[str, Any]:
+    from robo_assets.episodes.glance import count_tasks, glance_at
+    from robo_assets.episodes.sources.merging import real_names
 
-    collection, schema, takes = episodes.collection, episodes.schema, {each.id: each.take for each in episodes}
+    collection, schema, takes = episodes.collection, episodes.schema, episodes.recordings
     raw = collection.settings.raw
     faults = {name: take.ref.fault for name, take in takes.items() if take.ref.fault}
     sound = {name: take for name, take in takes.items() if name not in faults}
     # Behind a URL, opening an episode downloads its files.
     glance = glance_at(sound, 1 if url_of(raw) else _EPISODES_OPENED)
+    tasks, counted_in = count_tasks(sound, 1 if url_of(raw) else len(sound) if all_tasks else _EPISODES_COUNTED)
     warnings = [*collection.warnings(), *glance.notes.lines()]
     if glance.instructions and not any(glance.instructions.values()):
         warnings.append("The task is empty in every episode that was opened. `instruction` gives them one")
@@ -72,7 +81,7 @@ def _facts(episodes: "Episodes", sheet: Path | None) -> dict[str, Any]:
     return {
         "format": ", ".join(sorted(set(collection.formats.values()))),
         "datasets": {key or ".": name for key, name in collection.formats.items()},
-        "episodes": len(episodes),
+        "episodes": len(takes),
         "not_downloaded": len(episodes.not_downloaded),
         "splits": Counter(take.ref.split for take in takes.values()),
         "fps": schema.fps,
@@ -82,7 +91,13 @@ def _facts(episodes: "Episodes", sheet: Path | None) -> dict[str, Any]:
         "columns": {name: {"dtype": each.dtype, "shape": list(each.shape)} for name, each in schema.columns.items()},
         "state_columns": schema.state,
         "action_columns": schema.action,
+        "robot": schema.robot_type,
+        "state_names": real_names(schema, schema.state),
+        "action_names": real_names(schema, schema.action),
+        "action_kinds": schema.kinds(schema.action),
         "instructions": glance.instructions,
+        "tasks": dict(tasks.most_common()),
+        "tasks_counted_in": counted_in,
         "contact_sheet": written and str(written),
         "needs": collection.needs(),
         "faults": faults | glance.faults,
@@ -97,7 +112,7 @@ def _usual_sheet(raw: Path) -> Path:
     return folder / "sheets" / f"{hash_value(printable(str(raw.resolve())))[:12]}.jpg"
 
 
-def _print_facts(raw: str, found: dict[str, Any], flags: list[str]) -> None:
+def _print_facts(raw: str, found: dict[str, Any], flags: list[str], all_tasks: bool) -> None:
     splits = ", ".join(f"{count:,} {split}" for split, count in found["splits"].items())
     rate = f"{found['fps']:g} Hz" if found["fps"] else "rate not recorded"
     terminal.say(f"{raw}: {found['format']}, {counted(found['episodes'], 'episodes')} ({splits}), {rate}", "bold")
@@ -116,9 +131,19 @@ def _print_facts(raw: str, found: dict[str, Any], flags: list[str]) -> None:
         [name, each["dtype"], str(each["shape"]), roles.get(name, "")] for name, each in found["columns"].items()
     )
     terminal.table(["column", "type", "shape", "part of"], columns)
-    tasks = [repr(text) for text in dict.fromkeys(found["instructions"].values()) if text]
-    if tasks:
-        terminal.say(f"Tasks, such as {', '.join(tasks)}")
+    if found["robot"]:
+        terminal.say(f"The robot is {found['robot']}.")
+    for role in ("state", "action"):
+        if found[f"{role}_names"]:
+            terminal.say(f"The {role} is {', '.join(found[f'{role}_names'])}.")
+    if kinds := [f"{len(list(run))} {kind}" for kind, run in groupby(found["action_kinds"])]:
+        terminal.say(f"The kinds of the action's numbers are {', '.join(kinds)}.")
+    if any(found["tasks"]):
+        terminal.say(f"Tasks in {found['tasks_counted_in']:,} of {counted(found['episodes'], 'episodes')}:")
+        for text, count in list(found["tasks"].items())[: None if all_tasks else _TASKS_SHOWN]:
+            terminal.say(f"  {count:>6,}  {json.dumps(text, ensure_ascii=False)}")
+        if not all_tasks and len(found["tasks"]) > _TASKS_SHOWN:
+            terminal.say(f"  and {len(found['tasks']) - _TASKS_SHOWN:,} more; --all-tasks lists them")
     if found["clock_fps"]:
         terminal.say(f"Its recorded clock runs at {found['clock_fps']:.4g} rows a second.")
     for text in (*found["warnings"], *list(dict.fromkeys(found["faults"].values()))[:5]):

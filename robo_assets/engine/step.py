@@ -1,5 +1,6 @@
 """What a kind of dataset tells the engine about one step. Looping, skipping and publishing are not its concern."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
@@ -15,6 +16,18 @@ WHOLE = ""
 """The name of the only part of a step that has no named parts."""
 ANY_PART = "*"
 """In `Step.recipes`, for parts that the data names, such as cameras."""
+
+_NUMBERED = re.compile(r"(.*) #(\d+)", re.DOTALL)
+
+
+def numbered(part: str, number: int | None) -> str:
+    """For one of several parts of an item that share the recipe of `part`."""
+    return part if number is None else f"{part} #{number}"
+
+
+def unnumbered(name: str) -> tuple[str, int | None]:
+    found = _NUMBERED.fullmatch(name)
+    return (found[1], int(found[2])) if found else (name, None)
 
 
 # Item, Part and Built are made for every item of every plan, and frozen ones take three times as long.

@@ -147,8 +147,7 @@ class Picked(Camera):
         return self.camera.images(self._of(rows))
 
     def digest(self) -> str:
-        stored, plus, shown = self.camera.digest().partition("+")
-        return xxhash.xxh3_64_hexdigest(stored.encode() + np.asarray(self.picks, "<i8").tobytes()) + plus + shown
+        return picked_digest(self.camera.digest(), self.picks)
 
     def _of(self, rows: Sequence[int]) -> list[int]:
         return [int(self.picks[row]) for row in rows]
@@ -169,3 +168,8 @@ class Redrawn(Camera):
 
     def digest(self) -> str:
         return self.camera.digest()
+
+
+def picked_digest(digest: str, picks: Sequence[int]) -> str:
+    stored, plus, shown = digest.partition("+")
+    return xxhash.xxh3_64_hexdigest(stored.encode() + np.asarray(picks, "<i8").tobytes()) + plus + shown

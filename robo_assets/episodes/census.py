@@ -11,6 +11,11 @@ from robo_assets.episodes.filters import Filters, Objection
 from robo_assets.episodes.marks import mark_key
 from robo_assets.episodes.measures.step import Measures, measured
 from robo_assets.episodes.rows import Rows
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.transforms.pieces import PIECE, pieces
+from robo_assets.episodes.transforms.step import Transforms
+
+NUMBER_STEPS = (Rows.name, Transforms.name, Measures.name)
 
 
 @dataclass(slots=True)
@@ -29,26 +34,45 @@ class Met:
     """Why a step rejected it."""
     filtered: str
     """Why a step left it out, when it last ran."""
+    piece: int | None = None
+    """Its number, if transforms cut its recording into several episodes."""
+
+    @property
+    def item(self) -> str:
+        """The id of its recording."""
+        return self.id if self.piece is None else self.id.rpartition("/")[0]
 
     def objection(self, filters: Filters) -> Objection | None:
         return filters.judge(self.id, self.key, self.measures)
 
 
-def census(layout: Layout, partition: str, steps: Sequence[str] = (Rows.name, Measures.name)) -> list[Met]:
+def census(layout: Layout, partition: str, steps: Sequence[str]) -> list[Met]:
     """Those that the first of `steps` has met."""
     ledgers, found = {step: Ledger(layout, step, partition) for step in steps}, []
     for name, first in ledgers[steps[0]].entries.items():
         if first.outcome != "unbuilt":
-            reasons = {(entry := at.entry(name)).outcome: entry.reason for at in ledgers.values()}
-            built = {step: each for step in (Rows.name, Measures.name) if (each := ledgers[step].built(name))}
-            found.append(_met(name, partition, built, reasons.get("rejected", ""), reasons.get("filtered", "")))
+            reasons = {entry.outcome: entry.reason for entry in (ledger.entry(name) for ledger in ledgers.values())}
+            for episode in built_episodes(ledgers, name):
+                found.append(_met(name, partition, episode, reasons.get("rejected", ""), reasons.get("filtered", "")))
     return found
+
+
+def number_steps(settings: EpisodeSettings) -> list[str]:
+    """Those that these settings switch on."""
+    return [step for step in NUMBER_STEPS if step != Transforms.name or settings.has_transforms]
+
+
+def built_episodes(ledgers: Mapping[str, Ledger], item: str) -> list[Upstream]:
+    """One recording's episodes, each with as many of its numbers' steps as are built."""
+    found = {step: ledgers[step].built(item) for step in NUMBER_STEPS if step in ledgers}
+    return pieces({step: built for step, built in found.items() if built}, whole_only=False)
 
 
 def _met(name: str, partition: str, upstream: Upstream, fault: str, filtered: str) -> Met:
     if (rows := upstream.get(Rows.name)) is None:
         return Met(name, partition, "", "", False, "train", "", {}, fault, filtered)
     facts: Mapping[str, Any] = rows.facts()
+    name = rows.id
     return Met(
         name,
         partition,
@@ -60,4 +84,5 @@ def _met(name: str, partition: str, upstream: Upstream, fault: str, filtered: st
         measured(upstream[Measures.name]) if Measures.name in upstream else {},
         fault,
         filtered,
+        facts.get(PIECE),
     )

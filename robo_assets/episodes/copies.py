@@ -10,6 +10,8 @@ from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.step import WHOLE, Upstream
 from robo_assets.episodes.filters import Objection
 from robo_assets.episodes.rows import Rows
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.transforms.pieces import PIECE
 
 COPY_OF = "copy_of"
 DUPLICATE = "a copy, with `drop_duplicates`"
@@ -25,20 +27,25 @@ class Candidate(NamedTuple):
     own_split: str
     group: str = ""
     """By `group_by`."""
+    piece: int | None = None
+    """The episodes that one recording was cut into share its fingerprint, and are no copies of each other."""
 
 
-def candidates(episodes: Iterable[Upstream]) -> Iterator[Candidate]:
+def candidates(episodes: Iterable[Upstream], settings: EpisodeSettings | None = None) -> Iterator[Candidate]:
+    """With `settings`, a folder that they put in a split counts as the source's own split."""
     for rows in (upstream[Rows.name] for upstream in episodes):
-        if not (facts := rows.facts()).get("is_still"):
-            yield Candidate(rows.id, facts["fingerprint"], rows.receipts[WHOLE].values["split"], facts.get("group", ""))
+        facts, split = rows.facts(), rows.receipts[WHOLE].values["split"]
+        if not facts.get("is_still"):
+            by_name = settings.split_by_name(rows.id) if settings else None
+            yield Candidate(rows.id, facts["fingerprint"], by_name or split, facts.get("group", ""), facts.get(PIECE))
 
 
 class Copies:
     def __init__(self, episodes: Iterable[Candidate]) -> None:
         """`episodes` are in the output's order."""
-        alike: dict[str, list[Candidate]] = {}
+        alike: dict[tuple[str, int | None], list[Candidate]] = {}
         for episode in episodes:
-            alike.setdefault(episode.fingerprint, []).append(episode)
+            alike.setdefault((episode.fingerprint, episode.piece), []).append(episode)
         self.original: dict[str, str] = {}
         """For each copy, the first in `train`, or else the first. Published models have seen a source's `train`."""
         self.group: dict[str, str] = {}

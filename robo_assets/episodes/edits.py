@@ -1,15 +1,17 @@
 """Choosing from a schema, and editing an episode: functions that read nothing."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from msgspec import structs
 
 from robo_assets.engine.errors import UsageError, first_few, unknown
 from robo_assets.episodes.cameras import Picked, Redrawn
-from robo_assets.episodes.record import MAX_PIXELS, Episode, Schema, View
+from robo_assets.episodes.record import MAX_PIXELS, Episode, Meaning, Schema, View
+from robo_assets.episodes.rotations import rotation_spans
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.media.images.fitting import Fit, Size, fitted
 from robo_assets.media.images.pictures import Pixels
@@ -43,9 +45,9 @@ def chosen(schema: Schema, settings: EpisodeSettings) -> Schema:
             raise UsageError(f"{name} is declared as {view.width}x{view.height}; wanted 1 to {MAX_PIXELS:,} pixels")
     unchosen = {name: "not in `other_columns`" for name in schema.columns if name not in carried}
     unchosen |= {name: "not in `cameras`" for name in schema.cameras if name not in cameras}
-    return structs.replace(
+    schema = structs.replace(
         schema,
-        fps=settings.fps or schema.fps,
+        fps=settings.fps or schema.fps or settings.rate,
         columns={name: feature for name, feature in schema.columns.items() if name in carried},
         cameras=cameras,
         state=state,
@@ -53,7 +55,40 @@ def chosen(schema: Schema, settings: EpisodeSettings) -> Schema:
         left_out=schema.left_out | unchosen,
         delta_actions=schema.delta_actions and bool({*action} & {*schema.action}),
         clock=schema.clock if schema.clock in carried else None,
+        robot_type=settings.robot or schema.robot_type,
+        meanings={name: meaning for name, meaning in schema.meanings.items() if name in carried},
     )
+    return _as_told(schema, settings)
+
+
+def _as_told(schema: Schema, settings: EpisodeSettings) -> Schema:
+    """With the names and kinds that the settings give."""
+    columns, meanings = dict(schema.columns), dict(schema.meanings)
+    for setting, parts in (("state_names", schema.state), ("action_names", schema.action)):
+        for part, names in _shared_out(schema, parts, getattr(settings, setting), setting):
+            columns[part] = structs.replace(columns[part], names=list(names))
+    kinds = settings.action_kinds
+    each = [kinds] * schema.width(schema.action) if isinstance(kinds, str) else kinds
+    for part, own in _shared_out(schema, schema.action, each, "action_kinds"):
+        try:
+            list(rotation_spans(own))
+        except ValueError as error:
+            raise UsageError(f"`action_kinds`: {error}, within one column") from None
+        meanings[part] = structs.replace(meanings.get(part, Meaning()), kinds=tuple(own))
+    return structs.replace(schema, columns=columns, meanings=meanings)
+
+
+def _shared_out(
+    schema: Schema, parts: Sequence[str], values: Sequence[Any] | None, setting: str
+) -> Iterator[tuple[str, Sequence[Any]]]:
+    if values is None:
+        return
+    if len(values) != schema.width(parts):
+        raise UsageError(f"`{setting}` has {len(values)} entries; wanted {schema.width(parts)}, one for each dimension")
+    start = 0
+    for part in parts:
+        yield part, values[start : start + schema.columns[part].width]
+        start += schema.columns[part].width
 
 
 def renamed(defaults: Sequence[str], rename: Mapping[str, str], reserved: Collection[str] = ()) -> dict[str, str]:
@@ -68,15 +103,18 @@ def renamed(defaults: Sequence[str], rename: Mapping[str, str], reserved: Collec
     return dict(zip(defaults, names, strict=True))
 
 
-def taken(episode: Episode, rows: range) -> Episode:
+def taken(episode: Episode, rows: Sequence[int] | np.ndarray) -> Episode:
     """Trims or thins rows and frames together."""
-    if rows == range(len(episode)):
+    if isinstance(rows, range) and rows == range(len(episode)):
         return episode
-    cut = slice(rows.start, rows.stop, rows.step)
+    cut = slice(rows.start, rows.stop, rows.step) if isinstance(rows, range) else np.asarray(rows, int)
     return Episode(
         {name: values[cut] for name, values in episode.columns.items()},
-        episode.instructions[cut],
-        {name: Picked(camera, rows) for name, camera in episode.cameras.items()},
+        [episode.instructions[row] for row in rows],
+        {
+            name: Picked(camera, rows if isinstance(rows, range) else list(rows))
+            for name, camera in episode.cameras.items()
+        },
         episode.metadata,
     )
 

@@ -58,6 +58,19 @@ class Filters:
         """The corrected one, for all of the episode's rows. A step puts it in its part's `values`, for its worker."""
         return self._mark_of(upstream).instruction
 
+    def instructions(self, upstream: Upstream) -> list[tuple[int, str]]:
+        """Each with the number of rows that it lasts, as a mark or the setting `instructions` corrects it."""
+        facts, corrections = upstream[Rows.name].facts(), self.settings.instructions
+        if (marked := self.instruction(upstream)) is not None:
+            return [(facts["rows"], marked)]
+        return [
+            (rows, corrections.get(text, corrections.get(text.strip(), text))) for rows, text in facts["instructions"]
+        ]
+
+    @cached_property
+    def corrects_any(self) -> bool:
+        return bool(self.settings.instructions) or any(mark.instruction is not None for mark in self.marks.values())
+
     def why_unfit(self, held: Upstream) -> str | None:
         """For an episode whose raw data is gone."""
         if objection := self.objection(held):
@@ -73,7 +86,7 @@ class Filters:
         return self.judge(rows.id, mark_key(rows.id, rows.facts()), values)
 
     def judge(self, episode_id: str, key: str, values: Mapping[str, float]) -> Objection | None:
-        if episode_id in self._excluded or key.partition("@")[0] in self._excluded:
+        if self.settings.excludes(episode_id) or key.partition("@")[0] in self._excluded:
             return Objection(EXCLUDED)
         if verdict := self.mark(episode_id, key).verdict:
             return Objection(MARKED) if verdict == "exclude" else None

@@ -1,6 +1,8 @@
 """A look into a few episodes, for `inspect`: a contact sheet, and what only opening them shows."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,9 +45,8 @@ class Glance:
 
 def glance_at(takes: Mapping[str, Take], most: int) -> Glance:
     """At episodes from all through `takes`."""
-    glance, ids = Glance(), list(takes)
-    places: Sequence[int] = np.linspace(0, len(ids) - 1, min(most, len(ids))).round().astype(int).tolist()
-    for episode_id in (ids[place] for place in places):
+    glance = Glance()
+    for episode_id in _spread(list(takes), most):
         try:
             _look(glance, episode_id, takes[episode_id])
         except BadInput as error:
@@ -53,6 +54,21 @@ def glance_at(takes: Mapping[str, Take], most: int) -> Glance:
         except FileNotFoundError as error:
             glance.faults[episode_id] = f"{error.filename} is missing"
     return glance
+
+
+def count_tasks(takes: Mapping[str, Take], most: int) -> tuple[Counter[str], int]:
+    """How many episodes have each instruction, and in how many of them that was counted."""
+    counts, opened = Counter[str](), 0
+    for episode_id in _spread(list(takes), most):
+        take = takes[episode_id]
+        with suppress(BadInput, FileNotFoundError), take.open(()) as episode:
+            counts.update({text if text.strip() else take.member.named.instruction for text in episode.instructions})
+            opened += 1
+    return counts, opened
+
+
+def _spread(ids: Sequence[str], most: int) -> list[str]:
+    return [ids[round(place)] for place in np.linspace(0, len(ids) - 1, min(most, len(ids)))]
 
 
 def _look(glance: Glance, episode_id: str, take: Take) -> None:

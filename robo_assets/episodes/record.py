@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -23,6 +24,19 @@ MAX_COLUMN_VALUES = 1 << 27
 MAX_PIXELS = 4096 * 4096
 
 Flip = Literal["none", "vertical", "rotate"]
+ActionKind = Literal[
+    "absolute",
+    "relative",
+    "delta",
+    "velocity",
+    "delta_euler_xyz",
+    "delta_rotvec",
+    "delta_quat_xyzw",
+    "delta_quat_wxyz",
+    "delta_rot6d",
+    "unknown",
+]
+"""`relative` is a target less the state of its row. Deltas add up from row to row, and those of rotations compose."""
 
 
 class Feature(Struct, frozen=True):
@@ -36,6 +50,14 @@ class Feature(Struct, frozen=True):
     @property
     def width(self) -> int:
         return math.prod(self.shape)
+
+
+class Meaning(Struct, frozen=True):
+    """What a format's convention says of each dimension of a column. Either may be empty."""
+
+    names: tuple[str, ...] = ()
+    kinds: tuple[ActionKind, ...] = ()
+    """For commands."""
 
 
 class View(Struct, frozen=True):
@@ -58,11 +80,38 @@ class Schema(Struct, frozen=True):
     left_out: dict[str, str] = {}
     """What the source holds and the record cannot, with the reason."""
     delta_actions: bool = False
-    """Actions are known to be changes or velocities, which thinning makes wrong."""
+    """Some actions are changes or velocities. `meanings` says which, where that is known."""
     robot_type: str | None = None
     has_lerobot_names: bool = False
     clock: str | None = None
     """A column of real times, if one was recorded."""
+    meanings: dict[str, Meaning] = {}
+    """By column."""
+
+    def names_of(self, column: str) -> list[str] | None:
+        """Of its dimensions, if the files or the format's convention give them."""
+        feature = self.columns[column]
+        for names in (feature.names, self.meanings.get(column, Meaning()).names):
+            # LeRobot has them as a list, in a list, or under a key such as "motors".
+            while isinstance(names, dict) or (isinstance(names, list) and names and isinstance(names[0], list | dict)):
+                names = next(iter(names.values() if isinstance(names, dict) else names), None)
+            if isinstance(names, list | tuple) and len(names) == feature.width:
+                return list(map(str, names))
+        return None
+
+    def labels(self, columns: Sequence[str]) -> list[str]:
+        """A name for each dimension of these columns side by side, made up where there is none."""
+        labels = []
+        for column in columns:
+            width = self.columns[column].width
+            labels += self.names_of(column) or ([column] if width == 1 else [f"{column}_{n}" for n in range(width)])
+        return labels
+
+    def kinds(self, columns: Sequence[str]) -> list[ActionKind]:
+        found: list[ActionKind] = []
+        for column in columns:
+            found += self.meanings.get(column, Meaning()).kinds or ["unknown"] * self.columns[column].width
+        return found
 
     def width(self, names: Sequence[str]) -> int:
         return sum(self.columns[name].width for name in names)
@@ -111,6 +160,11 @@ class Episode:
         """Columns side by side, as float32 [rows, width]."""
         parts = [self.columns[name].reshape(len(self), -1) for name in names]
         return np.hstack([np.empty((len(self), 0)), *parts], dtype=np.float32, casting="unsafe")
+
+
+def as_fraction(rate: float | None) -> Fraction:
+    """29.97002997 is 30000/1001."""
+    return Fraction(rate or 0).limit_denominator(1001)
 
 
 def require_modest(shape: Sequence[int], where: str) -> None:

@@ -6,6 +6,7 @@ many episodes share encodes only the cameras that really changed.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
 from pkgutil import resolve_name
@@ -20,24 +21,28 @@ from robo_assets.engine.own_code import CODE, code_hash
 from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
-from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Step, Upstream
+from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Step, Upstream, unnumbered
 from robo_assets.episodes.record import Episode, Schema
-from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
+from robo_assets.episodes.resampling import HELD
+from robo_assets.episodes.settings import EpisodeSettings, Reading
+from robo_assets.episodes.take import Member, Take
 
 EXCLUDED = "in `exclude`"
+_INPUT = "input"
 _ASKED_FOR_GROUP = 3
 # Raise it when the sources accept what they used to reject.
 _CHECKS_VERSION = 2
 _SHAPING = {"source", "fps", "cameras", "state_columns", "action_columns", "other_columns", "instruction", "group_by"}
 
 
-class _Stored(msgspec.Struct):
+class _Stored(msgspec.Struct, omit_defaults=True):
     schema: Schema
     columns: dict[str, bytes | list[str]]
     instructions: list[tuple[int, str]]
     """Each with the number of rows that it lasts."""
     metadata: dict[str, Any]
+    picks: list[int] | None = None
+    """After transforms, the recording's row that each row has the frames of."""
 
 
 class Rows(Step[Take]):
@@ -49,7 +54,8 @@ class Rows(Step[Take]):
     may_mix = frozenset({"fps"})
 
     def __init__(self, settings: EpisodeSettings) -> None:
-        self.settings, self._excluded = settings, frozenset(settings.exclude)
+        self.settings = settings
+        self._own_values: dict[str, dict[str, Any]] = {}
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
         recipe, source = self.settings.model_dump(mode="json", include=_SHAPING), self.settings.source or ""
@@ -60,33 +66,48 @@ class Rows(Step[Take]):
 
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
         take = item.source
-        if item.id in self._excluded:
+        if self.settings.excludes(item.id):
             raise Filtered(EXCLUDED)
         if take.ref.fault:
             raise BadInput(take.ref.fault)
         values = {"place": take.ref.place, "split": take.ref.split, "schema": take.member.schema_hash}
+        if take.member.key not in self._own_values:
+            self._own_values[take.member.key] = self._values_of(take.member)
+        values |= self._own_values[take.member.key]
         return {WHOLE: Part(take.files, values, (f"{take.folder}/rows.msgpack",), judged_by=_CHECKS_VERSION)}
 
+    def _values_of(self, member: Member) -> dict[str, Any]:
+        """What shapes one input's episodes beside the recipe."""
+        own, kinds = self.settings.input_of(member.key), member.schema.kinds(member.schema.action)
+        values = own.model_dump(
+            mode="json", include=set(Reading.model_fields) - {"action_kinds"}, exclude_defaults=True
+        )
+        if ":" in (own.source or ""):
+            values[CODE] = code_hash(member.source)
+        # `frame_step` goes by the kinds that are stored here.
+        if self.settings.frame_step > 1 and self.settings.thins_actions and not set(kinds) <= set(HELD):
+            values["action_kinds"] = kinds
+        return values
+
     def build(self, job: Job[Take]) -> None:
-        schema = job.item.source.member.schema
+        member = job.item.source.member
+        schema = member.schema
         with job.item.source.open() as episode:
             cameras = {name: camera.digest() for name, camera in episode.cameras.items()}
-        texts = (text if text.strip() else self.settings.instruction for text in episode.instructions)
-        runs = [(len(list(rows)), text) for text, rows in groupby(texts)]
-        columns = {
-            name: values.ravel().tolist() if schema.columns[name].dtype == "string" else values.tobytes()
-            for name, values in episode.columns.items()
-        }
-        stored = _Stored(msgspec.structs.replace(schema, left_out={}), columns, runs, episode.metadata)
-        job.output().write_bytes(msgspec.msgpack.encode(stored))
+        texts = [text if text.strip() else member.named.instruction for text in episode.instructions]
+        job.output().write_bytes(stored_rows(schema, replace(episode, instructions=texts)))
         numbers = episode.joined((*schema.state, *schema.action))
-        job.record(rows=len(episode), fingerprint=fingerprint(numbers), instructions=runs, cameras=cameras)
+        job.record(
+            rows=len(episode), fingerprint=fingerprint(numbers), instructions=instruction_runs(texts), cameras=cameras
+        )
+        if member.key:
+            job.record(input=member.key)
         if episode.notes:
             job.record(notes=list(episode.notes))
         if (numbers == numbers[0]).all():
             job.record(is_still=True)
         if self.settings.group_by:
-            job.record(group=_group(episode, self.settings.group_by, job.item.id))
+            job.record(group=_group(episode, self.settings.group_by, job.item))
         job.count(rows=len(episode))
 
     def estimate_bytes(self, item: Item[Take]) -> int:
@@ -107,9 +128,34 @@ def fingerprint(numbers: np.ndarray) -> str:
     return xxhash.xxh3_64_hexdigest((numbers + np.float32(0)).astype("<f4").tobytes(), seed=len(numbers))
 
 
+def instruction_runs(instructions: Sequence[str]) -> list[tuple[int, str]]:
+    return [(len(list(rows)), text) for text, rows in groupby(instructions)]
+
+
+def stored_rows(schema: Schema, episode: Episode, picks: list[int] | None = None) -> bytes:
+    columns = {
+        name: values.ravel().tolist() if schema.columns[name].dtype == "string" else values.tobytes()
+        for name, values in episode.columns.items()
+    }
+    schema, runs = msgspec.structs.replace(schema, left_out={}), instruction_runs(episode.instructions)
+    return msgspec.msgpack.encode(_Stored(schema, columns, runs, episode.metadata, picks))
+
+
+def read_picks(path: Path) -> list[int] | None:
+    return _read(path).picks
+
+
+def _read(path: Path) -> _Stored:
+    """A path that ends in a number stands for that episode among those of one file."""
+    name, number = unnumbered(path.name)
+    data = path.with_name(name).read_bytes()
+    own = data if number is None else msgspec.msgpack.decode(data, type=list[msgspec.Raw])[number]
+    return msgspec.msgpack.decode(own, type=_Stored)
+
+
 def read_rows(path: Path) -> tuple[Schema, Episode]:
     """What the step wrote, as an episode without cameras."""
-    stored = msgspec.msgpack.decode(path.read_bytes(), type=_Stored)
+    stored = _read(path)
     instructions = [text for rows, text in stored.instructions for _ in range(rows)]
     columns = {}
     for name, data in stored.columns.items():
@@ -117,6 +163,17 @@ def read_rows(path: Path) -> tuple[Schema, Episode]:
         values = np.frombuffer(data, feature.dtype) if isinstance(data, bytes) else np.array(data, object)
         columns[name] = values.reshape(len(instructions), *feature.shape)
     return stored.schema, Episode(columns, instructions, {}, stored.metadata)
+
+
+def built_schema(out: Path) -> Schema | None:
+    """That of one episode in `out`."""
+    layout = Layout(out)
+    for partition in recorded_partitions(layout, Rows.name):
+        ledger = Ledger(layout, Rows.name, partition)
+        for built in islice(filter(None, map(ledger.built, ledger.entries)), 1):
+            with suppress(FileNotFoundError, msgspec.DecodeError):
+                return _read(built.output()).schema
+    return None
 
 
 def built_partitions(out: Path) -> set[str]:
@@ -143,7 +200,7 @@ def require_group(key: str, takes: Iterable[Take]) -> None:
     """A slip in `group_by` would reject every episode. Only an opened one shows its metadata, so a few are asked."""
     known: dict[str, None] = {}
     for take in islice(takes, _ASKED_FOR_GROUP):
-        if key in take.member.schema.columns or Mirror.around(take.member.root):
+        if key in (_INPUT, *take.member.schema.columns) or Mirror.around(take.member.root):
             return
         with suppress(BadInput, FileNotFoundError), take.open(()) as episode:
             known |= dict.fromkeys([*episode.metadata, *take.member.schema.columns])
@@ -153,12 +210,14 @@ def require_group(key: str, takes: Iterable[Take]) -> None:
         )
 
 
-def _group(episode: Episode, key: str, item: str) -> str:
+def _group(episode: Episode, key: str, item: Item[Take]) -> str:
     if key in episode.metadata:
         return str(episode.metadata[key])
+    if key == _INPUT and key not in episode.columns:
+        return item.source.member.key
     if key not in episode.columns:
         problem = unknown("column or metadata key", key, [*episode.metadata, *episode.columns])
-        raise BadInput(f"episode {item}, `group_by`: {problem}")
+        raise BadInput(f"episode {item.id}, `group_by`: {problem}")
     return ",".join(map(str, episode.columns[key][:1].ravel().tolist()))
 
 

@@ -1,14 +1,27 @@
 """The settings of the `episodes` kind."""
 
+import posixpath
+from collections.abc import Callable
+from fnmatch import fnmatchcase
 from fractions import Fraction
-from typing import Literal, Self
+from functools import cached_property
+from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
-from robo_assets.engine.settings import Settings, SettingsPath
+from robo_assets.engine.settings import Settings, SettingsPath, local_path, settings_folder
 from robo_assets.engine.split_rule import Group, SplitSettings
 from robo_assets.episodes.quality import QualitySettings
-from robo_assets.episodes.record import MAX_PIXELS, Flip, Schema
+from robo_assets.episodes.record import MAX_PIXELS, ActionKind, Flip, Schema, as_fraction
 from robo_assets.episodes.source import Named
 from robo_assets.media.encoders.settings import TextSettings, VaeSettings
 from robo_assets.media.images.fitting import Fit
@@ -35,13 +48,40 @@ class Groot(Settings):
     action: dict[str, tuple[int, int]] = Field({}, description="The action's groups, likewise.")
 
 
-class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings):
-    takes_urls = True
+class Transform(BaseModel):
+    """Its other keys are the function's arguments."""
 
-    raw: SettingsPath = Field(description="One dataset, or a folder of several to merge. It is only ever read.")
-    output: Literal["lerobot", "lerobot_v21", "rlds", "ctrl_world"] = Field(
-        "lerobot", description="The trainer's format."
-    )
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    use: str | Callable[..., Any] = Field(description="A built-in's name, `file.py:function` or `module:function`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_bare(cls, value: Any) -> Any:
+        return {"use": value} if isinstance(value, str) or callable(value) else value
+
+    @field_validator("use")
+    @classmethod
+    def _anchor_a_file(cls, use: Any, info: ValidationInfo) -> Any:
+        file, _, function = use.rpartition(":") if isinstance(use, str) else ("", "", "")
+        return f"{local_path(file, settings_folder(info))}:{function}" if file.endswith(".py") else use
+
+    @field_serializer("use")
+    def _as_text(self, use: Any) -> str:
+        return use if isinstance(use, str) else f"{use.__module__}:{self.label}"
+
+    @property
+    def label(self) -> str:
+        """The same wherever its file lies."""
+        return self.use.rpartition("/")[2] if isinstance(self.use, str) else getattr(self.use, "__name__", "function")
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Reading(Settings):
+    """The settings that say how to read a dataset, and what its numbers mean."""
 
     source: str | None = Field(
         None, min_length=1, description="The input format, or your own `module:Class`. By default it is recognised."
@@ -64,17 +104,56 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
         False, description="Take a LeRobot episode whose video has more frames than it has rows from the first frames."
     )
 
+    state_names: tuple[str, ...] | None = Field(None, description="A name for each of the state's dimensions.")
+    action_names: tuple[str, ...] | None = Field(None, description="A name for each of the action's dimensions.")
+    action_kinds: ActionKind | tuple[ActionKind, ...] | None = Field(
+        None,
+        description="Whether the action is `absolute`, a `delta` or a `velocity`, or a list with one for each "
+        "dimension. By default, what the format says.",
+    )
+    robot: str | None = Field(None, min_length=1, description="The robot's name. By default, what the files say.")
+
+    @field_validator("cameras", "state_columns", "action_columns", "other_columns")
+    @classmethod
+    def _named_once(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if twice := [name for name in names or () if names and names.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice")
+        return names
+
+
+class Input(Reading):
+    rename: dict[str, str] = Field({}, description="From its own name for a camera or column to the shared one.")
+    transforms: tuple[Transform, ...] = Field((), description="Applied before those of the whole dataset.")
+    split: Literal["train", "val", "test"] | None = Field(None, description="The split of all its episodes.")
+
+
+class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings, Reading):
+    takes_urls = True
+
+    raw: SettingsPath = Field(description="One dataset, or a folder of several to merge. It is only ever read.")
+    output: Literal["lerobot", "lerobot_v21", "rlds", "ctrl_world"] = Field(
+        "lerobot", description="The trainer's format."
+    )
+
     rename: dict[str, str] = Field({}, description="From a default output name to the wanted one.")
     size: Size | None = Field(None, description="The frames' height and width.")
     fit: Fit = Field("stretch", description="How frames of another shape get to `size`.")
-    frame_step: PositiveInt = Field(1, description="Keep every nth row and frame.")
+    frame_step: PositiveInt = Field(1, description="Keep every nth row and frame. Deltas between them are added up.")
+    rate: float | None = Field(None, ge=0.01, le=10_000, description="The output's rows a second.")
+    transforms: tuple[Transform, ...] = Field(
+        (), description="[Functions](transforms.md) that edit each episode, in order."
+    )
+    inputs: dict[str, Input] = Field(
+        {}, description="From a dataset's path under `raw`, or a glob, to settings for that dataset alone."
+    )
+    instructions: dict[str, str] = Field({}, description="From an instruction to its correction.")
     codec: Literal["av1", "h264"] | None = Field(
         None, description="By default video is copied where it can be, and otherwise is `h264`."
     )
-    exclude: tuple[Group, ...] = Field((), description="The ids or fingerprints of episodes to leave out.")
+    exclude: tuple[Group, ...] = Field((), description="The ids or fingerprints of episodes, or folders, to leave out.")
 
     group_by: str | None = Field(
-        None, min_length=1, description="A column or metadata key whose equal values share a split."
+        None, min_length=1, description="A column, a metadata key or `input`, whose equal values share a split."
     )
     split_names: dict[str, Literal["train", "val", "test"]] = Field(
         {}, description="From the name of a source's split, or of a folder, to the split that it stands for."
@@ -102,19 +181,14 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
         "default, the videos' own.",
     )
 
-    @field_validator("cameras", "state_columns", "action_columns", "other_columns")
-    @classmethod
-    def _named_once(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if twice := [name for name in names or () if names and names.count(name) > 1]:
-            raise ValueError(f"{twice[0]!r} is listed twice")
-        return names
-
     @model_validator(mode="after")
     def _agree_with_each_other(self) -> Self:
         if self.size and self.size[0] * self.size[1] > MAX_PIXELS:
             raise ValueError(f"size is {list(self.size)}; wanted at most {MAX_PIXELS:,} pixels")
         if self.raw.resolve().is_relative_to(self.out.resolve()):
             raise ValueError(f"raw ({self.raw}) lies inside out ({self.out}), which must be the trainer's alone")
+        if self.rate and self.frame_step > 1 and self.thins_actions:
+            raise ValueError("`rate` and `frame_step` both set the output's rate; keep one")
         if self.groot and self.output != "lerobot_v21":
             raise ValueError('GR00T reads LeRobot 2.1, so `groot` needs output = "lerobot_v21"')
         if self.vae and self.output not in _WITH_LATENTS:
@@ -131,11 +205,55 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings)
             raise ValueError(f"size is {list(self.size)}; H.264 needs multiples of 2")
         return self
 
-    def rate(self, schema: Schema) -> Fraction:
-        """The output's rows a second."""
-        return Fraction(schema.fps or 0).limit_denominator(1001) / self.frame_step
+    def output_rate(self, schema: Schema) -> Fraction:
+        return as_fraction(self.rate or schema.fps) / self.frame_step
+
+    @property
+    def thins_actions(self) -> bool:
+        """Ctrl-World's annotations keep every row, whatever `frame_step` does to the frames."""
+        return self.output != "ctrl_world"
+
+    @property
+    def has_transforms(self) -> bool:
+        return bool(self.rate or self.transforms or any(each.transforms for each in self.inputs.values()))
+
+    def input_of(self, path: str) -> Input:
+        """For a dataset or an episode, by its path under `raw`. Of the tables that match, later ones win."""
+        merged = Input()
+        for pattern, own in self.inputs.items():
+            if is_named_by(path, pattern):
+                given = {name: value for name, value in own if value != Input.model_fields[name].default}
+                merged = merged.model_copy(update=given | {"transforms": (*merged.transforms, *own.transforms)})
+        return merged
+
+    def excludes(self, episode_id: str) -> bool:
+        return bool(self.exclude) and not self._excluded.isdisjoint(paths_above(episode_id))
+
+    def split_by_name(self, episode_id: str) -> str | None:
+        """The split that `inputs`, or a list of groups, gives to the episode's folder."""
+        listed = (self.listed_groups.get(path) for path in paths_above(episode_id)[1:])
+        return next(filter(None, listed), None) or (self.input_of(episode_id).split if self._has_splits else None)
+
+    @cached_property
+    def _excluded(self) -> frozenset[str]:
+        return frozenset(self.exclude)
+
+    @cached_property
+    def _has_splits(self) -> bool:
+        return any(each.split for each in self.inputs.values())
 
     @property
     def named(self) -> Named:
         columns, finds_colours = (self.state_columns, self.action_columns), self.swap_colours is None
         return Named(self.cameras, *columns, self.instruction, self.allow_extra_frames, finds_colours)
+
+
+def paths_above(path: str) -> list[str]:
+    """The path itself, and then each folder that it lies in."""
+    parts = path.split("/")
+    return ["/".join(parts[:depth]) for depth in range(len(parts), 0, -1)]
+
+
+def is_named_by(path: str, pattern: str) -> bool:
+    pattern = posixpath.normpath(pattern)
+    return pattern == "." or any(each == pattern or fnmatchcase(each, pattern) for each in paths_above(path))

@@ -1,11 +1,12 @@
 """One listed episode, as steps get it: enough to open it in any process, whatever its format."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ from robo_assets.engine.errors import BadInput
 from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.remote.fetching import fetched
+from robo_assets.episodes.edits import taken
 from robo_assets.episodes.record import MAX_ROWS, Episode, Feature, Schema
 from robo_assets.episodes.source import Named, Ref, Source
 from robo_assets.media.images.fitting import Size
@@ -33,9 +35,35 @@ class Member:
     prefix: str
     """What its files' paths lack to be relative to `raw`."""
 
+    key: str = ""
+    """Its path under `raw`."""
+    own_names: Mapping[str, str] = field(default_factory=dict)
+    """For each camera and column that its `rename` changes, the name that it has in the source."""
+    orders: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """For each column whose dimensions are put in the order of the other datasets, their places in the source."""
+
     @cached_property
     def schema_hash(self) -> str:
-        return hash_bytes(msgspec.json.encode(msgspec.structs.replace(self.schema, left_out={})))[:16]
+        """Without `meanings`, which change no number: a release that knows more of a format need not read it again."""
+        shaping = msgspec.to_builtins(self.schema) | {"left_out": {}}
+        del shaping["meanings"]
+        edits = {"own_names": self.own_names, "orders": self.orders}
+        return hash_bytes(msgspec.json.encode(shaping | {name: each for name, each in edits.items() if each}))[:16]
+
+    @cached_property
+    def meanings_hash(self) -> str:
+        return hash_bytes(msgspec.json.encode(self.schema.meanings))[:16]
+
+    def as_merged(self, episode: Episode) -> Episode:
+        """With the names that all the datasets share."""
+        new = {own: name for name, own in self.own_names.items()}
+
+        def renamed(table: Mapping[str, Any]) -> dict[str, Any]:
+            return {
+                new.get(name, name): value for name, value in table.items() if name in new or name not in self.own_names
+            }
+
+        return replace(episode, columns=renamed(episode.columns), cameras=renamed(episode.cameras)) if new else episode
 
 
 @dataclass(slots=True)
@@ -44,6 +72,8 @@ class Take:
     ref: Ref
     folder: str
     """For its own files, relative to `out`."""
+    picks: Sequence[int] | None = field(default=None, kw_only=True)
+    """The rows that transforms have kept of it, if not all."""
 
     @property
     def files(self) -> list[str]:
@@ -69,9 +99,10 @@ class Take:
             raise BadInput(self.ref.fault)
         names = list(schema.columns) if columns is None else columns
         source = member.source(member.root, member.named, ListingCache(member.root))
-        where = self.where
+        where, own_names = self.where, [member.own_names.get(name, name) for name in names]
         files = (source.folder / name for name in self.ref.files)
-        with fetched(member.root, files), source.open(self.ref, names) as episode:
+        with fetched(member.root, files), source.open(self.ref, own_names) as as_stored:
+            episode = member.as_merged(as_stored)
             if not 0 < len(episode) <= MAX_ROWS:
                 raise BadInput(f"{where} has {len(episode):,} rows; wanted 1 to {MAX_ROWS:,}")
             for wanted, found in ((names, episode.columns), (schema.cameras, episode.cameras)):
@@ -83,6 +114,8 @@ class Take:
             typed, notes = {}, list(episode.notes)
             for name in names:
                 typed[name] = _typed(episode.columns[name], schema.columns[name], f"{where}: {name}")
+                if name in member.orders:
+                    typed[name] = typed[name][:, member.orders[name]]
                 if typed[name].dtype.kind != "f":
                     continue
                 is_finite = _is_finite(typed[name])
@@ -91,7 +124,8 @@ class Take:
                 elif not is_finite.all():
                     notes.append(f"{name} has NaN or infinity. It is neither state nor action, so it is kept as it is")
             cameras = {name: episode.cameras[name] for name in schema.cameras}
-            yield replace(episode, columns=typed, cameras=cameras, notes=notes)
+            checked = replace(episode, columns=typed, cameras=cameras, notes=notes)
+            yield checked if self.picks is None else taken(checked, self.picks)
 
 
 def _typed(values: np.ndarray, feature: Feature, where: str) -> np.ndarray:

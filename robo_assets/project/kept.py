@@ -29,8 +29,15 @@ def kept_with(out: Path) -> KeptSettings | None:
 
 def _moved_along(value: Any, then: Path, now: Path) -> Any:
     """A project that was moved or copied whole has its files where they were from `out`."""
+    if isinstance(value, list):
+        return [_moved_along(each, then, now) for each in value]
+    if isinstance(value, dict):
+        return {key: _moved_along(each, then, now) for key, each in value.items()}
     if not (isinstance(value, str) and value.startswith("/")):
         return value
+    if ".py:" in value:
+        file, _, function = value.rpartition(":")
+        return f"{_moved_along(file, then, now)}:{function}"
     beside = os.path.normpath(now / os.path.relpath(value, then))
     return beside if os.path.exists(beside) else value
 

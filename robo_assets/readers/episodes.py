@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from html import escape
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -15,16 +15,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robo_assets.engine.errors import BadInput, UsageError, unknown
+from robo_assets.engine.errors import BadInput, Filtered, UsageError, first_few, unknown
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.step import Item
 from robo_assets.episodes.edits import shown
 from robo_assets.episodes.outputs.kept import natural
-from robo_assets.episodes.record import Episode
+from robo_assets.episodes.record import Episode, Schema, as_fraction
 from robo_assets.episodes.rows import fingerprint
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.sources.collection import Collection
 from robo_assets.episodes.take import Take
+from robo_assets.episodes.transforms.editable import EditableEpisode
 from robo_assets.media.images.pictures import Pixels
 
 if TYPE_CHECKING:
@@ -37,7 +38,10 @@ NO_OUT = Path("/nonexistent")
 
 
 def open_episodes(raw: str | os.PathLike[str], **settings: Any) -> Episodes:
-    """`settings` are those of the `episodes` kind that say how to read, such as `source`, `fps` and `cameras`."""
+    """`settings` are those of the `episodes` kind that say how to read, such as `source`, `fps` and `cameras`.
+
+    With `rate` or `transforms`, where a plain function will do, each episode is shown as the trainer would get it.
+    """
     return Episodes(EpisodeSettings.model_validate({"kind": "episodes", "raw": raw, "out": NO_OUT, **settings}))
 
 
@@ -51,7 +55,7 @@ class Episodes:
 
     @cached_property
     def ids(self) -> list[str]:
-        return sorted(self._takes, key=natural)
+        return sorted(self._episodes, key=natural)
 
     @property
     def not_downloaded(self) -> list[str]:
@@ -63,15 +67,41 @@ class Episodes:
         return [item for partition in self.collection.partitions for item in self.collection.items(partition)]
 
     @cached_property
-    def _takes(self) -> dict[str, Take]:
+    def recordings(self) -> dict[str, Take]:
         return {item.id: item.source for item in self._items if not item.absent}
+
+    @cached_property
+    def _episodes(self) -> dict[str, str]:
+        """Each id with that of its recording. Only running the transforms tells which there are."""
+        if not self.collection.settings.has_transforms:
+            return {name: name for name in self.recordings}
+        found = {}
+        for name in self.recordings:
+            try:
+                found |= {episode.id: name for episode in self._transformed(name)}
+            except BadInput:
+                found[name] = name
+        return found
+
+    def _transformed(self, recording: str) -> list[EditableEpisode]:
+        take = self.recordings[recording]
+        pipeline, schema = self.collection.pipelines[take.member.key], take.member.schema
+        if self.collection.settings.rate and (reason := pipeline.question(schema)):
+            raise UsageError(f"{take.member.root}: {reason}, so set `action_kinds`")
+        with suppress(Filtered), take.open() as episode:
+            return pipeline.run(recording, schema, replace(episode, cameras={}))
+        return []
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, key: int | str) -> SourceEpisode:
         name = key if isinstance(key, str) else self.ids[key]
-        return SourceEpisode(name, self._takes[name])
+        if not self.collection.settings.has_transforms:
+            return SourceEpisode(name, self.recordings[name])
+        # By its id, an episode costs only its own recording.
+        recording = name if name in self.recordings else name.rpartition("/")[0]
+        return SourceEpisode(name, self.recordings[recording], partial(self._transformed, recording))
 
     def __iter__(self) -> Iterator[SourceEpisode]:
         return (self[name] for name in self.ids)
@@ -89,6 +119,8 @@ class SourceEpisode:
 
     id: str
     take: Take
+    transformed: Callable[[], list[EditableEpisode]] | None = None
+    """Gives the episodes that the transforms make of its recording."""
 
     def __repr__(self) -> str:
         return f"<{self.take.where}>"
@@ -102,11 +134,19 @@ class SourceEpisode:
 
     @property
     def state(self) -> np.ndarray:
-        return self._read.joined(self.take.member.schema.state)
+        return self._read.joined(self._schema.state)
 
     @property
     def action(self) -> np.ndarray:
-        return self._read.joined(self.take.member.schema.action)
+        return self._read.joined(self._schema.action)
+
+    @property
+    def state_names(self) -> list[str]:
+        return self._schema.labels(self._schema.state)
+
+    @property
+    def action_names(self) -> list[str]:
+        return self._schema.labels(self._schema.action)
 
     @property
     def instructions(self) -> Sequence[str]:
@@ -119,14 +159,17 @@ class SourceEpisode:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(np.hstack([self.state, self.action]))
+        """That of its recording, whatever the transforms do."""
+        schema = self.take.member.schema
+        return fingerprint(self._recording.joined((*schema.state, *schema.action)))
 
     def frames(self, camera: str, step: int = 1) -> Iterator[Pixels]:
         """RGB and upright, one at a time."""
         views = self.take.member.schema.cameras
         if camera not in views:
             raise UsageError(f"{unknown('camera', camera, views)}. The cameras are {', '.join(views) or 'none'}")
-        with self.take.open(()) as episode:
+        picks = self._edited.source_rows.tolist() if self._edited else None
+        with replace(self.take, picks=picks).open(()) as episode:
             rows = range(0, len(episode), step)
             # A decoder may reuse its buffer.
             yield from map(np.array, shown(episode, {camera: views[camera]}).cameras[camera].frames(rows))
@@ -138,8 +181,8 @@ class SourceEpisode:
 
         from robo_assets.media.video.writer import write_video
 
-        schema, players = self.take.member.schema, []
-        rate = Fraction(schema.fps or 10).limit_denominator(1001) / step
+        schema, players = self._schema, []
+        rate = as_fraction(schema.fps or 10) / step
         for name in cameras or schema.cameras:
             # mediapy's own encoding needs an ffmpeg program, which many machines lack.
             with NamedTemporaryFile() as file:
@@ -149,8 +192,25 @@ class SourceEpisode:
                 players.append(mediapy.html_from_compressed_video(file.read(), width, height, title=escape(name)))
         display.display_html(f'<div style="display:flex;flex-wrap:wrap;gap:4px">{"".join(players)}</div>', raw=True)
 
-    @cached_property
+    @property
     def _read(self) -> Episode:
+        return self._edited.record if self._edited else self._recording
+
+    @property
+    def _schema(self) -> Schema:
+        return self._edited.schema if self._edited else self.take.member.schema
+
+    @cached_property
+    def _edited(self) -> EditableEpisode | None:
+        if self.transformed is None:
+            return None
+        episodes = {episode.id: episode for episode in self.transformed()}
+        if self.id not in episodes:
+            raise KeyError(f"the transforms make no episode {self.id}, but {first_few(list(episodes)) or 'none'}")
+        return episodes[self.id]
+
+    @cached_property
+    def _recording(self) -> Episode:
         with self.take.open() as episode:
             return episode
 

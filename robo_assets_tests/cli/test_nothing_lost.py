@@ -61,7 +61,7 @@ def test_a_table_that_is_typed_whole_replaces_the_kept_one_and_a_key_of_it_is_me
 
 
 def test_config_out_reaches_the_dataset_from_every_command_and_after_a_move(days, monkeypatch):
-    run("convert", "raw", "out", *FIRST, "--set", "frame_step=2")
+    run("convert", "raw", "out", *FIRST, "--set", "size=[32, 32]")
     (days / "moved").mkdir()
     for name in ("raw", "out"):
         (days / name).rename(days / "moved" / name)

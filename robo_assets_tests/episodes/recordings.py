@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.cameras import VideoCamera
-from robo_assets.episodes.record import Episode, Feature, Schema, View
+from robo_assets.episodes.record import Episode, Feature, Meaning, Schema, View
 from robo_assets.episodes.source import Ref, Source, chunk_of
 from robo_assets.media.video.reader import Clip
 from robo_assets.media.video.writer import write_video
@@ -38,7 +38,8 @@ class Recordings(Source):
 
     def schema(self):
         cameras, fps = dict.fromkeys(CAMERAS, View(*SIZE)), json.loads((self.root / "robot.json").read_text())["fps"]
-        return Schema(fps, COLUMNS, cameras, ("joints", "grip"), ("command",), {"lidar": "it is ragged"}, True)
+        left_out, meanings = {"lidar": "it is ragged"}, {"command": Meaning(kinds=("absolute",) * 4)}
+        return Schema(fps, COLUMNS, cameras, ("joints", "grip"), ("command",), left_out, True, meanings=meanings)
 
     def partitions(self):
         return sorted({chunk_of(int(folder.name)) for folder in self.root.glob("*/")})

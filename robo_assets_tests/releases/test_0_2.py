@@ -57,7 +57,7 @@ def test_stored_datasets_marks_and_snapshots_are_whole_and_nothing_is_encoded_ag
     assert "code" in run("plan", "lab").stdout
 
 
-def test_convert_starts_from_the_settings_that_the_release_built_with_and_keeps_the_day_whose_raw_files_are_gone(
+def test_convert_starts_from_the_stored_settings_and_keeps_the_day_whose_raw_files_are_gone(
     project,
 ):
     before = samples(project / "out/towel")

@@ -22,6 +22,8 @@ from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.sources.collection import Collection
 from robo_assets.episodes.sources.search import Search
 from robo_assets.episodes.take import Take
+from robo_assets.episodes.transforms.pieces import ForEachPiece, pieces
+from robo_assets.episodes.transforms.step import Transforms
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -69,10 +71,11 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         if needs := self.collection.needs():
             asks = "; ".join(f"{reason}, so set `{setting}`" for setting, reason in needs.items())
             raise UsageError(f"{self.settings.raw}: {asks}")
-        self._output.review(self.collection.schema)
-        Measures(self.settings).require_fit(self.collection.schema)
-        if self.settings.openpi:
-            require_fit(self.settings.openpi, self.collection.schema)
+        if self.collection.is_foreseeable:
+            self._output.review(self.collection.outcome)
+            Measures(self.settings).require_fit(self.collection.outcome)
+            if self.settings.openpi:
+                require_fit(self.settings.openpi, self.collection.outcome)
         if self.settings.group_by:
             items = (item for partition in self.collection.partitions for item in self.items(partition))
             require_group(self.settings.group_by, (item.source for item in items if not item.absent))
@@ -85,10 +88,13 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         return self.collection.lists_all(partition)
 
     def unwanted(self, partition: str, item: str) -> str | None:
-        return EXCLUDED if item in self.settings.exclude else None
+        return EXCLUDED if self.settings.excludes(item) else None
 
     def why_unfit(self, held: Upstream) -> str | None:
-        return self._filters.why_unfit(held) or self._why_unlike_raw(held[Rows.name])
+        episodes = pieces(held)
+        wanted = [episode for episode in episodes if not self._filters.objection(episode)] or episodes
+        reasons = (self._filters.why_unfit(each) or self._why_unlike_raw(each[Rows.name]) for each in wanted)
+        return next(filter(None, reasons), None)
 
     def _why_unlike_raw(self, held: Built) -> str | None:
         """New recordings may have another rate or size than those whose raw files are gone."""
@@ -114,7 +120,10 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
     def sample_versions(self, folder: Path, rows: "pa.RecordBatch", items: Mapping[str, str]) -> Iterable[str]:
         """A corrected instruction changes none of an episode's own files, and nor does trimming without cameras."""
         edits = zip(*rows.select(["id", "frames", "instruction"]).to_pydict().values(), strict=True)
-        return (f"{items[name]} {frames} {instruction}" for name, frames, instruction in edits)
+        return (
+            f"{items.get(name) or items[name.rpartition('/')[0]]} {frames} {instruction}"
+            for name, frames, instruction in edits
+        )
 
     def derived_statistics(self, folder: Path) -> Mapping[str, Any]:
         return pooled_statistics(folder)
@@ -123,13 +132,22 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         self.settings.marks_home.settle()
 
     def steps(self) -> Sequence[Step[Take]]:
-        return [Rows(self.settings), Measures(self.settings), *self._output.steps()]
+        later = [Measures(self.settings), *self._output.steps()]
+        if not self.settings.has_transforms:
+            return [Rows(self.settings), *later]
+        return [Rows(self.settings), Transforms(self.settings), *map(ForEachPiece, later)]
 
     def splitter(self) -> Splitter:
         return self._output.splitter()
 
     def warnings(self) -> Sequence[str]:
-        return [*self.collection.warnings(), *self._output.review(self.collection.schema)]
+        try:
+            of_output = self._output.review(self.collection.outcome)
+        except UsageError:
+            if self.collection.is_foreseeable:
+                raise
+            of_output = ()  # A user's function may yet make the episodes fit.
+        return [*self.collection.warnings(), *of_output]
 
     @classmethod
     def recognise(cls, folder: Path) -> dict[str, Any] | None:

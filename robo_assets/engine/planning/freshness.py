@@ -17,7 +17,7 @@ from robo_assets.engine.planning.uses import used_outputs, values_then
 from robo_assets.engine.state.layout import STATE_FOLDER
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.receipts import Entry, Outcome, Receipt
-from robo_assets.engine.step import Item, Part, Step, Upstream
+from robo_assets.engine.step import Item, Part, Step, Upstream, unnumbered
 
 TOUCHED = "input touched, its content will decide"
 RETIRED = "retired earlier, and will be moved back"
@@ -90,7 +90,8 @@ class Judge:
             parts = None if item is None else self.step.describe(item, upstream)
         except (Filtered, BadInput) as reason:
             return printable(str(reason))
-        if missing := sorted(set(parts or (self._recipes or Recipes()).named()).difference(built.receipts)):
+        have = () if parts else [unnumbered(name)[0] for name in built.receipts]
+        if missing := sorted(set(parts or (self._recipes or Recipes()).named()).difference(built.receipts, have)):
             return f"{missing[0]} was never built"
         if any(self._why_lost(built.receipts[name], part) for name, part in (parts or {}).items()):
             return "the settings put its files elsewhere, as when they change its split"

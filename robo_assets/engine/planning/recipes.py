@@ -10,7 +10,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.state.receipts import Recipe
-from robo_assets.engine.step import ANY_PART, Step
+from robo_assets.engine.step import ANY_PART, Step, unnumbered
 
 _HASH = re.compile("[0-9a-f]{32}")
 _LONGEST_VALUE = 100
@@ -25,12 +25,13 @@ class Recipes(dict[str, Recipe]):
         self._changes: dict[tuple[str, str], str] = {}
 
     def __missing__(self, part: str) -> Recipe:
-        if ANY_PART not in self:
+        if not self.covers(part):
             raise KeyError(part)
-        return self[ANY_PART]
+        name = unnumbered(part)[0]
+        return self[name if name in self else ANY_PART]
 
     def covers(self, part: str) -> bool:
-        return part in self or ANY_PART in self
+        return unnumbered(part)[0] in self or ANY_PART in self
 
     def named(self) -> set[str]:
         """The parts that every item has."""
@@ -86,9 +87,17 @@ def splits_recipe(dataset: AnyDataset) -> Recipe:
 def shaping_settings(dataset: AnyDataset) -> dict[str, Any]:
     """A kind's own settings, as they are on any machine: a path only says that it is set."""
     settings = splits_recipe(dataset).settings.items()
-    return {
-        key: str(value).startswith("/") or value for key, value in settings if key not in dataset.settings.speed_only
-    }
+    return {key: _without_paths(value) for key, value in settings if key not in dataset.settings.speed_only}
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_paths(each) if isinstance(each, dict) else each for each in value]
+    if isinstance(value, dict):
+        return {
+            key: each if isinstance(each, str) and key != "use" else _without_paths(each) for key, each in value.items()
+        }
+    return str(value).startswith("/") or value
 
 
 def setting_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

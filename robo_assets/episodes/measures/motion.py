@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from robo_assets.episodes.record import Episode, Feature, Schema
+from robo_assets.episodes.record import Episode, Schema
 
 _REST_SECONDS = 0.5
 _REST_SHARE = 0.05
@@ -81,22 +81,16 @@ class Motion:
 
 
 def dimension_names(schema: Schema, columns: Sequence[str]) -> list[str]:
-    return [label for name in columns for label in _labels(name, schema.columns[name])]
+    return [label for name in columns for label in _labels(schema, name)]
 
 
 def largest_steps(values: np.ndarray) -> np.ndarray:
     return np.asarray(np.abs(np.diff(values, axis=0)).max(axis=0, initial=0))
 
 
-def _labels(column: str, feature: Feature) -> list[str]:
-    names = feature.names
-    # LeRobot has them as a list, in a list, or under a key such as "motors".
-    while isinstance(names, dict | list) and len(names) == 1 and feature.width > 1:
-        names = next(iter(names.values() if isinstance(names, dict) else names))
-    if feature.width == 1:
-        return [column]
-    is_named = isinstance(names, list | dict) and len(names) == feature.width
-    return [f"{column}[{name}]" for name in (names if is_named else range(feature.width))]
+def _labels(schema: Schema, column: str) -> list[str]:
+    width = schema.columns[column].width
+    return [column] if width == 1 else [f"{column}[{name}]" for name in schema.names_of(column) or range(width)]
 
 
 def _unwrapped(values: np.ndarray) -> np.ndarray:

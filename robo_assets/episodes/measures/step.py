@@ -3,9 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from robo_assets.engine.errors import UsageError, first_few, unknown
 from robo_assets.engine.step import Built, Column, Item, Job, Part, Step, Upstream
 from robo_assets.episodes.clock import clock_facts
+from robo_assets.episodes.edits import taken
 from robo_assets.episodes.measures.findings import Findings
 from robo_assets.episodes.measures.keep_ranges import in_output_rows, keep_ranges, openpi_key
 from robo_assets.episodes.measures.motion import Motion
@@ -60,6 +63,11 @@ class Measures(Step[Take]):
             if column := self.settings.keep_ranges_column:
                 job.record(NUMBERS, keep_ranges=keep_ranges(episode.columns[column]), openpi_key=openpi_key(episode))
         if PICTURES in job.parts:
+            if recording := job.upstream[Rows.name].facts().get("recording"):
+                # By the robot's own motion, so that editing numbers never has a picture decoded again.
+                own_schema, own = read_rows(job.upstream[Rows.name].out / recording)
+                own = taken(own, job.item.source.picks or range(len(own)))
+                motion = Motion(structs.replace(own_schema, fps=schema.fps), own)
             with job.item.source.open(()) as source:
                 cameras = source.cameras
                 if self._copied == "videos":

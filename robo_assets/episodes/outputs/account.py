@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.splitter import SplitRun
 from robo_assets.engine.state.layout import Layout
-from robo_assets.episodes.census import Met, census
+from robo_assets.episodes.census import Met, census, number_steps
 from robo_assets.episodes.filters import Filters, Objection
 from robo_assets.episodes.marks import own_key
 from robo_assets.episodes.outputs.kept import natural
+from robo_assets.episodes.settings import EpisodeSettings, paths_above
+from robo_assets.episodes.transforms.functions import LEFT_OUT
 
 FILTERED = "filtered.jsonl"
 
@@ -19,13 +21,15 @@ def give_account(run: SplitRun, filters: Filters, dropped: Mapping[str, Objectio
     settings = filters.settings
     if settings.marks and not settings.marks.exists():
         run.note(f"`marks` names {settings.marks.name}, which does not exist yet, so no mark applies")
-    if not (dropped or filters.are_set):
+    if not (dropped or filters.are_set or settings.has_transforms):
         return
     lines, names, measures = [], set[str](), set[str]()
-    for episode in _everything(run, Layout(settings.out)):
-        names.update((episode.id, episode.fingerprint, own_key(episode.fingerprint, episode.id)))
+    for episode in _everything(run, settings):
+        names.update((*paths_above(episode.id), episode.fingerprint, own_key(episode.fingerprint, episode.id)))
         measures.update(episode.measures)
         objection = dropped.get(episode.id) or episode.objection(filters)
+        if episode.filtered.startswith(LEFT_OUT):
+            objection = Objection(episode.filtered)
         if objection and not episode.fault:
             line = {"id": episode.id, "fingerprint": episode.fingerprint or None, **objection._asdict()}
             lines.append(json.dumps(line) + "\n")
@@ -42,6 +46,7 @@ def give_account(run: SplitRun, filters: Filters, dropped: Mapping[str, Objectio
         run.note(f"`limits` has {first_few(idle)}, which applies to no episode here")
 
 
-def _everything(run: SplitRun, layout: Layout) -> Iterator[Met]:
+def _everything(run: SplitRun, settings: EpisodeSettings) -> Iterator[Met]:
+    layout, steps = Layout(settings.out), number_steps(settings)
     for partition in sorted(run.partitions, key=natural):
-        yield from sorted(census(layout, partition), key=lambda episode: natural(episode.id))
+        yield from sorted(census(layout, partition, steps), key=lambda episode: natural(episode.id))

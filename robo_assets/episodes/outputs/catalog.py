@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.listing_cache import ListingCache
@@ -16,6 +17,7 @@ from robo_assets.engine.state.ledger import no_collections
 from robo_assets.engine.step import WHOLE, Column, Upstream
 from robo_assets.episodes.copies import COPY_OF, Copies, candidates, check_manifest
 from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.instructions import embeddings_in
 from robo_assets.episodes.measures.keep_ranges import KEEP_RANGES
 from robo_assets.episodes.measures.step import COLUMNS, NUMBERS, Measures, black_cameras, measured, openpi_entry
 from robo_assets.episodes.notes import Notes
@@ -23,8 +25,9 @@ from robo_assets.episodes.outputs.account import FILTERED, give_account
 from robo_assets.episodes.outputs.kept import Kept, natural, packs
 from robo_assets.episodes.outputs.openpi import NORM_STATS, norm_stats
 from robo_assets.episodes.outputs.statistics import Summaries
-from robo_assets.episodes.rows import Rows
-from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.rows import Rows, read_rows
+from robo_assets.episodes.settings import EpisodeSettings, paths_above
+from robo_assets.episodes.transforms.pieces import PIECE, pieces
 
 _COLUMNS = (
     *MANIFEST_COLUMNS,
@@ -34,6 +37,7 @@ _COLUMNS = (
     Column("instruction", "string", "The first task in words, which may be empty."),
     Column(COPY_OF, "string", "The id of the episode that it is a copy of, if it is one."),
     *COLUMNS,
+    Column("input", "string", "The path under `raw` of the dataset that it came from."),
 )
 
 
@@ -66,15 +70,20 @@ class EpisodeSplitter(Splitter):
     @no_collections()
     def write(self, run: SplitRun) -> None:
         settings, filters = self.settings, Filters(self.settings)
-        copies = Copies(candidates(upstream for each in _wanted(run, filters) for upstream in each))
+        copies = Copies(candidates((upstream for each in _wanted(run, filters) for upstream in each), settings))
         train: list[Sequence[Kept]] = []
         splits, ranges, black = dict[str, str](), dict[str, list[list[int]]](), Counter[str]()
         unmet, tasks, notes = set(settings.listed_groups), set[str](), Notes()
+        unused, embeddings = {text.strip() for text in settings.instructions}, set[str]()
 
         def batches() -> Iterator[list[Kept]]:
             for batch in self._batches(run, filters, copies):
                 splits.update((episode.id, episode.split) for episode in batch)
                 unmet.difference_update(episode.group for episode in batch)
+                unmet.difference_update(path for episode in batch if unmet for path in paths_above(episode.id)[1:])
+                unused.difference_update(text.strip() for episode in batch if unused for _, text in _recorded(episode))
+                if filters.corrects_any:
+                    embeddings.update(embeddings_in(read_rows(Path(batch[0].file))[0]))
                 tasks.update(task.strip() for episode in batch for task in episode.tasks)
                 black.update(name for episode in batch for name in black_cameras(episode.upstream[Measures.name]))
                 for episode in batch:
@@ -96,6 +105,10 @@ class EpisodeSplitter(Splitter):
         if unmet:
             groups = f"values of {settings.group_by}" if settings.group_by else "fingerprints unless `group_by` is set"
             run.note(f"No episode is in the listed groups {first_few(sorted(unmet))}. Groups are {groups}")
+        if unused:
+            run.warn(f"`instructions` corrects {first_few(sorted(map(repr, unused)), 3)}, which no episode here has")
+        if embeddings:
+            run.warn(f"Not carried: {', '.join(sorted(embeddings))} (made from instructions that have been corrected)")
         for line in notes.lines():
             run.warn(line)
         if splits and not tasks - {""}:
@@ -126,15 +139,18 @@ class EpisodeSplitter(Splitter):
     def _kept(self, upstream: Upstream, filters: Filters, copies: Copies) -> Kept:
         built, rows, listed = upstream[Rows.name], filters.trimmed(upstream), self.settings.listed_groups
         facts, own_split = built.facts(), built.receipts[WHOLE].values["split"]
-        own_group = facts.get("group", built.id if facts.get("is_still") else facts["fingerprint"])
+        recording = built.id if facts.get(PIECE) is None else built.id.rpartition("/")[0]
+        own_group = facts.get("group", recording if facts.get("is_still") else facts["fingerprint"])
         group = copies.group.get(built.id) or own_group
-        split = listed.get(group) or (self.settings.split_of(group) if own_split == "train" else own_split)
-        file, corrected = built.receipts[WHOLE].outputs[0], filters.instruction(upstream)
-        tasks = _tasks(facts["instructions"], rows) if corrected is None else [corrected]
+        split = listed.get(group) or self.settings.split_by_name(built.id)
+        split = split or (self.settings.split_of(group) if own_split == "train" else own_split)
+        file, runs = built.receipts[WHOLE].outputs[0], filters.instructions(upstream)
+        corrections = () if runs == list(map(tuple, facts["instructions"])) else runs
         path, size = f"{built.out}/{file.path}", file.size * len(rows) // facts["rows"]
-        key = f"{file.hash} {rows}" + ("" if corrected is None else f" {corrected!r}")
+        key = f"{file.hash} {rows}" + (f" {corrections!r}" if filters.corrects_any else "")
         key += "" if len(rows) == facts["rows"] else " with its end flags"
-        return Kept(built.id, upstream, split, group, rows, tasks, path, size, key, corrected)
+        tasks, keeps_embeddings = _tasks(runs, rows), not filters.corrects_any
+        return Kept(built.id, upstream, split, group, rows, tasks, path, size, key, corrections, keeps_embeddings)
 
     def _manifest_row(self, episode: Kept) -> dict[str, Any]:
         return {
@@ -145,6 +161,7 @@ class EpisodeSplitter(Splitter):
             "episode_index": episode.index,
             "frames": len(episode.rows),
             "instruction": episode.tasks[0],
+            "input": _input_of(episode),
             **measured(episode.upstream[Measures.name]),
         }
 
@@ -152,8 +169,19 @@ class EpisodeSplitter(Splitter):
 def _wanted(run: SplitRun, filters: Filters) -> Iterator[list[Upstream]]:
     """Each partition's episodes in order. A mark may be newer than the steps' look at them."""
     for partition in sorted(run.partitions, key=natural):
-        wanted = (upstream for upstream in run.built(partition) if not filters.objection(upstream))
+        episodes = (piece for upstream in run.built(partition) for piece in pieces(upstream))
+        wanted = (upstream for upstream in episodes if not filters.objection(upstream))
         yield sorted(wanted, key=lambda each: natural(each[Rows.name].id))
+
+
+def _recorded(episode: Kept) -> list[tuple[int, str]]:
+    return list(episode.upstream[Rows.name].facts()["instructions"])
+
+
+def _input_of(episode: Kept) -> str:
+    """Rows that do not say lie in a folder that is named after their partition, which starts with it."""
+    rows = episode.upstream[Rows.name]
+    return rows.facts().get("input") or unquote(rows.path().split("/")[1]).rpartition("/")[0]
 
 
 def write_json(path: Path, value: object) -> None:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from robo_assets.engine.split_rule import position
 from robo_assets.engine.step import Upstream
-from robo_assets.episodes.outputs.ends import taken_with_ends
+from robo_assets.episodes.ends import with_ends
+from robo_assets.episodes.instructions import corrected, without_embeddings
 from robo_assets.episodes.record import Episode, Schema
+from robo_assets.episodes.resampling import resampled
 from robo_assets.episodes.rows import read_rows
 
 ROW_BYTES_PER_PACK = 100 << 20
@@ -31,17 +33,20 @@ class Kept:
     row_bytes: int
     key: str
     """Stands for all that `read` gives."""
-    instruction: str | None = None
-    """A review's correction, for all of its rows."""
+    corrections: Sequence[tuple[int, str]] = ()
+    """Its instructions with the rows that each lasts, if they are not those that are stored."""
+    keeps_embeddings: bool = True
     index: int = 0
     """Its number in its split."""
 
     def read(self) -> tuple[Schema, Episode]:
         """Its kept rows, without cameras."""
         schema, episode = read_rows(Path(self.file))
-        if self.instruction is not None:
-            episode = replace(episode, instructions=[self.instruction] * len(episode))
-        return schema, taken_with_ends(schema, episode, self.rows)
+        if self.corrections:
+            episode = corrected(episode, [text for rows, text in self.corrections for _ in range(rows)])
+        if not self.keeps_embeddings:
+            schema, episode = without_embeddings(schema, episode)
+        return schema, with_ends(schema, episode, resampled(schema, episode, self.rows, self.rows.stop), self.rows)
 
 
 def natural(name: str) -> tuple[str, str]:

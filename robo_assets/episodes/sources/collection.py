@@ -9,22 +9,24 @@ from pathlib import Path
 
 from msgspec import structs
 
-from robo_assets.engine.errors import BadInput, UsageError, first_few
+from robo_assets.engine.errors import BadInput, UsageError, first_few, unknown
 from robo_assets.engine.files import printable
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import Item
 from robo_assets.episodes.edits import chosen
+from robo_assets.episodes.inputs import reading_of, shared_names, with_names
 from robo_assets.episodes.record import Schema
-from robo_assets.episodes.rows import built_partitions
-from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.rows import built_partitions, built_schema
+from robo_assets.episodes.settings import EpisodeSettings, Input, is_named_by, paths_above
 from robo_assets.episodes.source import Ref, Source
-from robo_assets.episodes.sources.merging import differences, merged
+from robo_assets.episodes.sources.merging import differences, in_order_of, merged, real_names
 from robo_assets.episodes.sources.search import Search, under
 from robo_assets.episodes.sources.table import SOURCES, source_class
 from robo_assets.episodes.split_names import SplitNames, question
 from robo_assets.episodes.take import WORK_FOLDER, Member, Take
+from robo_assets.episodes.transforms.pipeline import Pipeline
 
 
 class Collection:
@@ -32,22 +34,26 @@ class Collection:
 
     def __init__(self, settings: EpisodeSettings, cache: ListingCache) -> None:
         self.settings, raw = settings, settings.raw
-        if url_of(raw) and settings.source and not source_class(settings.source).reads_urls:
-            raise UsageError(f"the source {settings.source} does not say `reads_urls`, so `raw` must be a local folder")
-        self._search = Search(raw, settings.source)
+        for source in filter(None, [settings.source, *(each.source for each in settings.inputs.values())]):
+            if not source_class(source).reads_urls and url_of(raw):
+                raise UsageError(f"the source {source} does not say `reads_urls`, so `raw` must be a local folder")
+        self._search = Search(raw, lambda key: settings.input_of(key).source or settings.source)
         self.formats = self._search.datasets
-        self.sources: dict[str, Source] = {
-            key: source_class(name)(
-                raw / key, settings.named, ListingCache(cache.folder / "sources" / file_name(key), cache.writable)
-            )
-            for key, name in self.formats.items()
-        }
+        self._readings = {key: reading_of(settings, key) for key in self.formats}
+        self.sources: dict[str, Source] = {}
+        for key, name in self.formats.items():
+            own_cache = ListingCache(cache.folder / "sources" / file_name(key), cache.writable)
+            self.sources[key] = source_class(name)(raw / key, self._readings[key].named, own_cache)
+        self.pipelines = {key: Pipeline(settings, key) for key in self.formats}
+        self._own_names: dict[str, dict[str, str]] = {}
+        self._orders: dict[str, dict[str, list[int]]] = {}
         self.own_schemas: dict[str, Schema] = {}
         self._listed: dict[str, list[str]] = {}
         """The partitions of each dataset that can be listed."""
         self._faults = dict(self._search.faults)
         """Why all of a dataset is rejected."""
         self._read_metadata()
+        self._require_inputs()
         for clock in {schema.clock for schema in self.own_schemas.values() if schema.clock}:
             self.own_schemas = {key: self.sources[key].with_clock(own, clock) for key, own in self.own_schemas.items()}
         schemas = merged(self._fitting())
@@ -58,6 +64,16 @@ class Collection:
     def schema(self) -> Schema:
         """The first dataset's. The others give the same output."""
         return next(iter(self.members.values())).schema
+
+    @cached_property
+    def outcome(self) -> Schema:
+        """What the output gets, as far as the transforms can be foreseen."""
+        key = min(self.members, key=lambda key: not self.pipelines[key].is_foreseeable)
+        return self.pipelines[key].outcome(self.members[key].schema)
+
+    @property
+    def is_foreseeable(self) -> bool:
+        return any(self.pipelines[key].is_foreseeable for key in self.members)
 
     @cached_property
     def partitions(self) -> dict[str, tuple[str, str | None]]:
@@ -91,16 +107,19 @@ class Collection:
 
     def why_unfit(self, built: Schema) -> str | None:
         """For episodes whose raw files are gone."""
-        problem = self._differences({"what was built": built, "raw": self.schema})
-        return problem or None
+        schemas = {"what was built": built, "raw": self.outcome}
+        return differences(schemas, self.settings.size is not None, () if self.is_foreseeable else ["raw"]) or None
 
     def needs(self) -> dict[str, str]:
         """The settings that must be given before a build, each with the reason."""
         needs, schema = {}, self.schema
-        if schema.fps is None:
-            needs["fps"] = "it does not record its rate"
-        for key in self.members:
+        if without_rate := [key for key, member in self.members.items() if member.schema.fps is None]:
+            is_all = len(without_rate) == len(self.members)
+            needs["fps"] = f"{'it' if is_all else first_few(without_rate, 3)} does not record its rate"
+        for key, member in self.members.items():
             needs |= self.sources[key].needs()
+            if member.schema.fps and (reason := self.pipelines[key].question(member.schema)):
+                needs["action_kinds"] = reason
         declared = (name for key in self.members for name in self.sources[key].splits())
         if unknown_splits := self._split_names.unknown(declared):
             needs["split_names"] = question(unknown_splits)
@@ -109,7 +128,9 @@ class Collection:
             ("state_columns", "state", schema.state),
             ("action_columns", "action", schema.action),
         ):
-            if not names and getattr(self.settings, setting) is None and not schema.has_lerobot_names:
+            is_made = noun == "action" and self.outcome.action
+            is_told = getattr(self._readings[next(iter(self.members))], setting) is not None
+            if not (names or is_made or is_told) and not schema.has_lerobot_names:
                 needs[setting] = f"no convention says which columns are its {noun} (it has {numeric}; [] is none)"
         return needs
 
@@ -122,14 +143,12 @@ class Collection:
         yield from (f"Not carried: {', '.join(names)} ({reason})" for reason, names in by_reason.items())
         if others := self._search.others:
             yield f"Passed over, as no known format: {first_few(list(map(printable, others)), 3)}"
-        if rates := {at.fps for at in self.own_schemas.values() if self.settings.fps} - {None, self.settings.fps}:
+        told = {key: self._readings[key].fps for key in self.own_schemas}
+        if rates := {own.fps for key, own in self.own_schemas.items() if own.fps and told[key] not in (None, own.fps)}:
             found = ", ".join(sorted(f"{rate:g}" for rate in rates))
-            yield f"`fps` overrides the source's own rate, {found}. It drops no frames; `frame_step` does"
-        if self.settings.frame_step > 1 and any(each.schema.delta_actions for each in self.members.values()):
-            yield (
-                "The actions are deltas or velocities, and `frame_step` drops the rows between without adding them up, "
-                "so the kept actions no longer lead from one kept state to the next"
-            )
+            yield f"`fps` overrides the source's own rate, {found}. It drops no frames; `rate` does"
+        if reordered := [key or "." for key in self.members if self._orders.get(key)]:
+            yield f"The joints of {first_few(reordered, 3)} are put in the dataset's order, by their names"
 
     def _prefix(self, folder: Path) -> str:
         if not folder.is_relative_to(self.settings.raw):
@@ -138,11 +157,16 @@ class Collection:
 
     def _member(self, key: str, schema: Schema) -> Member:
         source = self.sources[key]
-        return Member(type(source), source.root, source.named, schema, self._prefix(source.folder))
+        edits = self._own_names.get(key, {}), self._orders.get(key, {})
+        return Member(type(source), source.root, source.named, schema, self._prefix(source.folder), key, *edits)
 
     @cached_property
     def _split_names(self) -> SplitNames:
-        return SplitNames(self.settings.split_names, self.partitions)
+        """A folder to which the settings give a split by its path needs no other answer."""
+        paths = {path for partition in self.partitions for path in paths_above(partition)[1:]}
+        placed = {path.rpartition("/")[2] for path in paths if self.settings.split_by_name(f"{path}/")}
+        answers = dict.fromkeys(placed.intersection(SplitNames({}, self.partitions).unknown(())), "train")
+        return SplitNames({**answers, **self.settings.split_names}, self.partitions)
 
     def _read_metadata(self) -> None:
         errors = []
@@ -156,6 +180,21 @@ class Collection:
             raw, formats = self.settings.raw, self.settings.source or ", ".join(SOURCES)
             nothing = f"{url_of(raw) or raw} has no episodes: looked there, and in all its folders, for {formats}"
             raise UsageError(errors[0] if errors else ". ".join([nothing, *list(self._faults.values())[:3]]))
+
+    def _require_inputs(self) -> None:
+        """A slip in a name would leave a day unconverted, or in train. One whose raw files are gone is no slip."""
+        for pattern, own in self.settings.inputs.items():
+            if any(is_named_by(key, pattern) for key in (*self.formats, *self._faults)):
+                continue
+            # A file of many episodes can be given a split, though it is read with the others of its folder.
+            is_a_file = any(
+                is_named_by(under(key, name), pattern) for key in self._listed for name in self._listed[key]
+            )
+            if is_a_file and own == Input(split=own.split):
+                continue
+            if is_a_file or not any(is_named_by(each, pattern) for each in built_partitions(self.settings.out)):
+                known = [key or "." for key in self.formats]
+                raise UsageError(f"`inputs`: {unknown('dataset', pattern, known)}. `raw` has {first_few(known, 10)}")
 
     def _read_one(self, key: str, source: Source) -> None:
         try:
@@ -174,9 +213,10 @@ class Collection:
         schemas, misfits = {}, {}
         for key, schema in self.own_schemas.items():
             try:
-                schemas[key] = chosen(schema, self.settings)
+                schemas[key] = self._chosen(key, schema)
             except UsageError as error:
                 misfits[key] = f"{self.sources[key].root}: {error}"
+        schemas = self._in_one_order(schemas)
         if not misfits and not self._differences(schemas):
             return schemas
         established = self._established()
@@ -191,8 +231,31 @@ class Collection:
         self._faults |= misfits
         return {key: schema for key, schema in schemas.items() if key not in misfits}
 
+    def _chosen(self, key: str, schema: Schema) -> Schema:
+        names = shared_names(self.settings.input_of(key).rename, schema)
+        self._own_names[key] = {new: old for old, new in names.items()}
+        schema = with_names(chosen(schema, self._readings[key]), names)
+        self.pipelines[key].outcome(schema)  # It refuses transforms that do not suit this dataset.
+        return schema
+
+    def _in_one_order(self, schemas: dict[str, Schema]) -> dict[str, Schema]:
+        """That of what is built, so that no new day changes it. At first, that of the first dataset with names."""
+        model = next((each for each in schemas.values() if real_names(each, each.state or each.action)), None)
+        if model is None:
+            return schemas
+        if built := built_schema(self.settings.out):
+            model = in_order_of(built, model)[0]
+        ordered = {key: in_order_of(model, schema) for key, schema in schemas.items()}
+        self._orders = {key: orders for key, (_, orders) in ordered.items()}
+        return {key: schema for key, (schema, _) in ordered.items()}
+
     def _differences(self, schemas: dict[str, Schema]) -> str:
-        return differences(schemas, is_resized=self.settings.size is not None)
+        outcomes = {key: self.pipelines[key].outcome(schema) for key, schema in schemas.items()}
+        # One that records no rate is asked for it.
+        rate = next(filter(None, (schema.fps for schema in outcomes.values())), None)
+        outcomes = {key: structs.replace(schema, fps=schema.fps or rate) for key, schema in outcomes.items()}
+        unforeseen = [key for key in schemas if self.pipelines[key].has_own_function]
+        return differences(outcomes, self.settings.size is not None, unforeseen)
 
     def _established(self) -> list[str]:
         """The datasets that the others must fit: those built before. At first, all but those that lie in another."""

@@ -1,18 +1,23 @@
 """Whether datasets can become one, and the columns that they then share."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Mapping, Sequence
 
 from msgspec import structs
 
 from robo_assets.engine.errors import first_few
-from robo_assets.episodes.record import Schema
+from robo_assets.episodes.record import Feature, Meaning, Schema
+
+_ACTION = "action (`action_kinds`, or the transform `delta`)"
+_PLACEHOLDER = re.compile(r"((.*[./])?(motor|dim|state|actions?|qpos|value)s?_?)?\d+", re.IGNORECASE)
 
 
-def differences(schemas: Mapping[str, Schema], is_resized: bool) -> str:
-    """What keeps them apart, each with the setting that settles it. Empty if nothing does."""
+def differences(schemas: Mapping[str, Schema], is_resized: bool, unforeseen: Container[str] = ()) -> str:
+    """What keeps them apart, each with the setting that settles it. Of the `unforeseen`, only the pictures count."""
     values: dict[str, dict[str, list[str]]] = {}
     for key, schema in schemas.items():
-        for trait, value in _traits(schema, is_resized).items():
+        traits = _picture_traits(schema, is_resized) | ({} if key in unforeseen else _number_traits(schema))
+        for trait, value in traits.items():
             values.setdefault(trait, {}).setdefault(value, []).append(key or ".")
     return "; ".join(
         f"the {trait} is " + " but ".join(f"{value} in {first_few(keys, 3)}" for value, keys in found.items())
@@ -29,31 +34,84 @@ def merged(schemas: Mapping[str, Schema]) -> dict[str, Schema]:
     result = {}
     for key, schema in schemas.items():
         needed = (*schema.state, *schema.action)
-        columns = shared | {name: schema.columns[name] for name in needed if name not in shared}
+        columns = {name: schema.columns[name] for name in (*shared, *needed)} | {
+            name: shared[name] for name in shared if schema.columns[name].names is None
+        }
         odd = {name: "the datasets that are merged differ in it" for name in schema.columns if name not in columns}
         result[key] = structs.replace(
             schema,
             columns=columns,
             cameras={name: schema.cameras[name] for name in first.cameras},
             left_out=schema.left_out | odd,
+            meanings={name: meaning for name, meaning in schema.meanings.items() if name in columns},
             clock=schema.clock if schema.clock in columns else None,
             has_lerobot_names=schema.has_lerobot_names and have_one_convention and shared.keys() >= set(needed),
         )
     return result
 
 
+def in_order_of(model: Schema, schema: Schema) -> tuple[Schema, dict[str, list[int]]]:
+    """Columns that have the model's names in another order are put in its order. Gives their places in the source."""
+    counterparts = {name: name for name in schema.columns if name in model.columns}
+    for own, theirs in ((schema.state, model.state), (schema.action, model.action)):
+        counterparts |= zip(own, theirs, strict=True) if len(own) == len(theirs) == 1 else ()
+    columns, meanings, orders = dict(schema.columns), dict(schema.meanings), {}
+    for name, other in counterparts.items():
+        names, wanted = real_names(schema, [name]), real_names(model, [other])
+        if not (names and wanted) or names == wanted or sorted(names) != sorted(set(wanted)):
+            continue
+        orders[name] = list(map(names.index, wanted))
+        columns[name] = Feature(columns[name].dtype, columns[name].shape, wanted)
+        kinds = meanings.get(name, Meaning()).kinds
+        meanings[name] = Meaning(kinds=tuple(kinds[place] for place in orders[name] if kinds))
+    return structs.replace(schema, columns=columns, meanings=meanings), orders
+
+
+def real_names(schema: Schema, columns: Sequence[str]) -> list[str] | None:
+    """None if a column has none, or only numbers its dimensions as converters do: motor_0, state_1."""
+    for column in columns:
+        names = schema.names_of(column)
+        if names is None or len(schema.columns[column].shape) > 1 or all(map(_PLACEHOLDER.fullmatch, names)):
+            return None
+    return schema.labels(columns)
+
+
 def _all_have(schemas: Mapping[str, Schema], column: str) -> bool:
-    features = [schema.columns.get(column) for schema in schemas.values()]
-    return len({feature and (feature.dtype, feature.shape) for feature in features}) == 1
+    """In one type and shape, and under the same names."""
+    if not all(column in schema.columns for schema in schemas.values()):
+        return False
+    forms = {(schema.columns[column].dtype, schema.columns[column].shape) for schema in schemas.values()}
+    names = {tuple(real_names(schema, [column]) or ()) for schema in schemas.values()} - {()}
+    is_compared = any(column in (*schema.state, *schema.action) for schema in schemas.values())
+    return len(forms) == 1 and (len(names) <= 1 or is_compared)
 
 
-def _traits(schema: Schema, is_resized: bool) -> dict[str, str]:
+def _picture_traits(schema: Schema, is_resized: bool) -> dict[str, str]:
     traits = {
-        "rate (`fps`)": f"{schema.fps:g}" if schema.fps else "none recorded",
-        "list of cameras (`cameras`)": ", ".join(sorted(schema.cameras)) or "none",
-        "state's width (`state_columns`)": str(schema.width(schema.state)),
-        "action's width (`action_columns`)": str(schema.width(schema.action)),
+        "rate (`rate`)": f"{schema.fps:g}" if schema.fps else "none recorded",
+        "list of cameras (`cameras`, or `rename` in `inputs`)": ", ".join(sorted(schema.cameras)) or "none",
     }
     for name, view in () if is_resized else schema.cameras.items():
         traits[f"size of {name} (`size`)"] = f"[{view.height}, {view.width}]"
+    if schema.robot_type and schema.robot_type != "unknown":
+        traits["robot (`robot`)"] = schema.robot_type
+    return traits
+
+
+def _number_traits(schema: Schema) -> dict[str, str]:
+    """What a dataset does not say keeps it from no other."""
+    traits = {}
+    for noun, columns in (("state", schema.state), ("action", schema.action)):
+        width = schema.width(columns)
+        traits[f"{noun}'s width (`{noun}_columns`)"] = str(width)
+        if names := real_names(schema, columns):
+            traits[f"list of the {noun}'s {width} names (`{noun}_names`)"] = f"[{', '.join(names)}]"
+    kinds = schema.kinds(schema.action)
+    if set(kinds) == {"unknown"} and schema.delta_actions:
+        traits[_ACTION] = "changes or velocities"
+    elif set(kinds) == {"absolute"}:
+        traits[_ACTION] = "absolute"
+    elif kinds and "unknown" not in kinds:
+        traits[_ACTION] = "changes or velocities"
+        traits[f"list of the action's {len(kinds)} kinds (`action_kinds`)"] = f"[{', '.join(kinds)}]"
     return traits

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from robo_assets.engine.files import list_folder
@@ -25,7 +26,8 @@ _MAYBE_DATA = re.compile(r"\.(parquet|npz|npy|pkl|pickle|pt|mp4|avi|mkv|mov|svo2
 class Search:
     """Everything goes by its path from `raw`, which is "" for `raw` itself."""
 
-    def __init__(self, raw: Path, source: str | None = None) -> None:
+    def __init__(self, raw: Path, source_of: Callable[[str], str | None] = lambda key: None) -> None:
+        """`source_of` gives the source that the settings name for a path, if they do."""
         self.datasets: dict[str, str] = {}
         """Each with the name of its source."""
         self.nested: set[str] = set()
@@ -34,8 +36,7 @@ class Search:
         """What is surely a recording, or may hold some, and why it cannot be read."""
         self.others: list[str] = []
         """Files outside every dataset that may be recordings, in no format that we know. One for each folder."""
-        self._raw, self._source = raw, source
-        self._classes = {name: source_class(name) for name in ([source] if source else SOURCES)}
+        self._raw, self._source_of = raw, source_of
         self._seen: set[str] = set()
         self._visit("", None)
 
@@ -47,7 +48,7 @@ class Search:
             return
         self._seen.add(real)
         entries = list_folder(root)
-        names = [name for name, source in self._classes.items() if source.recognises(root)]
+        names = self._sources_recognising(key)
         if names:
             self._add(key, names, around)
         elif fault := _why_unreadable(root, entries):
@@ -60,9 +61,13 @@ class Search:
             if not (names and self._is_own(names[0], entry.name)):
                 self._look_at(key, entry, names[0] if names else around)
 
+    def _sources_recognising(self, key: str) -> list[str]:
+        named = self._source_of(key)
+        return [name for name in ([named] if named else SOURCES) if source_class(name).recognises(self._raw / key)]
+
     def _add(self, key: str, names: list[str], around: str | None) -> None:
         self.datasets[key] = names[0]
-        if around is not None and not self._classes[around].nests and not plain_split(key.rpartition("/")[2]):
+        if around is not None and not source_class(around).nests and not plain_split(key.rpartition("/")[2]):
             self.nested.add(key)
         for other in names[1:]:
             self.faults[under(key, other)] = (
@@ -74,7 +79,7 @@ class Search:
         if source in _OWN_FOLDERS:
             return bool(_OWN_FOLDERS[source].fullmatch(name))
         # Only its author knows which folders a source of one's own reads.
-        return not (self._classes[source].nests or plain_split(name))
+        return not (source_class(source).nests or plain_split(name))
 
     def _look_at(self, parent: str, entry: os.DirEntry[str], around: str | None) -> None:
         key, path = under(parent, entry.name), Path(entry.path)
@@ -93,7 +98,7 @@ class Search:
             self.faults[key] = f"{path} is a ROS bag, which this release does not read"
         elif path.with_name(_ARCHIVE.sub("", entry.name)).is_dir():
             return  # It has been unpacked.
-        elif entry.name.endswith(".zip") and any(source.recognises(path) for source in self._classes.values()):
+        elif entry.name.endswith(".zip") and self._sources_recognising(key):
             self._visit(key, around)
         else:
             self.faults[key] = f"{path} is an archive. Unpack it, or name it in `exclude`"

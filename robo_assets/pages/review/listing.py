@@ -137,11 +137,16 @@ class Listing:
 
     def _own_split(self, episode: Met) -> str:
         """The `droid` kind takes no split from its source."""
-        return episode.own_split if isinstance(self.dataset.settings, EpisodeSettings) else "train"
+        settings = self.dataset.settings
+        return (
+            settings.split_by_name(episode.id) or episode.own_split
+            if isinstance(settings, EpisodeSettings)
+            else "train"
+        )
 
     def _copies(self, episode: Met) -> list[Met]:
         alike = [] if episode.is_still else self.alike.get(episode.fingerprint, [])
-        return [each for each in alike if each is not episode and not each.fault]
+        return [each for each in alike if each is not episode and each.piece == episode.piece and not each.fault]
 
     def _read_ledgers(self) -> bool:
         layout, steps, before = self.dataset.layout, [step.name for step in self.dataset.steps()], self._partitions
@@ -173,7 +178,7 @@ class Listing:
         episodes = list(self.episodes.values())
         self._objections = {each.id: objection for each in episodes if (objection := self._objection(each))}
         wanted = (each for each in self._repeated if each.id not in self._objections)
-        copies = Copies(Candidate(each.id, each.fingerprint, self._own_split(each)) for each in wanted)
+        copies = Copies(Candidate(each.id, each.fingerprint, self._own_split(each), "", each.piece) for each in wanted)
         self._originals = copies.original
         self._objections |= copies.left_out(self.filters.settings.drop_duplicates)
         marked = {each.id for each in episodes if self.filters.mark(each.id, each.key) is not NO_MARK}

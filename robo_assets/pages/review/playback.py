@@ -18,18 +18,19 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.planning.last_splits import built_settings
 from robo_assets.engine.state.ledger import Ledger
-from robo_assets.engine.step import WHOLE, Built
+from robo_assets.engine.step import WHOLE, Upstream
 from robo_assets.episodes.cameras import VideoCamera
-from robo_assets.episodes.census import Met
+from robo_assets.episodes.census import NUMBER_STEPS, Met, built_episodes
 from robo_assets.episodes.edits import shown
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.motion import dimension_names
 from robo_assets.episodes.measures.step import Measures, spans
 from robo_assets.episodes.quality import MEASURES
-from robo_assets.episodes.record import Camera, Episode, Schema
+from robo_assets.episodes.record import Camera, Episode, Schema, as_fraction
 from robo_assets.episodes.rows import Rows, read_rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
+from robo_assets.episodes.transforms.pieces import take_of
 from robo_assets.media.images.pictures import Pixels
 from robo_assets.media.video.copying import copy_clip
 from robo_assets.media.video.writer import write_video
@@ -109,22 +110,23 @@ class Playback:
         with take.open(()) as source:
             yield shown(source, {name: schema.cameras[name]}).cameras[name], _rate(schema)
 
-    def _built(self, episode: Met) -> dict[str, Built]:
+    def _built(self, episode: Met) -> Upstream:
         with self._lock:
-            found = {step: ledger.built(episode.id) for step, ledger in self._ledgers(episode.partition).items()}
-        return {step: built for step, built in found.items() if built}
+            return built_episodes(self._ledgers(episode.partition), episode.item)[episode.piece or 0]
 
     def _take(self, episode: Met) -> Take:
         with self._lock:
-            take = self._takes(episode.partition).get(episode.id)
+            take = self._takes(episode.partition).get(episode.item)
         if take is None:
             self._takes.cache_clear()  # Its disk may come back.
             raise BadInput(f"episode {episode.id} is no longer in {self._dataset.settings.raw}")
-        rows = self._built(episode).get(Rows.name)
-        return replace(take, member=replace(take.member, schema=read_rows(rows.output())[0])) if rows else take
+        if (rows := self._built(episode).get(Rows.name)) is None:
+            return take
+        return take_of(replace(take, member=replace(take.member, schema=read_rows(rows.output())[0])), rows)
 
     def _read_ledgers(self, partition: str) -> dict[str, Ledger]:
-        return {step: Ledger(self._dataset.layout, step, partition) for step in (Rows.name, Measures.name)}
+        steps = {step.name for step in self._dataset.steps()} | {Rows.name}
+        return {step: Ledger(self._dataset.layout, step, partition) for step in NUMBER_STEPS if step in steps}
 
     def _list_takes(self, partition: str) -> dict[str, Take]:
         settings = built_settings(self._dataset)
@@ -148,7 +150,7 @@ def _as_read(settings: EpisodeSettings, ledger: Ledger) -> EpisodeSettings:
 def _rate(schema: Schema) -> Fraction:
     if schema.fps is None:
         raise BadInput("the source does not record its rate; set `fps`")
-    return Fraction(schema.fps).limit_denominator(1001)
+    return as_fraction(schema.fps)
 
 
 def _instructions(episode: Episode) -> Iterator[tuple[int, str]]:

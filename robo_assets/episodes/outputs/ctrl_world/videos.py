@@ -12,6 +12,7 @@ from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Picture, Step, T, Upstream
 from robo_assets.episodes.outputs.ctrl_world.feed import CAMERA, Feed, Footage, Values
 from robo_assets.episodes.outputs.ctrl_world.layout import VIDEOS
+from robo_assets.episodes.record import as_fraction
 from robo_assets.media.images.pictures import animation, tile
 
 _QUANTISER = "20"
@@ -63,7 +64,7 @@ class Videos(Step[T]):
         write_video(path, frames, self._rate(values), "libx264", {"qp": _QUANTISER, **options})
 
     def _rate(self, values: Values) -> Fraction:
-        return Fraction(values["fps"]).limit_denominator(1001) / self.settings.frame_step
+        return as_fraction(values["fps"]) / self.settings.frame_step
 
     def adopt(self, job: Job[T], part: str) -> None:
         values, path = job.parts[part].values, job.output(part)

@@ -21,7 +21,7 @@ _RESERVED = (*NUMBERING, "task")
 
 class Features:
     def __init__(self, schema: Schema, settings: EpisodeSettings) -> None:
-        self.schema, self.rate = schema, settings.rate(schema)
+        self.schema, self.rate = schema, settings.output_rate(schema)
         self.fps = int(self.rate) if self.rate.denominator == 1 else float(self.rate)
         is_own = schema.has_lerobot_names
         wholes = (
@@ -88,13 +88,7 @@ class Features:
         return ("source." if is_taken_up or name in (*joins, *_RESERVED) else "") + name.replace("/", ".")
 
     def _joined(self, parts: tuple[str, ...]) -> Feature:
-        names: list[str] = []
-        for part in parts:
-            feature = self.schema.columns[part]
-            if isinstance(feature.names, list | tuple) and len(feature.names) == feature.width:
-                names += feature.names
-            else:
-                names += [part] if feature.width == 1 else [f"{part}_{at}" for at in range(feature.width)]
+        names = self.schema.labels(parts)
         return Feature("float32", (len(names),), names)
 
 

@@ -69,7 +69,7 @@ class Videos(Step[Take]):
         with kept_cameras(job, self._filters) as cameras:
             for name, camera in cameras.items():
                 path, size = job.output(name), settings.size or (views[name].height, views[name].width)
-                rate, codec = settings.rate(schema), (job.parts[name].facts or {})["codec"]
+                rate, codec = settings.output_rate(schema), (job.parts[name].facts or {})["codec"]
                 if isinstance(camera, VideoCamera) and self._copy(camera, path, rate, size, codec):
                     found = camera.packets
                     job.count(name, copied_frames=len(camera))

@@ -40,7 +40,7 @@ class LatentFiles(Step[Take]):
             # While the latents wait to be rebuilt, theirs may be other segments.
             clips = [[start, end, frames, texts.get(start)] for start, end, frames in latents.facts(name)["clips"]]
             writes = [f"{take.folder}/{file_name(name)}.{start}_{end}.pth" for start, end, *_ in clips]
-            values = {"clips": clips, "fps": float(self.settings.rate(take.member.schema))}
+            values = {"clips": clips, "fps": float(self.settings.output_rate(take.member.schema))}
             parts[name] = Part((), values, writes, [latents.path(name), *embeddings])
         return parts
 

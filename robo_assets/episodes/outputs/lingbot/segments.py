@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from robo_assets.engine.step import Upstream
 from robo_assets.episodes.filters import Filters
-from robo_assets.episodes.rows import Rows
 
 
 class Segment(NamedTuple):
@@ -17,10 +16,7 @@ class Segment(NamedTuple):
 
 
 def segments_of(filters: Filters, upstream: Upstream) -> list[Segment]:
-    rows = filters.kept_rows(upstream)
-    if (corrected := filters.instruction(upstream)) is not None:
-        return [Segment(0, len(rows), corrected)]
-    return segments_in(upstream[Rows.name].facts()["instructions"], rows)
+    return segments_in(filters.instructions(upstream), filters.kept_rows(upstream))
 
 
 def segments_in(runs: Sequence[tuple[int, str]], rows: range) -> list[Segment]:

@@ -25,7 +25,7 @@ class Fields:
     """Names are paths from `steps`."""
 
     def __init__(self, schema: Schema, settings: EpisodeSettings) -> None:
-        self.schema, self._fps = schema, float(settings.rate(schema))
+        self.schema, self._fps = schema, float(settings.output_rate(schema))
         self._wholes = {_STATE: schema.state, _ACTION: schema.action}
         joins = {name: parts for name, parts in self._wholes.items() if parts}
         cameras = [(_camera_name(name, schema), name) for name in schema.cameras]

@@ -1,11 +1,11 @@
 """What marks an episode's start and end stays in it when rows are trimmed or thinned."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from robo_assets.episodes.edits import taken
 from robo_assets.episodes.record import Episode, Schema
 
 # By the last word of a column's name, as LeRobot, RLDS, robomimic, ManiSkill and D4RL call them.
@@ -18,13 +18,12 @@ _REWARD = re.compile(r"(\w+_)?rewards?|rewards?_\w+")
 _DISCOUNT = re.compile(r"discounts?")
 
 
-def taken_with_ends(schema: Schema, episode: Episode, rows: range) -> Episode:
-    """The kept rows, of which the first has the start flag, and the last the end flags and the final reward."""
-    kept = taken(episode, rows)
-    if len(kept) == len(episode):
+def with_ends(schema: Schema, episode: Episode, kept: Episode, rows: Sequence[int] | np.ndarray) -> Episode:
+    """`kept` is those rows of it. Its first gets the start flag, and its last the end flags and final reward."""
+    if len(rows) == len(episode):
         return kept
     # The last kept row stands for all that follow the one before it.
-    tail = rows[-2] + 1 if len(rows) > 1 else rows[-1]
+    tail = min(rows[-2] + 1, rows[-1]) if len(rows) > 1 else rows[-1]
     columns = dict(kept.columns)
     for name, values in episode.columns.items():
         if name in (*schema.state, *schema.action) or values.dtype == object:
