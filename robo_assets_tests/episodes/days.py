@@ -28,7 +28,7 @@ class Days(Source):
 
     def schema(self):
         day = json.loads((self.root / "day.json").read_text())
-        columns = dict.fromkeys(("joints", "command"), Feature("float32", (3,), day["names"]))
+        columns = dict.fromkeys(("joints", "command"), Feature("float32", (len(day["names"]),), day["names"]))
         columns |= {"said": Feature("string"), "language_embedding": Feature("float32", (8,))}
         told = {"robot_type": day["robot"], "meanings": {"command": Meaning(kinds=tuple(day["kinds"]))}}
         return Schema(day["fps"], columns, {day["camera"]: View(32, 32)}, ("joints",), ("command",), **told)
@@ -51,7 +51,7 @@ class Days(Source):
 def write_day(folder, first_seed, count, order=(0, 1, 2), names=NAMES, unit=1, **day):
     """Returns the episodes' columns, in the usual order and unit."""
     folder.mkdir(parents=True, exist_ok=True)
-    usual = {"fps": 30, "camera": "top", "robot": "arm", "kinds": ["absolute"] * 3}
+    usual = {"fps": 30, "camera": "top", "robot": "arm", "kinds": ["absolute"] * len(order)}
     (folder / "day.json").write_text(json.dumps(usual | day | {"names": [names[place] for place in order]}))
     episodes = []
     for number, seed in enumerate(range(first_seed, first_seed + count)):

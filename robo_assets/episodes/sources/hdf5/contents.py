@@ -27,7 +27,7 @@ _EPISODE = re.compile(r"(?:(?:demo|episode|ep|trajectory|traj)[_-]?(\d{1,20})|(\
 _LABELS = (*INSTRUCTION_NAMES, *RATE_NAMES, *SECTIONS)
 _LATE_OBSERVATIONS = (
     "observations come one step after their actions, as in all of LIBERO's own files, so a policy would learn the "
-    "action that has just been taken. docs/trainers/libero.md has the recipe that lines them up"
+    "action that has just been taken. The transform `line_up` in docs/transforms.md mends that"
 )
 
 
