@@ -154,7 +154,7 @@ def test_every_column_is_carried_or_named_and_statistics_are_over_all_rows(raw, 
 def test_rows_and_frames_are_thinned_together_and_fitted(tmp_path, out, fit):
     source = record(tmp_path / "raw", 4)
     settings = {"frame_step": 3, "size": [64, 64], "fit": fit, "cameras": ["wrist"], "state_columns": ["grip"]}
-    report = build(recordings(tmp_path / "raw", out, **settings))
+    build(recordings(tmp_path / "raw", out, **settings))
     assert meta(out, "info.json")["fps"] == 5 and not list(out.glob("videos/*front"))
     assert np.array_equal(rows_of(out)["observation.state"], source["grip"][::3])
     frames, wanted = frames_of(out, "wrist").astype(int), pictures(9, 13)[::3, 32]

@@ -1,4 +1,4 @@
-"""The settings in the manual's page on transforms, as they stand there, and real readers on a merged, edited dataset."""
+"""The settings on the manual's page of transforms, and real readers on a merged, edited dataset."""
 
 import json
 import re
@@ -40,6 +40,7 @@ def test_days_that_differ(tmp_path):
 def test_libero_for_openvla(tmp_path):
     with h5py.File(write_libero(tmp_path / "raw/libero/drawer_demo.hdf5", demos=[0])) as file:
         actions, poses = file["data/demo_0/actions"][()], file["data/demo_0/obs/ee_states"][()]
+    assert "one step after" in "".join(open_episodes(tmp_path / "raw/libero").collection.warnings())
     (episode,) = open_episodes(follow("libero", tmp_path))
     assert np.allclose(episode.action, np.c_[actions[1:, :6], actions[1:, 6] < 0])
     assert np.allclose(episode.state[:, :6], poses[:-1])

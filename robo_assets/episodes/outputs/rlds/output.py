@@ -33,10 +33,10 @@ class Rlds(Output):
         if (name := tfds_name(self.name)) != self.name:
             problem = "has a dataset of its own" if self.name.lower() in TFDS_OWN else "cannot open a dataset"
             warnings.append(f"TFDS {problem} called {self.name!r}, so give trainers this one as {name!r}")
-        if is_libero(schema):
+        if is_libero(schema) and not self.settings.has_transforms:
             warnings.append(
                 "LIBERO's gripper is -1 open and +1 closed, and OpenVLA and Octo want 1 open and 0 closed. "
-                "Give them the transform in docs/trainers/openvla.md, under LIBERO"
+                "docs/transforms.md has the recipe, under LIBERO for OpenVLA"
             )
         return warnings
 
