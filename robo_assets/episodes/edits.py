@@ -40,16 +40,24 @@ def chosen(schema: Schema, settings: EpisodeSettings) -> Schema:
         for name in pick("cameras", schema.cameras, "camera", schema.cameras)
         for view in [schema.cameras[name]]
     }
-    for name, view in cameras.items():
+    if settings.depth is True and not schema.depth:
+        raise UsageError("`depth` is set, and the source has no depth camera whose unit is known; leave `depth` out")
+    depth = {
+        name: structs.replace(schema.depth[name], flip=settings.flip or schema.depth[name].flip)
+        for name in pick("depth", schema.depth if settings.depth else (), "depth camera", schema.depth)
+    }
+    for name, view in (cameras | depth).items():
         if not 0 < view.height * view.width <= MAX_PIXELS:
             raise UsageError(f"{name} is declared as {view.width}x{view.height}; wanted 1 to {MAX_PIXELS:,} pixels")
     unchosen = {name: "not in `other_columns`" for name in schema.columns if name not in carried}
     unchosen |= {name: "not in `cameras`" for name in schema.cameras if name not in cameras}
+    unchosen |= {name: "depth, which `depth` would carry" for name in schema.depth if name not in depth}
     schema = structs.replace(
         schema,
         fps=settings.fps or schema.fps or settings.rate,
         columns={name: feature for name, feature in schema.columns.items() if name in carried},
         cameras=cameras,
+        depth=depth,
         state=state,
         action=action,
         left_out=schema.left_out | unchosen,

@@ -11,7 +11,7 @@ from robo_assets.episodes.settings import EpisodeSettings, Reading
 
 # LeRobot's. A camera may be named with it or without.
 _PREFIX = "observation.images."
-_LISTS_OF_NAMES = ("cameras", "state_columns", "action_columns", "other_columns", "swap_colours")
+_LISTS_OF_NAMES = ("cameras", "depth", "state_columns", "action_columns", "other_columns", "swap_colours")
 
 
 def reading_of(settings: EpisodeSettings, key: str) -> EpisodeSettings:
@@ -27,7 +27,7 @@ def reading_of(settings: EpisodeSettings, key: str) -> EpisodeSettings:
 
 def shared_names(rename: Mapping[str, str], schema: Schema) -> dict[str, str]:
     """From the names in `schema` that `rename` changes, to their new ones."""
-    known, found = [*schema.cameras, *schema.columns], {}
+    known, found = [*schema.all_cameras, *schema.columns], {}
     for old, new in rename.items():
         if old not in known and _restyled(old) in known:
             old, new = _restyled(old), _like(new, _restyled(old))
@@ -48,6 +48,7 @@ def with_names(schema: Schema, names: Mapping[str, str]) -> Schema:
         schema,
         columns=renamed(schema.columns),
         cameras=renamed(schema.cameras),
+        depth=renamed(schema.depth),
         meanings=renamed(schema.meanings),
         state=tuple(names.get(name, name) for name in schema.state),
         action=tuple(names.get(name, name) for name in schema.action),

@@ -61,7 +61,7 @@ class Meaning(Struct, frozen=True):
 
 
 class View(Struct, frozen=True):
-    """A colour camera as it is stored, and what it takes to show it right."""
+    """A camera as it is stored, and what it takes to show it right."""
 
     height: int
     width: int
@@ -87,6 +87,12 @@ class Schema(Struct, frozen=True):
     """A column of real times, if one was recorded."""
     meanings: dict[str, Meaning] = {}
     """By column."""
+    depth: dict[str, View] = {}
+    """The depth cameras. They stand apart from the colour ones, since trainers take every picture for an input."""
+
+    @property
+    def all_cameras(self) -> dict[str, View]:
+        return self.cameras | self.depth
 
     def names_of(self, column: str) -> list[str] | None:
         """Of its dimensions, if the files or the format's convention give them."""
@@ -125,7 +131,7 @@ class Camera(ABC):
 
     @abstractmethod
     def frames(self, rows: Sequence[int]) -> Iterator[Pixels]:
-        """RGB, [height, width, 3]."""
+        """RGB, [height, width, 3]. Of a depth camera: uint16 millimetres, [height, width], with 0 for no reading."""
 
     @abstractmethod
     def digest(self) -> str:
@@ -148,6 +154,7 @@ class Episode:
     """[rows, *shape]. Text is an array of `str` objects."""
     instructions: Sequence[str]
     cameras: dict[str, Camera] = field(default_factory=dict)
+    """Colour and depth."""
     metadata: dict[str, Any] = field(default_factory=dict)
     """JSON values about the whole episode. `success`, if the source knows it, is a boolean."""
     notes: Sequence[str] = ()

@@ -88,6 +88,9 @@ class Reading(Settings):
     )
     fps: float | None = Field(None, ge=0.01, le=10_000, description="The source's rate, where it records none.")
     cameras: tuple[str, ...] | None = Field(None, description="The cameras to convert. By default, all colour ones.")
+    depth: bool | tuple[str, ...] = Field(
+        False, description="Carry all [depth](sources.md#depth) cameras, or those listed, into `lerobot` or `rlds`."
+    )
     state_columns: tuple[str, ...] | None = Field(
         None, description="The columns that are joined to make the state. By default, the format's convention."
     )
@@ -191,6 +194,9 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
             raise ValueError("`rate` and `frame_step` both set the output's rate; keep one")
         if self.groot and self.output != "lerobot_v21":
             raise ValueError('GR00T reads LeRobot 2.1, so `groot` needs output = "lerobot_v21"')
+        has_depth = self.depth or any(each.depth for each in self.inputs.values())
+        if has_depth and self.output not in ("lerobot", "rlds"):
+            raise ValueError(f'`depth` needs output = "lerobot" or "rlds"; the readers of {self.output} have no depth')
         if self.vae and self.output not in _WITH_LATENTS:
             raise ValueError(f'`vae` needs output = "lerobot_v21" or "ctrl_world"; {self.output} holds no latents')
         if self.text_encoder and not (self.vae and self.output == "lerobot_v21"):
@@ -245,7 +251,7 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
     @property
     def named(self) -> Named:
         columns, finds_colours = (self.state_columns, self.action_columns), self.swap_colours is None
-        return Named(self.cameras, *columns, self.instruction, self.allow_extra_frames, finds_colours)
+        return Named(self.cameras, *columns, self.instruction, self.allow_extra_frames, finds_colours, self.depth)
 
 
 def paths_above(path: str) -> list[str]:

@@ -49,6 +49,10 @@ class Named:
     allow_extra_frames: bool = False
     finds_colours: bool = True
     """False once `swap_colours` is set, so that a source need not decide or say what it decided."""
+    depth: bool | Sequence[str] = False
+
+    def wants_depth(self, camera: str) -> bool:
+        return self.depth if isinstance(self.depth, bool) else camera in self.depth
 
 
 class Source(ABC):

@@ -47,6 +47,8 @@ class Member:
         """Without `meanings`, which change no number: a release that knows more of a format need not read it again."""
         shaping = msgspec.to_builtins(self.schema) | {"left_out": {}}
         del shaping["meanings"]
+        if not self.schema.depth:
+            del shaping["depth"]
         edits = {"own_names": self.own_names, "orders": self.orders}
         return hash_bytes(msgspec.json.encode(shaping | {name: each for name, each in edits.items() if each}))[:16]
 
@@ -88,7 +90,7 @@ class Take:
 
     def estimate_pixels(self, size: Size | None, frame_step: int) -> int:
         """Of all its cameras' kept frames."""
-        sizes = (size or (view.height, view.width) for view in self.member.schema.cameras.values())
+        sizes = (size or (view.height, view.width) for view in self.member.schema.all_cameras.values())
         return self.ref.rows // frame_step * sum(map(math.prod, sizes))
 
     @contextmanager
@@ -105,7 +107,7 @@ class Take:
             episode = member.as_merged(as_stored)
             if not 0 < len(episode) <= MAX_ROWS:
                 raise BadInput(f"{where} has {len(episode):,} rows; wanted 1 to {MAX_ROWS:,}")
-            for wanted, found in ((names, episode.columns), (schema.cameras, episode.cameras)):
+            for wanted, found in ((names, episode.columns), (schema.all_cameras, episode.cameras)):
                 for name in wanted:
                     if name not in found:
                         raise BadInput(f"{where} has no {name!r}, which the dataset's other episodes have")
@@ -123,7 +125,7 @@ class Take:
                     _require(is_finite, typed[name], f"{where}: {name}", schema.columns[name])
                 elif not is_finite.all():
                     notes.append(f"{name} has NaN or infinity. It is neither state nor action, so it is kept as it is")
-            cameras = {name: episode.cameras[name] for name in schema.cameras}
+            cameras = {name: episode.cameras[name] for name in schema.all_cameras}
             checked = replace(episode, columns=typed, cameras=cameras, notes=notes)
             yield checked if self.picks is None else taken(checked, self.picks)
 

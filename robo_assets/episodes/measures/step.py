@@ -69,7 +69,7 @@ class Measures(Step[Take]):
                 own = taken(own, job.item.source.picks or range(len(own)))
                 motion = Motion(structs.replace(own_schema, fps=schema.fps), own)
             with job.item.source.open(()) as source:
-                cameras = source.cameras
+                cameras = {name: source.cameras[name] for name in job.item.source.member.schema.cameras}
                 if self._copied == "videos":
                     cameras = {name: decoding_all(camera) for name, camera in cameras.items()}
                 elif self._copied == "images":

@@ -42,6 +42,7 @@ def merged(schemas: Mapping[str, Schema]) -> dict[str, Schema]:
             schema,
             columns=columns,
             cameras={name: schema.cameras[name] for name in first.cameras},
+            depth={name: schema.depth[name] for name in first.depth},
             left_out=schema.left_out | odd,
             meanings={name: meaning for name, meaning in schema.meanings.items() if name in columns},
             clock=schema.clock if schema.clock in columns else None,
@@ -90,8 +91,9 @@ def _picture_traits(schema: Schema, is_resized: bool) -> dict[str, str]:
     traits = {
         "rate (`rate`)": f"{schema.fps:g}" if schema.fps else "none recorded",
         "list of cameras (`cameras`, or `rename` in `inputs`)": ", ".join(sorted(schema.cameras)) or "none",
+        "list of depth cameras (`depth`)": ", ".join(sorted(schema.depth)) or "none",
     }
-    for name, view in () if is_resized else schema.cameras.items():
+    for name, view in () if is_resized else schema.all_cameras.items():
         traits[f"size of {name} (`size`)"] = f"[{view.height}, {view.width}]"
     if schema.robot_type and schema.robot_type != "unknown":
         traits["robot (`robot`)"] = schema.robot_type
