@@ -32,6 +32,8 @@ MEASURES = {
     "constant_dimensions": Measure("How many numbers of the state and the action never change."),
     "stuck_seconds": Measure("The longest that one number of the state repeats exactly while the robot moves."),
     "gap_seconds": Measure("The most that a step of the recorded clock is off.", "clock gap", 0.25),
+    "age_ms": Measure("The oldest sample in any row, where streams have clocks of their own.", "stale", 100),
+    "dropped_frames": Measure("How many samples the worst of those streams lacks, by its own beat."),
     "failed": Measure("1 if the source says that the task failed, and 0 if that it succeeded.", "failed", 1),
     "black_share": Measure("The share of black frames, in the worst camera.", "black", 0.05, True),
     "frozen_seconds": Measure("The longest that a picture stands while the robot moves.", "frozen", 1.5, True),

@@ -107,6 +107,28 @@ class Reading(Settings):
         False, description="Take a LeRobot episode whose video has more frames than it has rows from the first frames."
     )
 
+    max_age_ms: float | None = Field(
+        None,
+        gt=0,
+        description="How old a stream's latest sample may be at a row. By default, three of its periods or 100, "
+        "whichever is more.",
+    )
+    on_gap: Literal["reject", "cut"] = Field(
+        "reject", description="Whether a gap in a bag rejects the episode, or cuts it into episodes."
+    )
+    on_change_topics: tuple[str, ...] = Field(
+        (), description="A bag's topics that speak only when their value changes, and so are never too old."
+    )
+    marker_topic: str | None = Field(
+        None, min_length=1, description="The topic, or `TOPIC.FIELD`, whose messages start and stop a bag's episodes."
+    )
+    instruction_topic: str | None = Field(
+        None, min_length=1, description="The topic, or `TOPIC.FIELD`, that has the task in words."
+    )
+    message_definitions: SettingsPath | None = Field(
+        None, description="A folder with `PACKAGE/msg/*.msg`, for custom types in a bag that does not define them."
+    )
+
     state_names: tuple[str, ...] | None = Field(None, description="A name for each of the state's dimensions.")
     action_names: tuple[str, ...] | None = Field(None, description="A name for each of the action's dimensions.")
     action_kinds: ActionKind | tuple[ActionKind, ...] | None = Field(
@@ -250,8 +272,23 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
 
     @property
     def named(self) -> Named:
-        columns, finds_colours = (self.state_columns, self.action_columns), self.swap_colours is None
-        return Named(self.cameras, *columns, self.instruction, self.allow_extra_frames, finds_colours, self.depth)
+        return Named(
+            cameras=self.cameras,
+            state=self.state_columns,
+            action=self.action_columns,
+            instruction=self.instruction,
+            allow_extra_frames=self.allow_extra_frames,
+            finds_colours=self.swap_colours is None,
+            depth=self.depth,
+            other=self.other_columns,
+            fps=self.fps or self.rate,
+            max_age_ms=self.max_age_ms,
+            cuts_at_gaps=self.on_gap == "cut",
+            on_change_topics=self.on_change_topics,
+            marker_topic=self.marker_topic,
+            instruction_topic=self.instruction_topic,
+            message_definitions=self.message_definitions,
+        )
 
 
 def paths_above(path: str) -> list[str]:

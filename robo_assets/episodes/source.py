@@ -50,6 +50,15 @@ class Named:
     finds_colours: bool = True
     """False once `swap_colours` is set, so that a source need not decide or say what it decided."""
     depth: bool | Sequence[str] = False
+    other: Sequence[str] | None = None
+    fps: float | None = None
+    """The rows a second, for a source whose streams have clocks of their own."""
+    max_age_ms: float | None = None
+    cuts_at_gaps: bool = False
+    on_change_topics: Sequence[str] = ()
+    marker_topic: str | None = None
+    instruction_topic: str | None = None
+    message_definitions: Path | None = None
 
     def wants_depth(self, camera: str) -> bool:
         return self.depth if isinstance(self.depth, bool) else camera in self.depth
@@ -64,6 +73,8 @@ class Source(ABC):
     """Its folder may hold more datasets in folders of their own."""
     reads_urls: ClassVar[bool] = False
     """Outside `open` it reads only metadata files, or reads through `engine.remote.fetching`. See docs/remote.md."""
+    caches_in_open: ClassVar[bool] = False
+    """`open` gets the listing's cache too, so that what one step found out about an episode serves the next."""
 
     def __init__(self, root: Path, named: Named, cache: ListingCache) -> None:
         self.root, self.named, self.cache = root, named, cache

@@ -41,6 +41,8 @@ class Member:
     """For each camera and column that its `rename` changes, the name that it has in the source."""
     orders: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """For each column whose dimensions are put in the order of the other datasets, their places in the source."""
+    cache: ListingCache | None = field(default=None, compare=False)
+    """For a source that `caches_in_open`."""
 
     @cached_property
     def schema_hash(self) -> str:
@@ -100,7 +102,7 @@ class Take:
         if self.ref.fault:
             raise BadInput(self.ref.fault)
         names = list(schema.columns) if columns is None else columns
-        source = member.source(member.root, member.named, ListingCache(member.root))
+        source = member.source(member.root, member.named, member.cache or ListingCache(member.root))
         where, own_names = self.where, [member.own_names.get(name, name) for name in names]
         files = (source.folder / name for name in self.ref.files)
         with fetched(member.root, files), source.open(self.ref, own_names) as as_stored:

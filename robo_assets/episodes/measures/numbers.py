@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from robo_assets.episodes.align import SYNC
 from robo_assets.episodes.clock import steps_in_seconds
 from robo_assets.episodes.measures.findings import Findings, runs
 from robo_assets.episodes.measures.motion import Motion, largest_steps
@@ -14,10 +15,23 @@ def measure_numbers(schema: Schema, episode: Episode, motion: Motion) -> Finding
         found.values["failed"] = int(not success)
     if schema.clock and len(episode) > 1:
         _gap(episode.columns[schema.clock], schema.clock, motion.fps, found)
+    _sync(episode, found)
     if motion.pose.names and len(episode) > 1:
         for measure in (_idle, _spike, _roughness, _constant, _stuck):
             measure(motion, found)
     return found
+
+
+def _sync(episode: Episode, found: Findings) -> None:
+    """Other sources pass on whatever metadata their files have, so the key may mean something else."""
+    streams = episode.metadata.get(SYNC)
+    if not isinstance(streams, dict):
+        return
+    for measure in ("age_ms", "dropped_frames"):
+        values = [stream.get(measure) for stream in streams.values() if isinstance(stream, dict)]
+        numbers = [value for value in values if isinstance(value, int | float)]
+        if numbers:
+            found.values[measure] = max(numbers)
 
 
 def _idle(motion: Motion, found: Findings) -> None:

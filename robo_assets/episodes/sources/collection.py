@@ -130,7 +130,7 @@ class Collection:
         ):
             is_made = noun == "action" and self.outcome.action
             is_told = getattr(self._readings[next(iter(self.members))], setting) is not None
-            if not (names or is_made or is_told) and not schema.has_lerobot_names:
+            if not (names or is_made or is_told or setting in needs) and not schema.has_lerobot_names:
                 needs[setting] = f"no convention says which columns are its {noun} (it has {numeric}; [] is none)"
         return needs
 
@@ -158,7 +158,8 @@ class Collection:
     def _member(self, key: str, schema: Schema) -> Member:
         source = self.sources[key]
         edits = self._own_names.get(key, {}), self._orders.get(key, {})
-        return Member(type(source), source.root, source.named, schema, self._prefix(source.folder), key, *edits)
+        prefix, cache = self._prefix(source.folder), source.cache if source.caches_in_open else None
+        return Member(type(source), source.root, source.named, schema, prefix, key, *edits, cache=cache)
 
     @cached_property
     def _split_names(self) -> SplitNames:

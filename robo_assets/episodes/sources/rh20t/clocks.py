@@ -7,17 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robo_assets.engine.errors import BadInput
+from robo_assets.episodes.align import Stream, Times, align
 
 FPS = 10
 MAX_OFFSET_MS = 250
 """How far from its row a frame or a reading may have been taken."""
 _HALF_A_FRAME_MS = 500 // FPS
 
-Times = NDArray[np.int64]
-
 
 @dataclass(frozen=True)
-class Aligned:
+class SceneRows:
     times: Times
     picks: dict[str, NDArray[np.intp]]
     """Each camera's frame for each row."""
@@ -26,25 +25,19 @@ class Aligned:
     worst_offset_ms: int
 
 
-def nearest(times: Times, wanted: Times) -> NDArray[np.intp]:
-    """Places in `times`, which ascend. Of two that are equally near, the earlier."""
-    return np.searchsorted((times[:-1] + times[1:]) / 2, wanted)
-
-
-def aligned(clocks: Mapping[str, Times], where: str) -> Aligned:
+def aligned(clocks: Mapping[str, Times], where: str) -> SceneRows:
     """The first camera leads: a row is one of its frames at which every camera is recording."""
     if empty := [name for name, clock in clocks.items() if not len(clock)]:
         raise BadInput(f"{where}: {empty[0]} has no timestamps")
     lead = next(iter(clocks.values()))
     times = lead[_advancing(lead)]
-    picks, offsets, kept = {}, [], np.ones(len(times), bool)
+    frames = {name: _advancing(clock) for name, clock in clocks.items()}
+    rows = align({name: Stream(clock[frames[name]]) for name, clock in clocks.items()}, times, nearest=True)
+    kept = np.ones(len(times), bool)
     for name, clock in clocks.items():
-        frames = _advancing(clock)
-        picks[name] = frames[nearest(clock[frames], times)]
-        offsets.append(np.abs(clock[picks[name]] - times))
         # Within a recording, a short stall repeats a frame. Beyond its ends, nothing does.
         is_within = (clock[0] <= times) & (times <= clock.max())
-        kept &= offsets[-1] <= np.where(is_within, MAX_OFFSET_MS, _HALF_A_FRAME_MS)
+        kept &= rows.ages[name] <= np.where(is_within, MAX_OFFSET_MS, _HALF_A_FRAME_MS)
     longest = max(int(np.ptp(clock)) for clock in clocks.values())
     if 2 * kept.sum() < len(lead) or 2 * (np.ptp(times[kept]) + 2 * _HALF_A_FRAME_MS) < longest:
         start = min(clock[0] for clock in clocks.values())
@@ -56,8 +49,9 @@ def aligned(clocks: Mapping[str, Times], where: str) -> Aligned:
             f"{where}: its cameras' timestamps share {kept.sum()} frames ({spans}); wanted half of the scene. "
             "Choose others with `cameras`"
         )
-    worst = int(np.array(offsets)[:, kept].max())
-    return Aligned(times[kept], {name: at[kept] for name, at in picks.items()}, len(lead) - int(kept.sum()), worst)
+    worst = max(int(offsets[kept].max()) for offsets in rows.ages.values())
+    picks = {name: frames[name][rows.picks[name][kept]] for name in clocks}
+    return SceneRows(times[kept], picks, len(lead) - int(kept.sum()), worst)
 
 
 def _advancing(clock: Times) -> NDArray[np.intp]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from robo_assets.engine.errors import BadInput
+from robo_assets.episodes.align import Stream, Times, align
 from robo_assets.episodes.record import Feature
-from robo_assets.episodes.sources.rh20t.clocks import MAX_OFFSET_MS, Times, nearest
+from robo_assets.episodes.sources.rh20t.clocks import MAX_OFFSET_MS
 from robo_assets.episodes.sources.rh20t.logs import MAX_POSE_VALUE, Track, read_tracks
 from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, Scene
 
@@ -43,8 +44,10 @@ def read_columns(
     """The columns, and the number of rows in which a reading is from a neighbouring time."""
     columns, is_borrowed = {CLOCK: (times - times[0]) / 1000}, np.zeros(len(times), bool)
     for name, logged, track in tracks_of(raw, scene, names, lead):
-        rows = nearest(track.times, times)
-        offsets = np.abs(track.times[rows] - times) if len(track.times) else np.full(len(times), np.inf)
+        rows, offsets = np.zeros(len(times), np.intp), np.full(len(times), MAX_OFFSET_MS + 1)
+        if len(track.times):
+            found = align({name: Stream(track.times)}, times, nearest=True)
+            rows, offsets = found.picks[name], found.ages[name]
         if (is_far := offsets > MAX_OFFSET_MS).any():
             raise BadInput(
                 f"{raw / scene.log_file(logged.log)} has no usable {logged.field} within {MAX_OFFSET_MS} ms of "
