@@ -4,7 +4,7 @@ REFERENCE ?= ../shared/reference
 KILLS ?= 200
 SEQUENCES ?= 100
 
-.PHONY: install browser demo test test-system test-live test-team test-cluster test-remote test-install test-weights test-readers soak lint bench
+.PHONY: install browser demo test test-system test-live test-team test-cluster test-remote test-install test-weights test-readers test-release environments soak lint bench
 
 install: .venv/installed
 
@@ -59,7 +59,11 @@ test-remote: .venv/remote/installed .venv/lerobot/installed
 	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest -m remote'
 
 test-install: browser
-	$(BIN)/pytest -m install
+	$(BIN)/pytest -m install -k 'not newest_python'
+
+# What is too slow for every change.
+test-release: browser soak
+	$(BIN)/pytest -m install -k newest_python
 
 test-weights: install
 	$(BIN)/pytest -m weights -rsP
@@ -84,7 +88,9 @@ test-weights: install
 	$(@D)/bin/pip install --quiet --constraint constraints.txt tensorflow-datasets==4.9.10
 	touch $@
 
-test-readers: browser .venv/lerobot/installed .venv/lerobot_newest/installed .venv/lerobot_v21/installed .venv/tfds/installed
+environments: .venv/lerobot/installed .venv/lerobot_newest/installed .venv/lerobot_v21/installed .venv/tfds/installed
+
+test-readers: browser environments
 	$(BIN)/pytest -m readers --numprocesses 2
 
 soak: install

@@ -15,7 +15,7 @@ import simplejpeg
 import torch
 from torch.utils.data import DataLoader
 
-from benchmarks import images_baselines as baselines
+from robo_assets_tests.readers.images import baselines
 from benchmarks.harness import WORKERS, Bench, ratios, robo_assets, time_command
 from robo_assets.datasets.laion.sample import paint_landscape, write_download
 from robo_assets.datasets.tactile.sample import OBJECTS, frame_row, press, write_frames

@@ -17,7 +17,7 @@ from litdata.streaming import Cache
 from torch.utils.data import DataLoader
 
 from benchmarks.images import BATCH, LAION_SIZE, bare_image, samples_per_second
-from benchmarks.images_baselines import laion_sample
+from robo_assets_tests.readers.images.baselines import laion_sample
 
 _DECODERS = {
     "pillow": lambda row: laion_sample(row["jpg"], row["txt"], LAION_SIZE),

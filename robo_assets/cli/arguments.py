@@ -1,13 +1,18 @@
 """The arguments that commands share, and the project and options that they stand for."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from robo_assets.engine.errors import UsageError
+from robo_assets.engine.planning.options import Options
 from robo_assets.project import KINDS, SETTINGS_FILE, Choice, Project, find_settings_file, load_project, project_of_one
+from robo_assets.project.selection import Selection, Share, select
 
 OUTPUTS = ("lerobot", "lerobot_v21", "rlds", "ctrl_world")
 TO_HELP = f"The outputs are {', '.join(OUTPUTS)}."
@@ -51,26 +56,85 @@ Limit = Annotated[
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 
 
-def open_project(
-    names: Sequence[str] | None,
-    config: Path | None,
-    kind: str | None,
-    raw: str | None,
-    out: str | None,
-    assignments: Sequence[str] | None,
-    workers: int | None = None,
-) -> Project:
-    choice = Choice(names or (), [*(assignments or ()), *([f"compute.workers={workers}"] if workers else ())])
-    if (kind, raw, out) == (None, None, None):
-        if (file := config or find_settings_file()) is None:
+@dataclass(frozen=True)
+class Where:
+    """Where a command finds its settings."""
+
+    config: Config = None
+    kind: Kind = None
+    raw: Raw = None
+    out: Out = None
+    assignments: Assignments = None
+
+    def project(self, names: Sequence[str] | None = None, workers: int | None = None) -> Project:
+        choice = Choice(names or (), with_workers(self.assignments or (), workers))
+        flags = {"--kind": self.kind, "--raw": self.raw, "--out": self.out}
+        if all(value is None for value in flags.values()):
+            return load_project(self._file(), choice)
+        if self.config is not None:
+            raise UsageError(
+                "--kind, --raw and --out take the place of --config; to change a file's setting, use --set"
+            )
+        if not (self.kind and self.raw and self.out):
+            missing = [flag for flag, value in flags.items() if not value]
+            raise UsageError(f"--kind, --raw and --out go together; add {' and '.join(missing)}")
+        return project_of_one(self.kind, {"raw": self.raw, "out": self.out}, choice)
+
+    def _file(self) -> Path:
+        file = self.config or find_settings_file()
+        if file is None:
             raise UsageError(
                 f"there is no {SETTINGS_FILE} here. Give --config a settings file or a dataset's OUT folder, write a "
                 "file with `robo-assets init RAW`, or give --kind, --raw and --out"
             )
-        return load_project(file, choice)
-    if config is not None:
-        raise UsageError("--kind, --raw and --out take the place of --config; to change a file's setting, use --set")
-    if not (kind and raw and out):
-        missing = [flag for flag, value in (("--kind", kind), ("--raw", raw), ("--out", out)) if not value]
-        raise UsageError(f"--kind, --raw and --out go together; add {' and '.join(missing)}")
-    return project_of_one(kind, {"raw": raw, "out": out}, choice)
+        return file
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a build covers, and what it may do."""
+
+    partitions: Partitions = None
+    steps: Steps = None
+    force: Force = False
+    replace: Replace = False
+    adopt: Adopt = False
+    retire_missing: RetireMissing = False
+    shard: ShardText = None
+    limit: Limit = None
+
+    @property
+    def options(self) -> Options:
+        return Options(self.force, self.replace, self.adopt, self.retire_missing)
+
+    @property
+    def share(self) -> Share | None:
+        return None if self.shard is None else Share.parse(self.shard)
+
+    def select(self, project: Project) -> list[Selection]:
+        return select(project, self.partitions or (), self.steps or (), self.share, self.limit)
+
+
+def with_workers(assignments: Sequence[str], workers: int | None) -> list[str]:
+    return [*assignments, f"compute.workers={workers}"] if workers else list(assignments)
+
+
+def with_groups_spelled_out(command: Callable[..., int]) -> Callable[..., int]:
+    """Typer knows only flat parameters. This gives it one for each field of a parameter that is a dataclass."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in parameters.items() if is_dataclass(each.annotation)
+    }
+    flat: list[inspect.Parameter] = []
+    for name, parameter in parameters.items():
+        flat += inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+
+    @wraps(command)
+    def run(**given: Any) -> int:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        return command(**given)
+
+    run.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run

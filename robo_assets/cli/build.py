@@ -15,53 +15,36 @@ from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.state.kept_settings import keep_settings
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.project import Project
-from robo_assets.project.selection import Selection, Share, select
+from robo_assets.project.selection import Selection, Share
 
 
 def build(
+    where: arguments.Where,
+    scope: arguments.Scope,
     names: arguments.Names = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
-    partitions: arguments.Partitions = None,
-    steps: arguments.Steps = None,
     workers: arguments.Workers = None,
-    force: arguments.Force = False,
-    replace: arguments.Replace = False,
-    adopt: arguments.Adopt = False,
-    retire_missing: arguments.RetireMissing = False,
-    shard: arguments.ShardText = None,
     as_json: arguments.Json = False,
-    limit: arguments.Limit = None,
 ) -> int:
     """Build what is missing or stale. The run shows in the UI."""
     # A team's own kinds and builders may print.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        project = arguments.open_project(names, config, kind, raw, out, assignments, workers)
-        reports = build_project(
-            project, partitions, steps, Options(force, replace, adopt, retire_missing), shard, limit
-        )
+        project = where.project(names, workers)
+        reports = build_project(project, scope)
     if as_json:
         terminal.print_json(summary.as_json(reports))
     return summary.exit_status(reports)
 
 
-def build_project(
-    project: Project,
-    partitions: Sequence[str] | None,
-    steps: Sequence[str] | None,
-    options: Options,
-    shard: str | None,
-    limit: int | None,
-) -> list[DatasetReport]:
-    share = None if shard is None else Share.parse(shard)
-    reports = run_builds(project, select(project, partitions or (), steps or (), share, limit), options, share)
-    if share is not None:
+def build_project(project: Project, scope: arguments.Scope) -> list[DatasetReport]:
+    reports = run_builds(project, scope.select(project), scope.options, scope.share)
+    if scope.share is not None:
         terminal.say("Once every shard has ended, the same command without --shard writes the splits.")
     for report in reports:
-        if report.splits and not any(report.splits.sizes.values()) and not (report.rejects or partitions or steps):
+        if (
+            report.splits
+            and not any(report.splits.sizes.values())
+            and not (report.rejects or scope.partitions or scope.steps)
+        ):
             raise UsageError(f"{report.name} ends with no {report.item_noun}: all are left out, for the reasons above")
     return reports
 

@@ -12,7 +12,6 @@ from robo_assets.cli import arguments, summary, terminal
 from robo_assets.cli.build import build_project
 from robo_assets.cli.inspecting import Raw
 from robo_assets.engine.errors import UsageError, unknown
-from robo_assets.engine.planning.options import Options
 from robo_assets.engine.settings import local_path
 from robo_assets.engine.state.layout import CARD_FILE
 from robo_assets.project import Choice, Project, dataset_class, project_of_one
@@ -25,6 +24,7 @@ _KIND = "episodes"
 
 
 def convert(
+    scope: arguments.Scope,
     raw: Raw,
     out: Annotated[str, Argument(metavar="OUT", help="The folder for the outputs. The dataset is named after it.")],
     to: Annotated[
@@ -34,24 +34,14 @@ def convert(
     unset: Annotated[
         list[str] | None, Option("--unset", metavar="KEY", help="Drop a setting that is kept with OUT.")
     ] = None,
-    partitions: arguments.Partitions = None,
-    steps: arguments.Steps = None,
     workers: arguments.Workers = None,
-    force: arguments.Force = False,
-    replace: arguments.Replace = False,
-    adopt: arguments.Adopt = False,
-    retire_missing: arguments.RetireMissing = False,
-    shard: arguments.ShardText = None,
     as_json: arguments.Json = False,
-    limit: arguments.Limit = None,
 ) -> int:
     """Convert episodes for a trainer. Run again, it keeps its settings and does only what has changed."""
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         typed = [*([f"output={to}"] if to else ()), *(assignments or ())]
         project = _project(raw, out, typed, unset or (), workers)
-        reports = build_project(
-            project, partitions, steps, Options(force, replace, adopt, retire_missing), shard, limit
-        )
+        reports = build_project(project, scope)
         if reports[0].splits and any(reports[0].splits.sizes.values()):
             terminal.say(f"The dataset's card is {Path(out, CARD_FILE)}. To watch and mark its episodes:")
             terminal.say(f"  {terminal.command('review', '--config', out)}", "bold")
@@ -71,7 +61,7 @@ def _project(raw: str, out: str, assignments: Sequence[str], unset: Sequence[str
         kept = without(kept, key.split("."))
     if shown := _differing(kept):
         terminal.say(f"Starting from the settings kept with {out}: {shown}. --unset KEY drops one.")
-    choice = Choice([name], [*assignments, *([f"compute.workers={workers}"] if workers else ())])
+    choice = Choice([name], arguments.with_workers(assignments, workers))
     return project_of_one(_KIND, kept | {"raw": raw, "out": out}, choice)
 
 

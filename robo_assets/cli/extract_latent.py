@@ -54,7 +54,7 @@ def extract_latent(
     # With latents the script ignores --num_workers, and job files often say 0.
     workers = None if num_workers is None or (num_workers < 1 and not skip_latent) else max(1, num_workers)
     settings = {"raw": raw, "out": out, **({"latents": False} if skip_latent else {"vae": vae})}
-    choice = Choice(assignments=[*([f"compute.workers={workers}"] if workers else ()), *(assignments or ())])
+    choice = Choice(assignments=[*arguments.with_workers((), workers), *(assignments or ())])
     project = project_of_one("droid", settings, choice)
     (selection,), options = select(project, shard=shard), Options(replace=replace, adopt=adopt)
     if debug:

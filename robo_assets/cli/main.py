@@ -11,6 +11,7 @@ import typer
 
 from robo_assets import __version__
 from robo_assets.cli import terminal
+from robo_assets.cli.arguments import with_groups_spelled_out
 from robo_assets.cli.build import build
 from robo_assets.cli.converting import convert
 from robo_assets.cli.extract_latent import extract_latent
@@ -100,4 +101,6 @@ def _with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
 
 
 for _command in COMMANDS:
-    app.command(short_help=(_command.__doc__ or "").splitlines()[0])(_with_exit_status(_command))
+    app.command(short_help=(_command.__doc__ or "").splitlines()[0])(
+        _with_exit_status(with_groups_spelled_out(_command))
+    )

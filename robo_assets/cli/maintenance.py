@@ -20,19 +20,15 @@ from robo_assets.project import Project
 
 
 def verify(
+    where: arguments.Where,
     names: arguments.Names = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
     inputs: Annotated[bool, Option("--inputs", help="Re-hash the raw files too.")] = False,
     snapshot: Annotated[
         str | None, Option("--snapshot", metavar="NAME", help="Re-hash this snapshot, and not `out`.")
     ] = None,
 ) -> int:
     """Re-hash the outputs against their receipts. The next build replaces what is damaged."""
-    status, project = Exit.DONE, arguments.open_project(names, config, kind, raw, out, assignments)
+    status, project = Exit.DONE, where.project(names)
     if snapshot is not None:
         if inputs:
             raise UsageError("--inputs is about `out`, so it does not go with --snapshot")
@@ -68,15 +64,11 @@ def _verify_snapshot(store: Store, name: str) -> Exit:
 
 
 def prune(
+    where: arguments.Where,
     names: arguments.Names = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
 ) -> int:
     """Delete retired outputs that can be built again, or that --retire-missing gave up."""
-    for dataset in built(arguments.open_project(names, config, kind, raw, out, assignments)):
+    for dataset in built(where.project(names)):
         result = prune_dataset(dataset)
         if result.deleted or not result.kept:
             terminal.say(

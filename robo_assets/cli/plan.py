@@ -7,33 +7,21 @@ from robo_assets.engine.planning.plan import make_plan
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.pages.card.units import byte_size
-from robo_assets.project.selection import Selection, Share, select
+from robo_assets.project.selection import Selection
 
 _HEADINGS = {"pending": "to build", "current": "current", "filtered": "filtered", "rejected": "rejected"}
 _RARER_HEADINGS = {"held": "held", "restored": "to restore", "retired": "to retire"}
 
 
 def plan(
+    where: arguments.Where,
+    scope: arguments.Scope,
     names: arguments.Names = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
-    partitions: arguments.Partitions = None,
-    steps: arguments.Steps = None,
-    force: arguments.Force = False,
-    replace: arguments.Replace = False,
-    adopt: arguments.Adopt = False,
-    retire_missing: arguments.RetireMissing = False,
-    shard: arguments.ShardText = None,
-    limit: arguments.Limit = None,
 ) -> int:
     """Say what a build would do and why. Writes nothing."""
-    project = arguments.open_project(names, config, kind, raw, out, assignments)
-    options = Options(force, replace, adopt, retire_missing)
-    plans = []
-    for each in select(project, partitions or (), steps or (), None if shard is None else Share.parse(shard), limit):
+    project = where.project(names)
+    options, plans = scope.options, []
+    for each in scope.select(project):
         planner = Planner(each.dataset)
         plans.append(make_plan(planner, each.narrowed(options), each.partitions, each.steps))
         _print_plan(planner, each, plans[-1], options)

@@ -16,12 +16,8 @@ _HOST = "127.0.0.1"
 
 
 def review(
+    where: arguments.Where,
     names: arguments.Names = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 is any.")] = 3100,
 ) -> int:
     """Watch and mark episodes on a page at 127.0.0.1, until Ctrl-C."""
@@ -30,7 +26,7 @@ def review(
     from robo_assets.pages.review.app import review_app, reviewable
 
     def datasets() -> dict[str, AnyDataset]:
-        return dict(arguments.open_project(names, config, kind, raw, out, assignments).datasets)
+        return dict(where.project(names).datasets)
 
     if not reviewable(chosen := datasets()):
         raise UsageError(f"{first_few(list(chosen))}: nothing to review; wanted `episodes`, or `droid` with `measures`")

@@ -31,19 +31,15 @@ _LONGEST_VALUE = 80
 
 
 def snapshot(
+    where: arguments.Where,
     name: Name,
     names: arguments.Names = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
     partial: Annotated[bool, Option("--partial", help="Freeze a half-built dataset too.")] = False,
     delete: Annotated[bool, Option("--delete", help="Delete the snapshot of this name.")] = False,
     as_json: arguments.Json = False,
 ) -> int:
     """Freeze what is built, in a folder that no later build changes."""
-    project = arguments.open_project(names, config, kind, raw, out, assignments)
+    project = where.project(names)
     if delete:
         stores = having_snapshot(project, name)
         for store in stores:
@@ -51,7 +47,7 @@ def snapshot(
             (terminal.note if as_json else terminal.say)(f"{store.dataset.name}: deleted {store.place(name)}")
         found = {store.dataset.name: {"path": str(store.place(name))} for store in stores}
     else:
-        if kind is None and name in arguments.open_project((), config, None, None, None, ()).datasets:
+        if where.kind is None and name in arguments.Where(where.config).project().datasets:
             raise UsageError(f"{name!r} is a dataset. The snapshot's name comes first, as in `snapshot v1 {name}`")
         datasets = built(project)
         taken = dict(zip((each.name for each in datasets), take(datasets, name, partial, Progress()), strict=True))
@@ -64,16 +60,12 @@ def snapshot(
 
 
 def snapshots(
+    where: arguments.Where,
     names: arguments.Names = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
     as_json: arguments.Json = False,
 ) -> int:
     """List the snapshots."""
-    stores = map(Store, arguments.open_project(names, config, kind, raw, out, assignments).datasets.values())
+    stores = map(Store, where.project(names).datasets.values())
     if as_json:
         terminal.print_json({"datasets": {at.dataset.name: list(map(_described, at.all())) for at in stores}})
         return Exit.DONE
@@ -86,31 +78,21 @@ def snapshots(
 
 
 def diff(
+    where: arguments.Where,
     name: Name,
     others: Annotated[
         list[str] | None,
         Argument(metavar="[NAME] [DATASET]", help="A later snapshot, by default what is built today; then datasets."),
     ] = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
     as_json: arguments.Json = False,
 ) -> int:
     """Compare a snapshot with another, or with what is built today."""
     from robo_assets.engine.maintenance.snapshots.diff import diff as compare  # It imports pyarrow.
 
-    names, known = list(others or ()), arguments.open_project((), config, kind, raw, out, assignments).datasets
-    is_later = bool(names) and names[0] not in known
-    if (
-        kind and out and len(names) == 1
-    ):  # Then the one dataset takes any name, such as the one that it was built under.
-        (dataset,), kept = known.values(), kept_with(local_path(out))
-        is_later = Store(dataset).has(names[0]) or names[0] not in (*known, name_after(out, kind), kept and kept.name)
-    later = names.pop(0) if is_later else None
+    names = list(others or ())
+    later = names.pop(0) if names and not _names_a_dataset(where, names) else None
     found = {}
-    for store in having_snapshot(arguments.open_project(names, config, kind, raw, out, assignments), name):
+    for store in having_snapshot(where.project(names), name):
         after = store.get(later).folder if later else store.dataset.layout.out
         found[store.dataset.name] = compare(store.dataset, store.get(name).folder, after)
     if as_json:
@@ -122,14 +104,10 @@ def diff(
 
 
 def push(
+    where: arguments.Where,
     name: Name,
     url: Annotated[str, Argument(metavar="URL", help="Such as s3://BUCKET/DIR. Several datasets get a folder each.")],
     names: arguments.Names = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
     replace: Annotated[bool, Option("--replace", help="Put it in place of another snapshot that is there.")] = False,
     as_json: arguments.Json = False,
 ) -> int:
@@ -138,9 +116,9 @@ def push(
         url = plain_url(url) or str(plain_url(f"file://{local_path(url)}"))
     except ValueError as error:
         raise UsageError(str(error)) from None
-    project, pushes, done = arguments.open_project(names, config, kind, raw, out, assignments), {}, {}
+    project, pushes, done = where.project(names), {}, {}
     # Those that were not chosen have raw data too.
-    datasets = (project if kind else arguments.open_project((), config, None, None, None, ())).datasets.values()
+    datasets = (project if where.kind else arguments.Where(where.config).project()).datasets.values()
     folders = {
         f"the {setting} folder of {each.name}": getattr(each.settings, setting)
         for each in (*datasets, *project.datasets.values())
@@ -165,6 +143,17 @@ def push(
     if as_json:
         terminal.print_json({"datasets": msgspec.to_builtins(done)})
     return Exit.DONE
+
+
+def _names_a_dataset(where: arguments.Where, words: Sequence[str]) -> bool:
+    """Whether the first word after a snapshot's name is a dataset's, and not a second snapshot's."""
+    known = where.project().datasets
+    if not (where.kind and where.out):
+        return words[0] in known
+    # With no settings file, the dataset goes by its kind, its folder, or the name that it was built under.
+    kept = kept_with(local_path(where.out))
+    own_names = {*known, name_after(where.out, where.kind), kept.name if kept else ""}
+    return len(words) == 1 and words[0] in own_names and not any(Store(each).has(words[0]) for each in known.values())
 
 
 def _announce(dataset: str, taken: Snapshot, as_json: bool) -> None:

@@ -78,17 +78,13 @@ def _advice(file: Path, name: str, kind: str) -> list[str]:
 
 
 def ui(
+    where: arguments.Where,
     names: arguments.Names = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
     port: Annotated[int, Option(min=1, max=65535, metavar="N", help="The port to listen on.")] = 3000,
 ) -> int:
     """Serve Dagster's web UI and daemon on 127.0.0.1, until Ctrl-C."""
-    has_settings = any((names, config, kind, raw, out, assignments, find_settings_file()))
-    project = arguments.open_project(names, config, kind, raw, out, assignments) if has_settings else None
+    has_settings = names or where != arguments.Where() or find_settings_file()
+    project = where.project(names) if has_settings else None
     from robo_assets.orchestration.ui import serve  # Dagster is slow to import.
 
     return serve(project, port)

@@ -18,18 +18,14 @@ from robo_assets.pages.card.units import byte_size
 
 
 def status(
+    where: arguments.Where,
     names: arguments.Names = None,
-    config: arguments.Config = None,
-    kind: arguments.Kind = None,
-    raw: arguments.Raw = None,
-    out: arguments.Out = None,
-    assignments: arguments.Assignments = None,
     as_json: arguments.Json = False,
 ) -> int:
     """Show the counts of each step, and the rejects with their reasons."""
     reports, errors = [], []
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        for dataset in arguments.open_project(names, config, kind, raw, out, assignments).datasets.values():
+        for dataset in where.project(names).datasets.values():
             try:
                 report = _from_plan(dataset)
             except UsageError as error:

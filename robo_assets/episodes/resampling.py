@@ -44,7 +44,7 @@ def resampled(schema: Schema, episode: Episode, rows: Sequence[int] | np.ndarray
 def _combined(
     values: np.ndarray, kinds: Sequence[str], starts: np.ndarray, lengths: np.ndarray, name: str
 ) -> np.ndarray:
-    result = values[starts]
+    result: np.ndarray = values[starts]
     totals = np.vstack([np.zeros(values.shape[1]), np.cumsum(values, axis=0)])
     sums = totals[starts + lengths] - totals[starts]
     is_delta, is_velocity = (np.asarray(kinds) == kind for kind in ("delta", "velocity"))

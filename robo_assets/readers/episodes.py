@@ -75,7 +75,7 @@ class Episodes:
         """Each id with that of its recording. Only running the transforms tells which there are."""
         if not self.collection.settings.has_transforms:
             return {name: name for name in self.recordings}
-        found = {}
+        found: dict[str, str] = {}
         for name in self.recordings:
             try:
                 found |= {episode.id: name for episode in self._transformed(name)}

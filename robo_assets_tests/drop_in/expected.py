@@ -63,7 +63,7 @@ def picture(example):
 
 
 def main():
-    from benchmarks.images_baselines import load_reference
+    from robo_assets_tests.readers.images.baselines import load_reference
 
     folder, scripts = Path(tempfile.mkdtemp()), SHARED / "reference"
     raw, rh20t, work = unpack_raw(folder), folder / "datasets/rh20t", folder / "work"

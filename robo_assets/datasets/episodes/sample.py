@@ -40,7 +40,7 @@ def write_replay_buffer(root: Path, episodes: list[dict[str, np.ndarray]], rows_
     import zarr
 
     arrays = {f"data/{name}": np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
-    arrays["meta/episode_ends"] = np.cumsum([len(episode["action"]) for episode in episodes])
+    arrays["meta/episode_ends"] = np.cumsum([len(next(iter(episode.values()))) for episode in episodes])
     group = zarr.open_group(root, mode="w", zarr_format=2)
     for name, values in arrays.items():
         chunks = (rows_per_chunk, *values.shape[1:])

@@ -55,7 +55,7 @@ def lacks_working_files(ledgers: Sequence[Ledger], key: str) -> bool:
 
 def trainers_files(ledger: Ledger) -> dict[Output, Path]:
     """What the last splits wrote and where it is, in sight or withdrawn."""
-    files = {}
+    files: dict[Output, Path] = {}
     for entry in ledger.entries.values():
         for receipt in (each for each in entry.retired if not each.is_foreign):
             files |= {output: ledger.layout.retired_copy(output) for output in receipt.outputs}

@@ -38,7 +38,7 @@ def pieces(upstream: Upstream, whole_only: bool = True) -> list[Upstream]:
     """With `whole_only`, not those that a step has left out."""
     if Transforms.name not in upstream:
         return [upstream]
-    recording, transformed, found = upstream[Rows.name], upstream[Transforms.name], []
+    recording, transformed, found = upstream[Rows.name], upstream[Transforms.name], list[Upstream]()
     receipt = recording.receipts[WHOLE]
     for index, facts in enumerate(transformed.facts()["episodes"]):
         number = None if facts["id"] == recording.id else index

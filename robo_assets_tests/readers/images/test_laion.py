@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from benchmarks.images_baselines import load_reference
+from robo_assets_tests.readers.images.baselines import load_reference
 from robo_assets.datasets.laion.dataset import LaionDataset
 from robo_assets.datasets.laion.sample import write_download
 from robo_assets.readers.laion import LAIONBase, LAIONIterableBaseDataset, LAIONTrain, LAIONValidation

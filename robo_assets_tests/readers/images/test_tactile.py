@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from benchmarks.images_baselines import load_reference, tactile_sample
+from robo_assets_tests.readers.images.baselines import load_reference, tactile_sample
 from robo_assets.datasets.tactile.dataset import TactileDataset
 from robo_assets.datasets.tactile.sample import write_frames
 from robo_assets.readers.tactile import META_COLUMNS, ColorJitterConfig, TactileParquetDataset, default_image_transform
