@@ -15,12 +15,12 @@ import simplejpeg
 import torch
 from torch.utils.data import DataLoader
 
-from robo_assets_tests.readers.images import baselines
 from benchmarks.harness import WORKERS, Bench, ratios, robo_assets, time_command
 from robo_assets.datasets.laion.sample import paint_landscape, write_download
 from robo_assets.datasets.tactile.sample import OBJECTS, frame_row, press, write_frames
 from robo_assets.readers.laion import LAIONBase
 from robo_assets.readers.tactile import ParquetFileShuffleSampler, TactileParquetDataset
+from robo_assets_tests.readers.images import baselines
 
 SHARDS, ROWS = 2, 5000
 LAION_SIZE, TACTILE_SIZE = 256, 128

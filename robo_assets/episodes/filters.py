@@ -11,6 +11,7 @@ from robo_assets.episodes.measures.step import NUMBERS, Measures, measured
 from robo_assets.episodes.quality import MEASURES
 from robo_assets.episodes.rows import EXCLUDED, Rows
 from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.transforms.pieces import rows_within
 
 MARKED = "excluded in review"
 
@@ -118,12 +119,13 @@ class Filters:
         settings, rows = self.settings, upstream[Rows.name].facts()["rows"]
         trim = self._mark_of(upstream).trim
         if trim:
-            if trim[0] >= rows:
+            start, stop = rows_within(upstream[Rows.name], trim)
+            if start == stop:
                 name = upstream[Rows.name].id
                 raise UsageError(
                     f"{settings.marks_file}: episode {name} has {rows} rows, so `trim {trim[0]} {trim[1]}` keeps none"
                 )
-            return range(trim[0], min(trim[1], rows), settings.frame_step)
+            return range(start, stop, settings.frame_step)
         facts = upstream[Measures.name].facts(NUMBERS) if settings.trim_idle else {"measures": {}}
         start = end = 0
         if facts["measures"].get("idle_share", 1) < 1:

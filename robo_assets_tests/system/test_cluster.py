@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from robo_assets.project.demo import write_demo
 from robo_assets_tests.support import ROOT, published
 from robo_assets_tests.system.commands import assert_same_tree, notes_project, run, start, wait_until, workers_of
 
@@ -86,11 +87,14 @@ def cluster():
 
 
 def test_two_nodes_build_the_demo_as_the_local_pool_does(cluster, tmp_path):
-    run("demo", "demo", cwd=tmp_path)
-    demo = tmp_path / "demo"
+    demo = write_demo(tmp_path / "demo").parent
+    (demo / "lab.py").write_text("def double(episode):\n    return episode.replace(action=2 * episode.action)\n")
+    settings = demo / "robo_assets.toml"
+    edited = '[datasets.episodes]\ntransforms = ["lab.py:double"]'
+    settings.write_text(settings.read_text().replace("[datasets.episodes]", edited))
+    run("build", cwd=demo)
     local = (demo / "out").rename(tmp_path / "local")
     shutil.rmtree(demo / ".dagster")
-    settings = demo / "robo_assets.toml"
     settings.write_text(settings.read_text().replace("\n[compute]\n", COMPUTE))
     nodes = [cluster.add_node(gpus=1), cluster.add_node(gpus=1)]
     build = start("build", cwd=demo, env=cluster.env)

@@ -4,6 +4,7 @@ Later steps, the splits and the pages then need to know nothing of transforms. I
 and where it was split, the names of each episode's parts end in that episode's number.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -50,13 +51,25 @@ def pieces(upstream: Upstream, whole_only: bool = True) -> list[Upstream]:
         )
         piece = {Rows.name: Built(facts["id"], recording.out, {WHOLE: own})}
         later = {
-            step: _part_of(built, number, facts["id"])
+            step: part_of(built, number, facts["id"])
             for step, built in upstream.items()
             if step not in (*piece, Transforms.name)
         }
         if not whole_only or all(built.receipts for built in later.values()):
             found.append(piece | {step: built for step, built in later.items() if built.receipts})
     return found
+
+
+def source_rows(rows: Built) -> Sequence[int]:
+    """For each of an episode's rows, that of its recording. Marks go by those, so that they outlast a new `rate`."""
+    picks = read_picks(rows.output()) if PIECE in rows.facts() else None
+    return picks or range(rows.facts()["rows"])
+
+
+def rows_within(rows: Built, trim: Sequence[int]) -> tuple[int, int]:
+    """From the ends of a stretch of the recording, those of the episode's own rows in it."""
+    picks = source_rows(rows)
+    return bisect_left(picks, trim[0]), bisect_left(picks, trim[1])
 
 
 def take_of(take: Take, rows: Built, with_frames: bool = True) -> Take:
@@ -140,7 +153,7 @@ def _each(item: Item[Take], upstream: Upstream, with_frames: bool) -> Iterator[t
         yield replace(item, id=rows.id, source=take_of(item.source, rows, with_frames)), piece, rows.facts()[PIECE]
 
 
-def _part_of(built: Built, number: int | None, episode_id: str) -> Built:
+def part_of(built: Built, number: int | None, episode_id: str) -> Built:
     receipts = {}
     for full, receipt in built.receipts.items():
         name, its = unnumbered(full)
@@ -150,4 +163,4 @@ def _part_of(built: Built, number: int | None, episode_id: str) -> Built:
 
 
 def _first(built: Built) -> Built:
-    return _part_of(built, unnumbered(next(iter(built.receipts)))[1], built.id)
+    return part_of(built, unnumbered(next(iter(built.receipts)))[1], built.id)

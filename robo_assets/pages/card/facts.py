@@ -24,6 +24,7 @@ from robo_assets.engine.step import Picture, Step
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.episodes.filters import is_objection
 from robo_assets.episodes.outputs.account import FILTERED
+from robo_assets.episodes.transforms.functions import LEFT_OUT
 from robo_assets.pages.card.recorded import RejectGroups, recorded_reports
 
 _PICTURES_PER_STEP = 2
@@ -75,7 +76,7 @@ def _dropped_copies(dataset: AnyDataset) -> list[Dropped]:
     account, by_reason = splits_ledger(dataset.layout).built(FILTERED), dict[str, list[Reject]]()
     for line in account.output().read_bytes().splitlines() if account else ():
         episode = json.loads(line)
-        if not is_objection(episode["reason"]):
+        if not (is_objection(episode["reason"]) or episode["reason"].startswith(LEFT_OUT)):
             example = Reject(SPLITS_STEP, "", episode["id"], f"a copy of {episode['value']}")
             by_reason.setdefault(episode["reason"], []).append(example)
     return [

@@ -17,7 +17,7 @@ from robo_assets.engine.state.layout import CARD_FILE as CARD_FILE
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.receipts import FORMAT
 from robo_assets.engine.workers.crew import Workers
-from robo_assets.pages.card import facts, units
+from robo_assets.pages.card import units
 from robo_assets.pages.card.recorded import RejectGroups
 from robo_assets.pages.card.split_sizes import split_colour
 
@@ -53,6 +53,7 @@ def _render(dataset: AnyDataset, workers: Workers) -> str:
     import jinja2
 
     from robo_assets.engine.state.manifest import manifest_files
+    from robo_assets.pages.card import facts
     from robo_assets.pages.card.distributions import distributions
     from robo_assets.pages.card.stills import STEPS, stills
 

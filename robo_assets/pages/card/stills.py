@@ -14,6 +14,7 @@ from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.state.manifest import manifest_files
 from robo_assets.engine.step import Built, Picture
 from robo_assets.episodes.cameras import ImageCamera
+from robo_assets.episodes.transforms.pieces import part_of
 from robo_assets.formats.large_example import Entries
 from robo_assets.media.images.decoding import resize_by_area
 from robo_assets.media.images.pictures import Pixels, still
@@ -44,8 +45,13 @@ def stills(layout: Layout, step: str) -> list[Stills]:
     pictures: dict[str, list[Picture]] = {}
     for partition in recorded_partitions(layout, step):
         ledger = Ledger(layout, step, partition)
-        for built in filter(None, (ledger.built(row["id"]) for row in rows)):
-            pictures[built.id] = list(_cameras(built))
+        for name in (row["id"] for row in rows):
+            recording, _, number = name.rpartition("/")
+            built = ledger.built(name)
+            if not built and number.isdecimal() and (whole := ledger.built(recording)):
+                built = part_of(whole, int(number), name)
+            if built:
+                pictures[name] = list(_cameras(built))
     return [
         Stills(row["id"], row["split"], row["instruction"], pictures[row["id"]])
         for row in rows

@@ -97,7 +97,8 @@ class _Review:
                 if isinstance(change, Trim) and change.value and not listing.can_trim:
                     raise UsageError(f'a `{listing.dataset.kind}` dataset cannot be trimmed; use kind = "episodes"')
                 undo.append(msgspec.structs.replace(change, value=listing.marked(episode, change.field)))
-            listing.filters.settings.marks_home.write(edits_for(changes, listing.alike, listing.filters))
+            marked = list(map(listing.as_marked, changes))
+            listing.filters.settings.marks_home.write(edits_for(marked, listing.alike, listing.filters))
             listing.refresh()
             return _json({"undo": undo, "copies": listing.for_copies(changes)})
 

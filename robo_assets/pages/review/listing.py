@@ -20,7 +20,8 @@ from robo_assets.episodes.measures.step import Measures
 from robo_assets.episodes.outputs.kept import natural
 from robo_assets.episodes.quality import MEASURES
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.pages.review.marking import Change
+from robo_assets.episodes.transforms.pieces import ForEachPiece
+from robo_assets.pages.review.marking import Change, Trim
 from robo_assets.pages.review.playback import Playback
 
 View = Literal["all", "flagged", "left out", "marked", "not marked", "copies", "rejected"]
@@ -111,7 +112,7 @@ class Listing:
             "instruction": episode.instruction,
             "corrected": mark.instruction,
             "verdict": mark.verdict,
-            "trim": mark.trim if self.can_trim else None,
+            "trim": self.marked(episode, "trim") if self.can_trim else None,
             "measures": episode.measures,
             "flags": self._flags.get(episode.id, []),
             "split": self._own_split(episode),
@@ -123,7 +124,15 @@ class Listing:
         }
 
     def marked(self, episode: Met, field: Field) -> Any:
-        return getattr(self.filters.mark(episode.id, episode.key), field)
+        """As the page shows it."""
+        value = getattr(self.filters.mark(episode.id, episode.key), field)
+        return self.playback.own_trim(episode, value) if field == "trim" and value and episode.key else value
+
+    def as_marked(self, change: Change) -> Change:
+        """As the file of marks has it."""
+        if not (isinstance(change, Trim) and change.value):
+            return change
+        return structs.replace(change, value=self.playback.recorded_trim(self.episodes[change.id], change.value))
 
     def for_copies(self, changes: Sequence[Change]) -> list[Change]:
         """The same changes to those of the episodes' copies that lack them."""
@@ -204,7 +213,8 @@ class Listing:
 
 def measuring(dataset: AnyDataset) -> Iterator[EpisodeSettings]:
     """The settings of its `measures` step, if it has one."""
-    return (step.settings for step in dataset.steps() if isinstance(step, Measures))
+    steps = (step.step if isinstance(step, ForEachPiece) else step for step in dataset.steps())
+    return (step.settings for step in steps if isinstance(step, Measures))
 
 
 def _ranked(episodes: list[Met], query: Query) -> list[Met]:

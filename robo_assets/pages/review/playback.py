@@ -30,7 +30,7 @@ from robo_assets.episodes.record import Camera, Episode, Schema, as_fraction
 from robo_assets.episodes.rows import Rows, read_rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
-from robo_assets.episodes.transforms.pieces import take_of
+from robo_assets.episodes.transforms.pieces import rows_within, source_rows, take_of
 from robo_assets.media.images.pictures import Pixels
 from robo_assets.media.video.copying import copy_clip
 from robo_assets.media.video.writer import write_video
@@ -76,6 +76,15 @@ class Playback:
             "spans": [span for span in found if span[0] not in minor],
             "plots": {"state": _lanes(schema, rows, schema.state), "action": _lanes(schema, rows, schema.action)},
         }
+
+    def own_trim(self, episode: Met, trim: tuple[int, int]) -> tuple[int, int]:
+        """A mark has the recording's rows, and the page shows those that the transforms leave."""
+        return rows_within(self._built(episode)[Rows.name], trim)
+
+    def recorded_trim(self, episode: Met, trim: tuple[int, int]) -> tuple[int, int]:
+        picks = source_rows(self._built(episode)[Rows.name])
+        start, last = (picks[min(row, len(picks) - 1)] for row in (trim[0], trim[1] - 1))
+        return start, last + 1
 
     def video(self, episode: Met, name: str, may_copy: bool) -> bytes:
         """An MP4 file with a frame per row of the source. Stored video is handed over as it is, which takes no time."""

@@ -157,3 +157,22 @@ def test_a_droid_dataset_with_measures_is_reviewed_with_what_its_own_filters_lea
     assert client.ask("api/video", id="1", camera=camera)[0] == client.mark(rows["2"], "verdict", "exclude")[0] == 200
     assert client.mark(rows["0"], "trim", [2, 9])[0] == 422 and not client.get("episodes")["can_trim"]
     assert build(dataset).splits.sizes["train"] == 1
+
+
+def test_the_page_shows_what_transforms_make_and_a_trim_keeps_its_moment_at_another_rate(project, client, tmp_path):
+    (project / "lab.py").write_text("def halves(e):\n    return [e[:6], e[6:].replace(state=e.state[6:] + 100)]\n")
+    settings = project / "robo_assets.toml"
+    usual = settings.read_text()
+    settings.write_text(usual + 'rate = 5\ntransforms = ["lab.py:halves"]\n')
+    rebuild(project)
+    rows = client.rows()
+    assert (rows["0/1"]["copy_of"], rows["3/1"]["copy_of"]) == (None, "0/1")
+    details = client.get("episode", id="2/1")
+    assert details["fps"] == 5 and details["rows"] == 9
+    (tmp_path / "front.mp4").write_bytes(client.ask("api/video", id="2/1", camera="front")[1])
+    assert len(decoded(tmp_path / "front.mp4")) == 9
+    assert client.mark(rows["2/1"], "trim", [1, 4])[0] == 200
+    assert client.rows()["2/1"]["trim"] == [1, 4]
+    assert [mark.trim for mark in read_marks(project / "marks.txt").values()] == [(21, 28)]
+    rebuild(project)
+    assert manifest_of(project / "out").frames[["2/0", "2/1"]].tolist() == [6, 3]

@@ -8,7 +8,6 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from robo_assets_tests.readers.images.baselines import load_reference
 from robo_assets.datasets.laion.dataset import LaionDataset
 from robo_assets.datasets.laion.sample import write_download
 from robo_assets.readers.laion import LAIONBase, LAIONIterableBaseDataset, LAIONTrain, LAIONValidation
@@ -23,6 +22,7 @@ from robo_assets_tests.datasets.shards.fixtures import (
     write_laion,
     write_tsv,
 )
+from robo_assets_tests.readers.images.baselines import load_reference
 from robo_assets_tests.support import SHARED, build, configure, published
 
 

@@ -11,7 +11,6 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from robo_assets_tests.readers.images.baselines import load_reference, tactile_sample
 from robo_assets.datasets.tactile.dataset import TactileDataset
 from robo_assets.datasets.tactile.sample import write_frames
 from robo_assets.readers.tactile import META_COLUMNS, ColorJitterConfig, TactileParquetDataset, default_image_transform
@@ -24,6 +23,7 @@ from robo_assets_tests.datasets.shards.fixtures import (
     tactile,
     write_tactile,
 )
+from robo_assets_tests.readers.images.baselines import load_reference, tactile_sample
 from robo_assets_tests.support import SHARED, build, configure
 
 
