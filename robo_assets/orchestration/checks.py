@@ -150,10 +150,13 @@ def no_plan(cause: str) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(passed=False, check_name=UP_TO_DATE, metadata=metadata)
 
 
-def latest_evaluation(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> dg.AssetCheckEvaluation | None:
-    """None also if the last run that was to execute it has not."""
-    record = instance.get_latest_asset_check_evaluation_record(check)
-    return record.evaluation if record and record.status.value in ("SUCCEEDED", "FAILED") else None
+def latest_evaluations(
+    instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckKey]
+) -> dict[dg.AssetCheckKey, dg.AssetCheckEvaluation]:
+    """In their order, and without those that the last run which was to execute them has not."""
+    records = instance.event_log_storage.get_latest_asset_check_execution_by_key(checks)
+    ended = (records[key] for key in checks if key in records and records[key].status.value != "PLANNED")
+    return {record.key: record.evaluation for record in ended if record.evaluation}
 
 
 def splits_up_to_date(instance: dg.DagsterInstance, dataset: AnyDataset, is_current: bool) -> dg.AssetCheckResult:

@@ -17,7 +17,7 @@ from robo_assets.engine.planning.reports import DatasetReport, SplitsReport
 LOOKING_SECONDS = 30.0
 _SHARE_OF_A_CORE = 0.02
 # A large dataset takes more than that share. With the wait for a tick and one more look, a change shows in two minutes.
-_MOST_SECONDS_BETWEEN_LOOKS = 70
+_MOST_SECONDS_BETWEEN_ROUNDS = 70
 _SECONDS_BETWEEN_LISTINGS = 600
 
 
@@ -41,6 +41,7 @@ class Look:
             part = make_plan(self._planner, Options(), partitions[start : start + step])
             plan.partitions |= part.partitions
             plan.problems, plan.warnings = part.problems, part.warnings
+            plan.refusals = plan.refusals or part.refusals
             if time.monotonic() > self._deadline:
                 break
         return plan
@@ -59,6 +60,7 @@ class Pace(msgspec.Struct):
     """A sensor's cursor."""
 
     rest_until: float = 0
+    round_began: float = 0
     last_cost: float = 0
     occasion: str = ""
     """What it last looked for. Another one ends the rest."""
@@ -77,9 +79,11 @@ class Pace(msgspec.Struct):
 
     @contextmanager
     def looking(self) -> Iterator[None]:
-        started, cpu_before = time.time(), time.thread_time()
+        if not self.position:
+            self.round_began = time.time()
+        cpu_before = time.thread_time()
         yield
         cost = time.thread_time() - cpu_before
         # One dear look is let off, since the first in a process pays for its imports.
         pause = min(cost, self.last_cost) / _SHARE_OF_A_CORE
-        self.rest_until, self.last_cost = started + min(pause, _MOST_SECONDS_BETWEEN_LOOKS), cost
+        self.rest_until, self.last_cost = self.round_began + min(pause, _MOST_SECONDS_BETWEEN_ROUNDS), cost

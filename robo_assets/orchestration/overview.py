@@ -20,8 +20,7 @@ from robo_assets.engine.files import printable
 from robo_assets.episodes.quality import MEASURES_STEP
 from robo_assets.orchestration import checks
 from robo_assets.orchestration.backfills import is_planning
-from robo_assets.orchestration.due import splits_owed
-from robo_assets.orchestration.partitions import is_busy, partitioned_assets, shown_as_failed, splits_key
+from robo_assets.orchestration.partitions import is_busy, partitioned_assets, splits_key
 from robo_assets.orchestration.watch import Watched, settings_hash
 
 # As in the checkout's workspace.yaml. Schedules' switches and runs' retries are tied to this name.
@@ -94,15 +93,13 @@ def standing_of(instance: dg.DagsterInstance, dataset: AnyDataset, since: float 
 def _without_a_verdict(
     instance: dg.DagsterInstance, dataset: AnyDataset, watched: Watched, since: float
 ) -> Standing | None:
-    if is_planning(instance, dataset) or is_busy(instance, dataset) or splits_owed(instance, dataset):
-        return Standing(dataset, State.BUILDING, "A run is at work on it, or about to be.", ("See the runs", "/runs"))
+    if is_planning(instance, dataset) or is_busy(instance, dataset):
+        return Standing(dataset, State.BUILDING, "A run or a backfill is at work on it.", ("See the runs", "/runs"))
     if watched.settings != settings_hash(dataset) and watched.checked_at > since:
         summary = "Dagster has yet to check it with the settings as they are now. After an edit, reload them."
         return Standing(dataset, State.UNCHECKED, summary, _RELOAD)
     if watched.checked_at < max(since, time.time() - _LONGEST_TRUST_SECONDS):
-        summary = f"The sensor {dataset.name}_watch checks it within two minutes, if it is switched on."
-        sensor = f"/locations/{LOCATION}/sensors/{dataset.name}_watch"
-        return Standing(dataset, State.UNCHECKED, summary, ("See the sensor", sensor))
+        return _unchecked(dataset)
     if watched.is_out_missing:
         return Standing(dataset, State.STUCK, _sentence(watched.obstacle), _build(dataset, "Build it all again"))
     if watched.obstacle:
@@ -111,8 +108,19 @@ def _without_a_verdict(
     return None
 
 
+def _unchecked(dataset: AnyDataset) -> Standing:
+    summary = f"The sensor {dataset.name}_watch checks it within two minutes, if it is switched on."
+    sensor = f"/locations/{LOCATION}/sensors/{dataset.name}_watch"
+    return Standing(dataset, State.UNCHECKED, summary, ("See the sensor", sensor))
+
+
 def _verdict(instance: dg.DagsterInstance, dataset: AnyDataset, watched: Watched) -> Standing:
-    problems = [*_failed_runs(instance, dataset), *_failed_checks(instance, dataset)]
+    specs = [spec for step in dataset.steps() for spec in checks.step_specs(dataset, step)]
+    keys = [spec.key for spec in (*specs, *checks.splits_specs(dataset))]
+    results = checks.latest_evaluations(instance, keys)
+    if any(key.name == checks.UP_TO_DATE and key not in results for key in keys):  # A run has broken off.
+        return _unchecked(dataset)
+    problems = [*_failed_runs(instance, dataset, watched.failed), *_failed_checks(dataset, results)]
     standing = Standing(dataset, State.CURRENT, "A build would change nothing.", None, problems, watched.warnings)
     has_work = any(not problem.is_failure for problem in problems)
     if has_work and not instance.get_latest_materialization_event(partitioned_assets(dataset)[1]):
@@ -128,8 +136,8 @@ def _verdict(instance: dg.DagsterInstance, dataset: AnyDataset, watched: Watched
     return standing
 
 
-def _failed_runs(instance: dg.DagsterInstance, dataset: AnyDataset) -> Iterator[Problem]:
-    if failed := sorted(shown_as_failed(instance, dataset)):
+def _failed_runs(instance: dg.DagsterInstance, dataset: AnyDataset, failed: list[str]) -> Iterator[Problem]:
+    if failed:
         text = f"the last run failed in {counted(len(failed), 'partitions')}: {first_few(failed, 3)}"
         yield Problem("runs", text, "/runs?q[]=status:FAILURE")
     splits = instance.get_latest_planned_materialization_info(splits_key(dataset))
@@ -146,15 +154,12 @@ def _cause(instance: dg.DagsterInstance, run_id: str) -> str:
     return "the last run failed"
 
 
-def _failed_checks(instance: dg.DagsterInstance, dataset: AnyDataset) -> Iterator[Problem]:
-    specs = [spec for step in dataset.steps() for spec in checks.step_specs(dataset, step)]
-    specs += checks.splits_specs(dataset)
-    results = {spec.key: checks.latest_evaluation(instance, spec.key) for spec in specs}
-    splits = results[dg.AssetCheckKey(splits_key(dataset), checks.UP_TO_DATE)]
+def _failed_checks(dataset: AnyDataset, results: dict[dg.AssetCheckKey, dg.AssetCheckEvaluation]) -> Iterator[Problem]:
+    splits = results.get(dg.AssetCheckKey(splits_key(dataset), checks.UP_TO_DATE))
     are_splits_due = splits is None or not splits.passed
     for key, result in results.items():
         is_about_work = key.name == checks.UP_TO_DATE
-        if result is None or result.passed:
+        if result.passed:
             continue
         if not is_about_work and key.asset_key == splits_key(dataset) and are_splits_due:
             continue  # It is of a manifest that is about to be replaced.

@@ -80,6 +80,12 @@ def shown_as_failed(instance: dg.DagsterInstance, dataset: AnyDataset) -> set[st
 
 
 def is_busy(instance: dg.DagsterInstance, dataset: AnyDataset) -> bool:
+    if internals.keys_in_active_backfills(instance, partitioned_assets(dataset)):
+        return True
+    # The statuses of partitions take dozens of queries, and most of the time no run could have any.
+    selections = (run.asset_selection for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)))
+    if not any(keys is None or any(key.path[0] == dataset.name for key in keys) for keys in selections):
+        return False
     known = list(registered(instance, dataset))
     return bool(in_flight(instance, dataset, known)) or is_in_a_run(instance, splits_key(dataset))
 

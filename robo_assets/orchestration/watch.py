@@ -20,7 +20,7 @@ from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration import checks, internals
 from robo_assets.orchestration.looking import Look, Pace
 from robo_assets.orchestration.missing_out import OutMissing, remember_out, require_out
-from robo_assets.orchestration.partitions import is_busy, partitioned_assets, settings_tag, splits_key
+from robo_assets.orchestration.partitions import is_busy, partitioned_assets, settings_tag, shown_as_failed, splits_key
 from robo_assets.orchestration.snapshots import show_snapshots
 
 # Dagster takes a check for older than a materialization of the same second, and hides it.
@@ -40,6 +40,8 @@ class Watched(msgspec.Struct):
     flags: set[str] = set()
     """Those of the job's config without which it cannot finish."""
     warnings: list[str] = []
+    failed: list[str] = []
+    """The partitions whose last run failed."""
 
     @classmethod
     def read(cls, instance: dg.DagsterInstance, dataset: AnyDataset) -> Self:
@@ -107,8 +109,8 @@ class _Watch:
         look, partitions = Look(dataset), sorted(all_partitions(dataset))
         start = pace.position if pace.position < len(partitions) else 0
         plan = look.plan(partitions[start:])
-        if plan.problems:
-            raise RunFailed("\n".join(plan.problems))
+        if plan.problems or plan.refusals:
+            raise RunFailed("\n".join([*plan.problems, *plan.refusals]))
         has_work = any(step.pending or step.changes for step in plan.steps.values())
         is_whole = len(plan.partitions) == len(partitions)
         are_current = not has_work and (look.current_splits() is not None if is_whole else self._splits_seem_current())
@@ -151,6 +153,7 @@ class _Watch:
             watched.checked_at = time.time()
         elif not self._is_new:
             watched.checked_at = before.checked_at
+        watched.failed = sorted(map(printable, shown_as_failed(self._instance, self._dataset)))
         for step in plan.steps.values():
             watched.flags |= {"replace"} if step.needs_replace else set()
             watched.flags |= {"adopt"} if step.foreign else set()
@@ -171,7 +174,8 @@ class _Watch:
     def _report(self, asset: dg.AssetKey, result: dg.AssetCheckResult) -> bool:
         """Unless it is shown already. Dagster is asked, since a slow tick's result can land after a run's newer one."""
         name = str(result.check_name)
-        shown = checks.latest_evaluation(self._instance, dg.AssetCheckKey(asset, name))
+        key = dg.AssetCheckKey(asset, name)
+        shown = checks.latest_evaluations(self._instance, [key]).get(key)
         if self._is_new or shown is None or (shown.passed, shown.metadata) != (result.passed, result.metadata):
             self._instance.report_runless_asset_event(
                 dg.AssetCheckEvaluation(asset, name, result.passed, result.metadata, severity=result.severity)

@@ -18,12 +18,12 @@ from robo_assets_tests.orchestration.test_automation import SPLITS, tick
 pytestmark = pytest.mark.live
 
 CHANGES = {
-    "droid": ({"latents": False, "size": [32, 32], "frame_step": 6}, {"size": [16, 16]}),
+    "droid": ({"latents": False, "size": [32, 32], "frame_step": 6}, {"size": [16, 16], "frame_step": 4}),
     "rh20t": ({"width": 32, "height": 32}, {"width": 48}),
     "navsim": ({"builders": ["trajectory_target"]}, {"num_poses": 4}),
     "laion": ({"pack": "pixels"}, {"size": 32}),
     "tactile": ({"image_size": 32}, {"image_size": 16}),
-    "episodes": ({}, {"instruction": "Another one.", "frame_step": 2}),
+    "episodes": ({}, {"instruction": "Another one.", "size": [32, 32]}),
 }
 
 

@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.live, pytest.mark.timeout(3 * PATIENCE_SECONDS)]
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     with Deployment(tmp_path_factory.mktemp("truth")) as site:
-        site.add_sample("droid", DroidDataset, latents=False)
+        site.add_sample("droid", DroidDataset)
         site.add_sample("navsim", NavsimDataset)
         site.add_notes("edited")
         site.add_notes("costly", costly=True)
@@ -160,7 +160,7 @@ def test_after_the_stale_videos_alone_the_splits_wait_and_no_event_is_lost(site,
     page.goto("/assets/droid/annotations?view=events")
     expect(page.get_by_text("chunk-001").first).to_be_visible()
     droid = in_overview(site, page, "droid")
-    expect(droid).to_contain_text("waiting for annotations; until then there is no manifest")
+    expect(droid).to_contain_text("waiting for latents, annotations; until then there is no manifest")
     droid.get_by_role("link", name="Build what is missing or stale").press("Enter")
     page.get_by_role("button", name="Launch Run").click()
     assert site.ended(job_name="droid_backfill").is_success
