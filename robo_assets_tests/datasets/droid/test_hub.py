@@ -59,21 +59,21 @@ def hub(tmp_path):
 def test_only_a_build_downloads_weights_and_trace_names_the_model(hub, tmp_path, out):
     raw = write_v2(tmp_path / "raw", {0: 4})
 
-    def command(name, *arguments, vae=MODEL, home="mine"):
+    def command(name, *arguments, vae=MODEL, home="mine", status=0):
         if name != "trace":
             arguments = ("--kind=droid", f"--raw={raw}", f"--out={out}", f"--set=vae={vae}", "--set=size=[32,48]")
         environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         environment |= {"HF_HOME": str(tmp_path / home), "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
         program = (sys.executable, "-m", "robo_assets", name, *arguments)
         result = subprocess.run(program, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
+        assert result.returncode == status, result.stderr
+        return result.stdout + result.stderr
 
     forecast = command("plan")
     assert f"{MODEL} is not downloaded" in forecast and "would stop" not in forecast
     command("status")
     assert hub.fetched - {""} == {"config.json"}
-    command("build")
+    assert "decodes_to_its_frame" in command("build", status=3)  # The weights are random.
     assert hub.fetched - {""} == {"config.json", WEIGHTS}
     assert f"model    {MODEL}" in command("trace", out / "latent_videos/train/0/0.pt")
 
