@@ -82,7 +82,8 @@ def _checked(config: dict[str, Any]) -> dict[str, Any]:
         Compute(**config)
     except ValidationError as error:
         faults = (f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}" for fault in error.errors())
-        raise dg.DagsterInvalidConfigError(f"{RESOURCE}: {'; '.join(faults)}", [], config) from None
+        message = f"{RESOURCE}: {'; '.join(faults)}"
+        raise dg.DagsterInvalidConfigError(message, [], config) from None  # type: ignore[no-untyped-call]
     return config
 
 

@@ -22,6 +22,7 @@ from robo_assets.orchestration.cards import serving_cards
 from robo_assets.orchestration.definitions import default_settings_file, project_definitions
 from robo_assets.orchestration.executor import size_gpu_pool
 from robo_assets.orchestration.instance import instance_home, open_instance, why_unwritable
+from robo_assets.orchestration.looking import list_remote
 from robo_assets.orchestration.overview import LOCATION
 from robo_assets.orchestration.partitions import register
 from robo_assets.orchestration.recovery import end_dead_runs
@@ -88,6 +89,7 @@ def _prepare_instance(project: Project, instance: dg.DagsterInstance) -> None:
     for dataset in project.datasets.values():
         try:
             with environment_errors():
+                list_remote(dataset)
                 register(instance, dataset, dataset.partitions())
         except (UsageError, RunFailed) as error:
             print(f"{dataset.name} has no partitions yet: {error}", file=sys.stderr)
