@@ -64,6 +64,7 @@ def chosen(schema: Schema, settings: EpisodeSettings) -> Schema:
         delta_actions=schema.delta_actions and bool({*action} & {*schema.action}),
         clock=schema.clock if schema.clock in carried else None,
         robot_type=settings.robot or schema.robot_type,
+        has_inferred_robot=schema.has_inferred_robot and not settings.robot,
         meanings={name: meaning for name, meaning in schema.meanings.items() if name in carried},
     )
     return _as_told(schema, settings)

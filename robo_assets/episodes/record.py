@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 MAX_ROWS = 1_000_000
 MAX_COLUMN_VALUES = 1 << 27
 MAX_PIXELS = 4096 * 4096
+PLACEHOLDER = re.compile(r"((.*[./])?(motor|dim|state|actions?|qpos|value)s?_?)?\d+", re.IGNORECASE)
+"""A dimension's name that only numbers it, as converters do: motor_0, state_1."""
 
 Flip = Literal["none", "vertical", "rotate"]
 ActionKind = Literal[
@@ -58,6 +61,8 @@ class Meaning(Struct, frozen=True):
     names: tuple[str, ...] = ()
     kinds: tuple[ActionKind, ...] = ()
     """For commands."""
+    role: Literal["", "task", "subtask", "language"] = ""
+    """For text that LeRobot stores in a form of its own: numbered in one of its two tables, or as messages."""
 
 
 class View(Struct, frozen=True):
@@ -89,6 +94,10 @@ class Schema(Struct, frozen=True):
     """By column."""
     depth: dict[str, View] = {}
     """The depth cameras. They stand apart from the colour ones, since trainers take every picture for an input."""
+    has_inferred_robot: bool = False
+    """`robot_type` follows from the layout or from a simulator's arguments. Like `meanings`, it is then not hashed."""
+    modality: dict[str, dict[str, Any]] = {}
+    """GR00T's `modality.json`. Each group of the state and the action also has the `names` of its whole column."""
 
     @property
     def all_cameras(self) -> dict[str, View]:
@@ -96,14 +105,15 @@ class Schema(Struct, frozen=True):
 
     def names_of(self, column: str) -> list[str] | None:
         """Of its dimensions, if the files or the format's convention give them."""
-        feature = self.columns[column]
-        for names in (feature.names, self.meanings.get(column, Meaning()).names):
-            # LeRobot has them as a list, in a list, or under a key such as "motors".
-            while isinstance(names, dict) or (isinstance(names, list) and names and isinstance(names[0], list | dict)):
-                names = next(iter(names.values() if isinstance(names, dict) else names), None)
-            if isinstance(names, list | tuple) and len(names) == feature.width:
-                return list(map(str, names))
-        return None
+        feature, usual = self.columns[column], list(self.meanings.get(column, Meaning()).names)
+        names = feature.names
+        # LeRobot has them as a list, in a list, or under a key such as "motors".
+        while isinstance(names, dict) or (isinstance(names, list) and names and isinstance(names[0], list | dict)):
+            names = next(iter(names.values() if isinstance(names, dict) else names), None)
+        own = list(map(str, names)) if isinstance(names, list | tuple) and len(names) == feature.width else []
+        if len(usual) == feature.width and all(map(PLACEHOLDER.fullmatch, own)):
+            return usual
+        return own or None
 
     def labels(self, columns: Sequence[str]) -> list[str]:
         """A name for each dimension of these columns side by side, made up where there is none."""
@@ -118,6 +128,11 @@ class Schema(Struct, frozen=True):
         for column in columns:
             found += self.meanings.get(column, Meaning()).kinds or ["unknown"] * self.columns[column].width
         return found
+
+    def known_kinds(self, joins: Mapping[str, Sequence[str]]) -> dict[str, list[ActionKind]]:
+        """For an output's record of them. `joins` has the columns that make each of its own."""
+        commands = {key: parts for key, parts in joins.items() if any(part in self.meanings for part in parts)}
+        return {key: self.kinds(parts) for key, parts in commands.items() if set(self.kinds(parts)) != {"unknown"}}
 
     def width(self, names: Sequence[str]) -> int:
         return sum(self.columns[name].width for name in names)

@@ -87,6 +87,8 @@ class Rows(Step[Take]):
         # `frame_step` goes by the kinds that are stored here.
         if self.settings.frame_step > 1 and self.settings.thins_actions and not set(kinds) <= set(HELD):
             values["action_kinds"] = kinds
+        if own.action_kinds or self.settings.action_kinds:  # The output records them.
+            values["action_kinds"] = kinds
         return values
 
     def build(self, job: Job[Take]) -> None:

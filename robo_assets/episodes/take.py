@@ -49,8 +49,11 @@ class Member:
         """Without `meanings`, which change no number: a release that knows more of a format need not read it again."""
         shaping = msgspec.to_builtins(self.schema) | {"left_out": {}}
         del shaping["meanings"]
-        if not self.schema.depth:
-            del shaping["depth"]
+        if shaping.pop("has_inferred_robot"):
+            shaping["robot_type"] = None
+        for name in ("depth", "modality"):
+            if not shaping[name]:
+                del shaping[name]
         edits = {"own_names": self.own_names, "orders": self.orders}
         return hash_bytes(msgspec.json.encode(shaping | {name: each for name, each in edits.items() if each}))[:16]
 

@@ -108,6 +108,8 @@ class Legend(Struct, frozen=True):
     delta_actions: bool = False
     robot_type: str | None = None
     clock: str | None = None
+    kinds: dict[str, Any] = {}
+    """Of commands' dimensions, such as "absolute" or "delta"."""
 
 
 LEGEND_KEY, SOURCE_METADATA = "robo_assets", "source_metadata"

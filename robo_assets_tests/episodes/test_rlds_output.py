@@ -113,7 +113,7 @@ def test_only_images_that_a_trainer_would_see_differently_are_encoded(raw, out):
 
 def test_thinned_episodes_begin_and_end_anew(raw, out):
     root = write_rlds(raw, {"train": [source := plain_episode(0)]})
-    build(from_rlds(root, out, frame_step=2))
+    build(from_rlds(root, out, frame_step=2, action_kinds="absolute"))
     (episode,) = episodes = open_episodes(out / FOLDER)
     assert episodes.schema.fps == 2.5 and np.array_equal(episode.action, source["steps/action"][::2])
     assert [episode.columns[name].tolist() for name in ("is_first", "is_last")] == [[1, 0, 0], [0, 0, 1]]

@@ -1,15 +1,13 @@
 """Whether datasets can become one, and the columns that they then share."""
 
-import re
 from collections.abc import Container, Mapping, Sequence
 
 from msgspec import structs
 
 from robo_assets.engine.errors import first_few
-from robo_assets.episodes.record import Feature, Meaning, Schema
+from robo_assets.episodes.record import PLACEHOLDER, Feature, Meaning, Schema
 
 _ACTION = "action (`action_kinds`, or the transform `delta`)"
-_PLACEHOLDER = re.compile(r"((.*[./])?(motor|dim|state|actions?|qpos|value)s?_?)?\d+", re.IGNORECASE)
 
 
 def differences(schemas: Mapping[str, Schema], is_resized: bool, unforeseen: Container[str] = ()) -> str:
@@ -72,7 +70,7 @@ def real_names(schema: Schema, columns: Sequence[str]) -> list[str] | None:
     """None if a column has none, or only numbers its dimensions as converters do: motor_0, state_1."""
     for column in columns:
         names = schema.names_of(column)
-        if names is None or len(schema.columns[column].shape) > 1 or all(map(_PLACEHOLDER.fullmatch, names)):
+        if names is None or len(schema.columns[column].shape) > 1 or all(map(PLACEHOLDER.fullmatch, names)):
             return None
     return schema.labels(columns)
 
@@ -96,7 +94,7 @@ def _picture_traits(schema: Schema, is_resized: bool) -> dict[str, str]:
     for name, view in () if is_resized else schema.all_cameras.items():
         traits[f"size of {name} (`size`)"] = f"[{view.height}, {view.width}]"
     if schema.robot_type and schema.robot_type != "unknown":
-        traits["robot (`robot`)"] = schema.robot_type
+        traits["robot (`robot`)"] = schema.robot_type.lower()
     return traits
 
 

@@ -13,14 +13,15 @@ from statistics import mode
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from robo_assets.engine.errors import BadInput, UsageError, counted
 from robo_assets.engine.files import list_folder
 from robo_assets.engine.remote.fetching import RawFile
+from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.cameras import ImageCamera
 from robo_assets.episodes.clock import clock_among
-from robo_assets.episodes.record import MAX_ROWS, Camera, Episode, Feature, Schema, View, require_modest
+from robo_assets.episodes.record import MAX_ROWS, Camera, Episode, Feature, Meaning, Schema, View, require_modest
 from robo_assets.episodes.source import EPISODES_PER_PARTITION, Ref, Source, chunk_of
 from robo_assets.episodes.sources.labels import (
     INSTRUCTION_NAMES,
@@ -35,6 +36,7 @@ from robo_assets.episodes.sources.labels import (
     last_word,
     own_file_names,
 )
+from robo_assets.episodes.sources.meanings import ROTVEC_POSE, SAMPLED_ROWS, all_of, fitting, kinds_by_values
 from robo_assets.episodes.sources.pixels import (
     IMAGE_SIGNATURES,
     NO_COLOUR,
@@ -51,7 +53,7 @@ from robo_assets.episodes.sources.zarr_store import ENDS, Array, Frames, Store, 
 from robo_assets.media.images.decoding import Undecodable, read_header
 
 _STATES = ("state", "robot_eef_pose", "agent_pos")
-_LISTING_VERSION = 2
+_LISTING_VERSION = 3
 _IMAGE_FILES = 0
 """In place of a scale, for a camera whose rows are JPEG or PNG files."""
 
@@ -199,7 +201,24 @@ def _read_index(root: Path, side_files: Sequence[Path]) -> _Index:
     left_out |= {f"meta/{name}": "it is not per row" for name in store.names("meta") if name not in used}
     clock = "timestamp" if "timestamp" in columns else clock_among(columns)
     index.schema = Schema(fps, columns, cameras, state, action, dict(sorted(left_out.items())), clock=clock)
+    index.schema = structs.replace(index.schema, meanings=_meanings(store, index))
     return index
+
+
+def _meanings(store: Store, index: _Index) -> dict[str, Meaning]:
+    """Behind a URL the rows are not asked, since each chunk costs a request."""
+    schema = index.schema
+    meanings = fitting({"robot_eef_pose": Meaning(ROTVEC_POSE)}, schema.columns)
+    if meanings and {"stage", "timestamp"} <= schema.columns.keys():  # Diffusion Policy's recorder.
+        meanings |= fitting({"action": all_of("absolute", ROTVEC_POSE)}, schema.columns)
+    if "action" in meanings or not (schema.state and schema.action) or Mirror.around(store.root):
+        return meanings
+    rows = range(min(index.ends[-1], SAMPLED_ROWS))
+    with suppress(BadInput, ValueError):
+        state, action = (_column(store, name, rows).reshape(len(rows), -1) for name in (*schema.state, *schema.action))
+        kinds = kinds_by_values(state, action, schema.labels(schema.action), schema.fps)
+        meanings["action"] = Meaning(kinds=tuple(kinds))
+    return meanings
 
 
 def _camera(store: Store, name: str, array: Array) -> tuple[View, float] | str | None:

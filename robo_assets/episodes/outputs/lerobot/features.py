@@ -32,17 +32,19 @@ class Features:
         joined = {part for parts in joins.values() for part in parts}
         carried = [(self._carried_name(name, joins), name) for name in schema.columns if is_own or name not in joined]
         prefix = "" if is_own else "observation.images."
-        cameras = [(prefix + name.replace("/", "."), name) for name in schema.cameras]
+        cameras = [(prefix + _dotted(name), name) for name in schema.cameras]
         final = renamed([*joins, *(default for default, _ in carried + cameras)], settings.rename, _RESERVED)
         if bad := [name for name in final.values() if "/" in name or not name.strip(".") or not name.isprintable()]:
             raise UsageError(f"LeRobot cannot have a column or camera called {bad[0]!r}; change it in `rename`")
         self.joins = {final[name]: parts for name, parts in joins.items()}
         self.carried = {final[default]: name for default, name in carried}
+        self.sources = self.joins | {key: (name,) for key, name in self.carried.items()}
+        """The source's columns behind each of the output's."""
         self.cameras = {final[default]: name for default, name in cameras}
         views = {key: schema.cameras[name] for key, name in self.cameras.items()}
         self.sizes = {key: settings.size or (view.height, view.width) for key, view in views.items()}
         self.columns = {key: self._joined(parts) for key, parts in self.joins.items()}
-        self.columns |= {key: _storable(schema.columns[name]) for key, name in self.carried.items()} | NUMBERING
+        self.columns |= {key: _storable(schema, name) for key, name in self.carried.items()} | NUMBERING
         # GR00T takes the statistics of every float column, and fails on one of two dimensions.
         self.for_groot = [key for key, each in self.columns.items() if settings.groot and "float" in each.dtype]
         for key in self.for_groot:
@@ -85,14 +87,21 @@ class Features:
     def _carried_name(self, name: str, joins: dict[str, tuple[str, ...]]) -> str:
         # Policies would take any other `observation*` as an input, and any other `action*` as an output.
         is_taken_up = not self.schema.has_lerobot_names and name.startswith(("observation", "action"))
-        return ("source." if is_taken_up or name in (*joins, *_RESERVED) else "") + name.replace("/", ".")
+        return ("source." if is_taken_up or name in (*joins, *_RESERVED) else "") + _dotted(name)
 
     def _joined(self, parts: tuple[str, ...]) -> Feature:
         names = self.schema.labels(parts)
         return Feature("float32", (len(names),), names)
 
 
-def _storable(feature: Feature) -> Feature:
+def _dotted(name: str) -> str:
+    """A bag's topics begin with a slash."""
+    return name.lstrip("/").replace("/", ".")
+
+
+def _storable(schema: Schema, column: str) -> Feature:
+    feature = schema.columns[column]
+    names = feature.names or (schema.names_of(column) if len(feature.shape) == 1 else None)
     if feature.dtype == "string":
         return Feature("string")
-    return Feature("float32" if feature.dtype == "float16" else feature.dtype, feature.shape, feature.names)
+    return Feature("float32" if feature.dtype == "float16" else feature.dtype, feature.shape, names)

@@ -14,12 +14,13 @@ from robo_assets.episodes.outputs.lerobot.groot import modality
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.output import Output
 from robo_assets.episodes.record import Schema
+from robo_assets.episodes.sources.lerobot.metadata import KINDS, MODALITY
 from robo_assets.episodes.take import Take
 
 if TYPE_CHECKING:
     from robo_assets.episodes.outputs.lerobot.writer import Writer
 
-_METADATA = ("meta/*.jsonl", "meta/*.parquet", "meta/stats.json", "meta/modality.json", "meta/episodes/*/*.parquet")
+_METADATA = ("meta/*.jsonl", "meta/*.parquet", "meta/stats.json", MODALITY, KINDS, "meta/episodes/*/*.parquet")
 _BULK = ("data/*/*.parquet", "videos/*/*/*.mp4")
 
 

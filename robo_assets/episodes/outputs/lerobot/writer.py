@@ -19,6 +19,7 @@ from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.statistics import Arrays, Summaries, read_summary, statistics
 from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.sources.lerobot.metadata import KINDS
 
 FILES_PER_CHUNK = 1000
 # Past 1,024 s, a step of float32 is more than the 0.0001 s that readers tolerate.
@@ -112,6 +113,9 @@ class Writer(ABC):
             "features": self.features.declared({key: at.most_common(1)[0][0] for key, at in self._codecs.items()}),
         }
         write_json(self.output(INFO), info)
+        kinds = self.features.schema.known_kinds(self.features.sources)
+        if kinds:
+            write_json(self.output(KINDS), kinds)
         if mixed := [key for key, codecs in self._codecs.items() if len(codecs) > 1]:
             self.run.note(f"{self.split}: {first_few(mixed)} is in another codec in episodes whose raw data is gone")
         if self._too_long:

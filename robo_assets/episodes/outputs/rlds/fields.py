@@ -70,7 +70,7 @@ class Fields:
         return lists
 
     def legend(self) -> Legend:
-        schema, columns = self.schema, self.carried | {key: at[0] for key, at in self.joins.items() if len(at) == 1}
+        schema, columns = self.schema, {key: (name,) for key, name in self.carried.items()} | self.joins
         state, action = (((self._final[name],) if parts else ()) for name, parts in self._wholes.items())
         return Legend(
             self._fps,
@@ -78,10 +78,11 @@ class Fields:
             action,
             self._final[_INSTRUCTION],
             (*(name for name in _PLACES if name not in schema.columns), *self.filled),
-            {key: names for key, name in columns.items() if (names := schema.columns[name].names)},
+            {key: schema.labels(parts) for key, parts in columns.items() if all(map(schema.names_of, parts))},
             schema.delta_actions,
             schema.robot_type,
             next((key for key, name in self.carried.items() if name == schema.clock), None),
+            schema.known_kinds(columns),
         )
 
 
@@ -97,12 +98,12 @@ def metadata_fields(name: str, metadata: Mapping[str, Any]) -> dict[str, tuple[L
 
 def _camera_name(name: str, schema: Schema) -> str:
     own = name.removeprefix("observation.").removeprefix("images.") if schema.has_lerobot_names else name
-    return f"observation/{own.replace('/', '_')}"
+    return f"observation/{own.lstrip('/').replace('/', '_')}"
 
 
 def _column_name(name: str, schema: Schema, made: Iterable[str]) -> str:
-    default = name.replace("observation.", "observation/", 1) if schema.has_lerobot_names else name
-    return f"source/{name}" if any(_clash(default, taken) for taken in made) else default
+    default = name.replace("observation.", "observation/", 1) if schema.has_lerobot_names else name.lstrip("/")
+    return f"source/{name.lstrip('/')}" if any(_clash(default, taken) for taken in made) else default
 
 
 def _clash(one: str, other: str) -> bool:

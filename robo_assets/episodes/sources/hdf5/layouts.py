@@ -1,8 +1,9 @@
 """Tells the known writers' files apart, and holds what their conventions say: state, action, instruction, colours."""
 
 import json
+import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,13 @@ import h5py
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import read_text
+from robo_assets.episodes.record import Meaning
+from robo_assets.episodes.rotations import FORMS
 from robo_assets.episodes.sources.hdf5.attributes import attributes
 from robo_assets.episodes.sources.hdf5.file import where_is
 from robo_assets.episodes.sources.hdf5.outline import LIBERO, OTHER, ROBOTWIN, Layout
 from robo_assets.episodes.sources.labels import as_record, find_rate, is_colour_order
+from robo_assets.episodes.sources.meanings import FINGERS, ROTVEC_POSE, SCALED_DELTAS, XYZ, all_of, numbered
 from robo_assets.episodes.sources.pixels import says_bgr
 
 QPOS = "observations/qpos"
@@ -24,6 +28,7 @@ NEXT = "next_"
 """Before a column's path: that column, one row later."""
 
 _MAX_METADATA_TEXT = 4096
+_MAX_JOINTS = 256
 _ROBOTWIN_CAMERA = re.compile(r"observation/\w+/rgb")
 _ROBOTWIN_JOINTS = (
     ("joint_action/vector",),
@@ -33,35 +38,76 @@ _ROBOTWIN_JOINTS = (
 _OPENCV_JPEG = re.compile(rb"\xff\xd8\xff\xe0\0\x10JFIF\0.{9}\xff\xdb", re.DOTALL)
 _ARM = ("eef_pos", "eef_quat", "gripper_qpos")
 _ABSOLUTE = re.compile(r'"control_delta": false|"input_type": "absolute"')
+_ALOHA_ARM = ("waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate", "gripper")
+_ALOHA_JOINTS = tuple(f"{side}_{joint}" for side in ("left", "right") for joint in _ALOHA_ARM)
+_ALOHA = (
+    *((path, Meaning(_ALOHA_JOINTS)) for path in (QPOS, "observations/qvel", "observations/effort")),
+    ("action", all_of("absolute", _ALOHA_JOINTS)),
+    ("base_action", all_of("velocity", ("base_linear", "base_angular"))),
+)
+_LIBERO = (
+    ("obs/ee_states", Meaning(ROTVEC_POSE)),
+    ("obs/gripper_states", Meaning(FINGERS)),
+    ("obs/joint_states", Meaning(numbered("joint", 7))),
+    ("actions", SCALED_DELTAS),
+)
 
 
-def layout_of(group: h5py.Group, paths: Collection[str], has_cameras: bool, has_rdt_texts: bool) -> Layout:
-    """`paths` are the episode's arrays."""
+def layout_of(group: h5py.Group, paths: Mapping[str, h5py.Dataset], has_cameras: bool, has_rdt_texts: bool) -> Layout:
+    """`paths` has the episode's arrays."""
     if group.name.startswith("/data/demo_") and "actions" in paths:
         above = attributes(group.parent)
         if "obs/agentview_rgb" in paths:
             state = ("obs/ee_states", "obs/gripper_states")
             is_upright = above.get("macros_image_convention") == "opencv"
-            return Layout(LIBERO, state, ("actions",), True, "none" if is_upright else "vertical")
+            return Layout(LIBERO, state, ("actions",), True, "none" if is_upright else "vertical", _LIBERO, "panda")
         arguments = _json(above, "env_args", group).get("env_kwargs")
         arms = [f"obs/robot{robot}_{key}" for robot in (0, 1) for key in _ARM]
         arms = [path for path in arms if path in paths]
         # As robomimic trains: a policy is told where the objects are only if it cannot see them.
         objects = ["obs/object"] if arms and not has_cameras and "obs/object" in paths else []
         is_delta = bool(arguments) and not _ABSOLUTE.search(json.dumps(arguments))
-        return Layout("robomimic", (*arms, *objects), ("actions",), is_delta)
+        meanings, robot = _robosuite_meanings(as_record(arguments), is_delta, paths), _robosuite_robot(arguments)
+        return Layout("robomimic", (*arms, *objects), ("actions",), is_delta, meanings=meanings, robot=robot)
     if QPOS in paths and "action" in paths:
         if has_rdt_texts or ("instruction" in paths and "base_action" in paths):
-            return Layout("RDT", (QPOS,), ("action",))
+            return Layout("RDT", (QPOS,), ("action",), meanings=_ALOHA, robot="aloha")
         if "base_action" in paths:
-            return Layout("Mobile ALOHA", (QPOS,), ("action", "base_action"), delta_actions=True)
-        return Layout("ALOHA", (QPOS,), ("action",))
+            return Layout("Mobile ALOHA", (QPOS,), ("action", "base_action"), True, meanings=_ALOHA, robot="aloha")
+        return Layout("ALOHA", (QPOS,), ("action",), meanings=_ALOHA, robot="aloha")
     if any(_ROBOTWIN_CAMERA.fullmatch(path) for path in paths):
         for joints in _ROBOTWIN_JOINTS:
             if all(path in paths for path in joints):
                 # It stores no action. Its trainers take the joints of the next row.
-                return Layout(ROBOTWIN, joints, tuple(NEXT + path for path in joints))
+                targets = {NEXT + path: Meaning(kinds=("absolute",) * _width(paths[path])) for path in joints}
+                return Layout(ROBOTWIN, joints, tuple(targets), meanings=tuple(targets.items()))
     return Layout(OTHER)
+
+
+def _robosuite_meanings(
+    arguments: Mapping[str, Any], is_delta: bool, paths: Mapping[str, h5py.Dataset]
+) -> tuple[tuple[str, Meaning], ...]:
+    arms = [number for number in (0, 1) if f"obs/robot{number}_eef_pos" in paths]
+    prefixes = [f"robot{number}_" for number in arms] if len(arms) > 1 else [""]
+    meanings = {
+        f"obs/robot{number}_{key}": Meaning(tuple(prefix + name for name in names))
+        for number, prefix in zip(arms, prefixes, strict=False)
+        for key, names in zip(_ARM, (XYZ, FORMS["quat_xyzw"], FINGERS), strict=True)
+    }
+    if "OSC_POSE" in json.dumps(arguments.get("controller_configs")):
+        names = tuple(prefix + name for prefix in prefixes for name in SCALED_DELTAS.names)
+        deltas = Meaning(names, SCALED_DELTAS.kinds * len(prefixes))
+        meanings["actions"] = deltas if is_delta else all_of("absolute", names)
+    return tuple(meanings.items())
+
+
+def _robosuite_robot(arguments: object) -> str | None:
+    robots = as_record(arguments).get("robots")
+    return "+".join(map(str, robots if isinstance(robots, list) else [robots])).lower() if robots else None
+
+
+def _width(array: h5py.Dataset) -> int:
+    return min(math.prod((array.shape or ())[1:]), _MAX_JOINTS)
 
 
 def simulator_rate(labels: Mapping[str, Any]) -> float | None:

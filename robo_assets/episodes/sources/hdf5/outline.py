@@ -9,8 +9,9 @@ import numpy as np
 from msgspec import Struct
 
 from robo_assets.episodes.clock import clock_among
-from robo_assets.episodes.record import Feature, Flip, Schema, View
+from robo_assets.episodes.record import Feature, Flip, Meaning, Schema, View
 from robo_assets.episodes.source import Named
+from robo_assets.episodes.sources.meanings import fitting
 
 H = TypeVar("H", bound=Hashable)
 
@@ -26,6 +27,8 @@ class Layout(Struct, frozen=True):
     action: tuple[str, ...] = ()
     delta_actions: bool = False
     flip: Flip = "none"
+    meanings: tuple[tuple[str, Meaning], ...] = ()
+    robot: str | None = None
 
     @property
     def is_aloha(self) -> bool:
@@ -96,17 +99,17 @@ def agreed(votes: Votes, named: Named) -> tuple[Layout, Schema]:
         for path in needed(layout, named)
         if any(path in outline.columns for outline, _ in votes)
     }
-    fitting = [
+    usual = [
         (outline, count)
         for outline, count in votes
         if all(path in outline.columns and outline.columns[path].shape == shape for path, shape in shapes.items())
     ] or votes
     columns = {}
-    for path in dict.fromkeys(path for outline, _ in fitting for path in outline.columns):
-        found = [outline.columns.get(path) for outline, _ in fitting]
+    for path in dict.fromkeys(path for outline, _ in usual for path in outline.columns):
+        found = [outline.columns.get(path) for outline, _ in usual]
         dtypes = {each.dtype for each in found if each}
         forms = {each and (each.shape, each.dtype == "string") for each in found}
-        if 2 * sum(count for outline, count in fitting if path in outline.uneven) > total:
+        if 2 * sum(count for outline, count in usual if path in outline.uneven) > total:
             left_out[path] = "it does not have a row per step"
         elif len(forms) > 1 or not found[0]:
             left_out[path] = "some episodes lack it, or have it in another shape"
@@ -114,8 +117,19 @@ def agreed(votes: Votes, named: Named) -> tuple[Layout, Schema]:
             columns[path] = Feature("string" if "string" in dtypes else np.result_type(*dtypes).name, found[0].shape)
     left_out = {path: reason for path, reason in left_out.items() if path not in columns and path not in cameras}
     state, action = (paths if columns.keys() >= {*paths} else () for paths in (layout.state, layout.action))
-    robot, clock = "aloha" if layout.is_aloha else None, clock_among(columns)
-    return layout, Schema(None, columns, cameras, state, action, left_out, layout.delta_actions, robot, clock=clock)
+    return layout, Schema(
+        None,
+        columns,
+        cameras,
+        state,
+        action,
+        left_out,
+        layout.delta_actions,
+        layout.robot,
+        clock=clock_among(columns),
+        meanings=fitting(dict(layout.meanings), columns),
+        has_inferred_robot=not layout.is_aloha,
+    )
 
 
 def misfit(outline: Outline, layout: Layout, schema: Schema, named: Named) -> str:
@@ -126,6 +140,12 @@ def misfit(outline: Outline, layout: Layout, schema: Schema, named: Named) -> st
     apart = "; move it to a folder of its own"
     if (outline.layout.name, outline.layout.flip) != (layout.name, layout.flip):
         return f"is {outline.layout.name}, unlike the folder's other episodes, which are {layout.name}{apart}"
+    if outline.layout.robot and layout.robot and outline.layout.robot != layout.robot:
+        return f"is of the robot {outline.layout.robot}, and the folder's other episodes of {layout.robot}{apart}"
+    for path, meaning in fitting(dict(outline.layout.meanings), schema.columns).items():
+        usual = schema.meanings.get(path, meaning).kinds
+        if meaning.kinds and usual and meaning.kinds != usual:
+            return f"has {path} as {meaning.kinds[0]}, and the folder's other episodes as {usual[0]}{apart}"
     for path, view in outline.cameras.items():
         if path in schema.cameras and view.swap_colours != schema.cameras[path].swap_colours:
             stored = "BGR" if view.swap_colours else "RGB"

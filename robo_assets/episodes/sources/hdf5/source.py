@@ -36,7 +36,7 @@ from robo_assets.episodes.sources.pixels import colour_warnings
 from robo_assets.episodes.split_names import plain_split
 
 _SUFFIXES = (".hdf5", ".h5", ".hdf")
-_LISTING_VERSION = 2
+_LISTING_VERSION = 3
 _LIBERO_FPS = 20.0
 # A longer number is a time or a hash, and would give each episode a partition of its own.
 _NUMBER = re.compile(r"(?<![0-9a-f])\d{1,5}$|(?<=episode)\d{1,6}$|(?<=episode_)\d{1,6}$|(?<=demo_)\d{1,6}$", re.ASCII)

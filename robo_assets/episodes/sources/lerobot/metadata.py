@@ -16,6 +16,9 @@ from robo_assets.engine.files import lfs_complaint, list_folder, read_text
 from robo_assets.episodes.sources.labels import as_record, find_instruction, instruction_names
 from robo_assets.episodes.sources.pixels import camera_size
 
+MODALITY, SUBTASKS = "meta/modality.json", "meta/subtasks.parquet"
+KINDS = "meta/action_kinds.json"
+"""Our own output's. Another key in `info.json` would draw a warning from LeRobot, or keep it from merging."""
 MAX_INFO_MIB = 16
 MAX_LINE_LENGTH = 1 << 20
 

@@ -19,6 +19,7 @@ from robo_assets.episodes.sources.lerobot.features import (
     schema_of,
     stored_columns,
 )
+from robo_assets.episodes.sources.lerobot.meanings import with_meanings
 from robo_assets.episodes.sources.lerobot.metadata import Info, read_info
 from robo_assets.episodes.sources.lerobot.place import Place
 from robo_assets.episodes.sources.lerobot.reconciled import ReconciledListing
@@ -40,7 +41,7 @@ class LeRobot(Source):
         return (root / "meta" / "info.json").is_file()
 
     def schema(self) -> Schema:
-        return schema_of(self._info, self._stored, self._sizes, self._listing.has_clock)
+        return self._schema
 
     def with_clock(self, schema: Schema, clock: str) -> Schema:
         if clock != CLOCK or not all(CLOCK in table for table in self._stored):
@@ -93,6 +94,11 @@ class LeRobot(Source):
     @cached_property
     def _info(self) -> Info:
         return read_info(self.root)
+
+    @cached_property
+    def _schema(self) -> Schema:
+        schema = schema_of(self._info, self._stored, self._sizes, self._listing.has_clock)
+        return with_meanings(schema, self.root, self._listing.tables(), self.cache)
 
     @cached_property
     def _splits(self) -> dict[str, Container[int]]:

@@ -3,15 +3,28 @@
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
 
 from robo_assets.episodes.clock import clock_among
-from robo_assets.episodes.record import Feature, Schema, View
+from robo_assets.episodes.record import ActionKind, Feature, Meaning, Schema, View
+from robo_assets.episodes.rotations import FORMS
 from robo_assets.episodes.source import Named
 from robo_assets.episodes.sources.labels import instruction_names
+from robo_assets.episodes.sources.meanings import (
+    EULER_POSE,
+    FINGERS,
+    ROTVEC_POSE,
+    SCALED_DELTAS,
+    XYZ,
+    all_of,
+    fitting,
+    has_steps,
+    kinds_by_name,
+    numbered,
+)
 from robo_assets.episodes.sources.pixels import NO_COLOUR, camera_size, is_named_as_camera, is_picture
 from robo_assets.formats.tfds import EPISODE_METADATA, STEPS, Leaf, Legend
 
@@ -38,8 +51,58 @@ _DELTA_ACTIONS = (
     ("rel_actions_world",),
 )
 _INSTRUCTIONS = ("language_instruction", "natural_language_instruction", "instruction")
-# By the start of a dataset's name.
-_WITH_DELTAS = ("bridge", "libero", "language_table")
+_EULER_AND_GRIPPER = (*EULER_POSE, "gripper")
+_TURN: tuple[ActionKind, ...] = ("delta_euler_xyz",) * 3
+_USUAL = {
+    "action/world_vector": all_of("delta", XYZ),
+    "action/rotation_delta": Meaning(FORMS["euler_xyz"], _TURN),
+    "action/open_gripper": all_of("absolute", ["gripper"]),
+    "action/gripper_closedness_action": Meaning(("gripper",)),  # A target in some datasets, and a change in others.
+    "action/rel_actions_world": Meaning(_EULER_AND_GRIPPER, SCALED_DELTAS.kinds),
+}
+
+
+class _Builder(NamedTuple):
+    """One that many datasets come from, under any name. It is known by fields that no other writes together."""
+
+    fields: tuple[str, ...]
+    robot: str
+    meanings: dict[str, Meaning]
+
+
+_BUILDERS = (
+    _Builder(  # Bridge V2
+        ("observation/image_0", "observation/state", "episode_metadata/has_image_0"),
+        "widowx",
+        {
+            "observation/state": Meaning(_EULER_AND_GRIPPER),
+            "action": Meaning(_EULER_AND_GRIPPER, ("delta", "delta", "delta", *_TURN, "absolute")),
+        },
+    ),
+    _Builder(  # LIBERO
+        ("observation/image", "observation/wrist_image", "observation/state", "observation/joint_state"),
+        "panda",
+        {
+            "observation/state": Meaning((*ROTVEC_POSE, *FINGERS)),
+            "observation/joint_state": Meaning(numbered("joint", 7)),
+            "action": SCALED_DELTAS,
+        },
+    ),
+    _Builder(  # Language Table
+        ("observation/effector_translation", "observation/effector_target_translation"),
+        "xarm",
+        {"observation/effector_translation": Meaning(XYZ[:2]), "action": all_of("delta", XYZ[:2])},
+    ),
+    _Builder(  # DROID
+        ("observation/cartesian_position", "action_dict/cartesian_position", "action_dict/joint_velocity"),
+        "franka",
+        {
+            "observation/cartesian_position": Meaning(EULER_POSE),
+            "observation/gripper_position": Meaning(("gripper",)),
+            "action": all_of("absolute", _EULER_AND_GRIPPER),
+        },
+    ),
+)
 _MOST_METADATA_VALUES = 4096
 
 
@@ -68,7 +131,7 @@ class Fields:
         """Where else a step may have its instruction."""
         self.spares += [name for name in texts if re.fullmatch(r"language_instruction_\d", name) and not legend]
 
-    def schema(self, dataset: str, views: dict[str, View], named: Named) -> Schema:
+    def schema(self, views: dict[str, View], named: Named) -> Schema:
         names = self.legend.names if self.legend else {}
         columns = {name: Feature(leaf.dtype, leaf.shape, names.get(name)) for name, leaf in self.columns.items()}
         schema = Schema(None, columns, views, left_out=self.left_out)
@@ -76,14 +139,24 @@ class Fields:
         if legend := self.legend:
             state, action = _first([legend.state], numeric), _first([legend.action], numeric)
             told = {name: getattr(legend, name) for name in ("fps", "delta_actions", "robot_type", "clock")}
-            return structs.replace(schema, state=state, action=action, **told)
+            meanings = {name: Meaning(kinds=tuple(kinds)) for name, kinds in legend.kinds.items()}
+            return structs.replace(schema, state=state, action=action, meanings=fitting(meanings, columns), **told)
+        known = {*self.steps, *self.metadata}
+        builders = (each for each in _BUILDERS if fitting(each.meanings, columns) == each.meanings)
+        builder = next((each for each in builders if known.issuperset(each.fields)), _Builder((), "", {}))
+        commands = [name for name in columns if name.startswith("action") and name in numeric]
+        meanings = {name: Meaning(kinds=kinds_by_name(name, schema.labels([name]))) for name in commands}
+        meanings |= fitting(_USUAL, columns) | builder.meanings
         velocities = named.action if named.action and any("velocity" in name for name in named.action) else ()
         deltas = _first([velocities], numeric) or _first(_DELTA_ACTIONS, numeric, "action/")
         return structs.replace(
             schema,
             state=_first(_STATES, numeric, OBSERVATION),
             action=deltas or _first([["action"]], numeric),
-            delta_actions=bool(deltas) or dataset.startswith(_WITH_DELTAS),
+            delta_actions=bool(deltas) or has_steps(meanings.get("action", Meaning()).kinds),
+            robot_type=builder.robot or None,
+            has_inferred_robot=True,
+            meanings=meanings,
             clock=clock_among(columns),
         )
 

@@ -68,7 +68,7 @@ class Rlds(Source):
     def schema(self) -> Schema:
         try:
             views = {name: look.view for name, look in self._looks.items()}
-            schema = self._fields.schema(self._info.name, views, self.named)
+            schema = self._fields.schema(views, self.named)
             return structs.replace(schema, fps=schema.fps or find_rate(self._labels, self._first_metadata))
         except BadInput as error:
             raise UsageError(str(error)) from None
