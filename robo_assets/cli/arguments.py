@@ -11,10 +11,10 @@ from typer import Argument, Option
 
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.planning.options import Options
+from robo_assets.episodes.output_table import OUTPUTS
 from robo_assets.project import KINDS, SETTINGS_FILE, Choice, Project, find_settings_file, load_project, project_of_one
 from robo_assets.project.selection import Selection, Share, select
 
-OUTPUTS = ("lerobot", "lerobot_v21", "rlds", "ctrl_world")
 TO_HELP = f"The outputs are {', '.join(OUTPUTS)}."
 
 Names = Annotated[

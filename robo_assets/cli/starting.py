@@ -14,6 +14,7 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.remote.mirror import stand_in
 from robo_assets.engine.remote.storage import plain_url
 from robo_assets.engine.settings import local_path
+from robo_assets.episodes.output_table import OUTPUTS
 from robo_assets.pages.card import CARD_FILE
 from robo_assets.project import SETTINGS_FILE, find_settings_file, load_project
 from robo_assets.project.demo import write_demo
@@ -51,8 +52,8 @@ def init(
 ) -> int:
     """Recognise each folder's kind, and write a commented settings file or add to one."""
     file = _absolute(config)
-    if to not in (None, *arguments.OUTPUTS):
-        raise UsageError(f"--to: {unknown('output', str(to), arguments.OUTPUTS)}. {arguments.TO_HELP}")
+    if to not in (None, *OUTPUTS):
+        raise UsageError(f"--to: {unknown('output', str(to), OUTPUTS)}. {arguments.TO_HELP}")
     tables = write_starter(
         file, [_absolute(raw, takes_url=True) for raw in raw_folders], _absolute(out or file.with_name("out")), to
     )

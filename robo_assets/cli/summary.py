@@ -11,7 +11,7 @@ from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.pages.card.units import byte_size
 
 _OUTCOMES = ("built", "current", "filtered", "rejected")
-_RARER = ("pending", "held", "adopted", "restored", "retired")
+_RARER = ("pending", "held", "adopted", "linked", "restored", "retired")
 _MOST_REJECTS = 20
 _MOST_REASONS = 8
 

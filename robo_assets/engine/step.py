@@ -172,6 +172,8 @@ class Step(ABC, Generic[T]):
     """Its files make an item visible, so they are out of sight while an earlier step replaces that item's."""
     may_mix: ClassVar[Set[str]] = frozenset()
     """Keys of its recipes that change only compression. Items made with an earlier value stay in the manifest."""
+    shares_files: ClassVar[bool] = False
+    """A part's name, recipe and `values` decide its files, whatever the item. So equal parts are built only once."""
     essence: ClassVar[str | None] = None
     """A fact that stands for its files in later steps' `uses`, if those depend on less than every byte."""
     timeout_seconds: ClassVar[float | None] = 3600

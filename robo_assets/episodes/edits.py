@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from robo_assets.engine.errors import UsageError, first_few, unknown
+from robo_assets.engine.errors import BadInput, UsageError, first_few, unknown
 from robo_assets.episodes.cameras import Picked, Redrawn
 from robo_assets.episodes.record import MAX_PIXELS, Episode, Meaning, Schema, View
 from robo_assets.episodes.rotations import rotation_spans
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.media.images.fitting import Fit, Size, fitted
+from robo_assets.media.images.fitting import Framing, fitted
 from robo_assets.media.images.pictures import Pixels
 
 
@@ -128,21 +128,35 @@ def taken(episode: Episode, rows: Sequence[int] | np.ndarray) -> Episode:
     )
 
 
-def shown(episode: Episode, views: Mapping[str, View], size: Size | None = None, fit: Fit = "stretch") -> Episode:
-    """With these cameras only: upright, in true colours, and at `size`."""
+def shown(episode: Episode, views: Mapping[str, View], framings: Mapping[str, Framing] | None = None) -> Episode:
+    """With these cameras only: upright, in true colours, and then framed."""
     cameras = {}
     for name, view in views.items():
-        wanted, camera = size or (view.height, view.width), episode.cameras[name]
-        is_right = view == View(*wanted)
-        cameras[name] = camera if is_right else Redrawn(camera, partial(_redraw, view, wanted, fit))
+        camera, framing = episode.cameras[name], framings[name] if framings else Framing()
+        is_whole = framing.crop in (None, (0, 0, view.height, view.width))
+        is_right = is_whole and view == View(*framing.size_from(view.height, view.width))
+        cameras[name] = camera if is_right else Redrawn(camera, partial(_redraw, name, view, framing))
     return replace(episode, cameras=cameras)
 
 
-def _redraw(view: View, size: Size, fit: Fit, frame: Pixels) -> Pixels:
+def require_framing(schema: Schema, settings: EpisodeSettings) -> None:
+    """`UsageError` unless `size`, `fit` and `crop` suit these cameras."""
+    known = list(schema.all_cameras)
+    for name, setting in settings.framed_cameras.items():
+        if name not in known:
+            raise UsageError(f"`{setting}`: {unknown('camera', name, known)}. The source has {first_few(known, 40)}")
+    for name, view in schema.all_cameras.items():
+        if problem := settings.framing(name).misfit(view.height, view.width):
+            raise UsageError(f"{name} {problem}")
+
+
+def _redraw(name: str, view: View, framing: Framing, frame: Pixels) -> Pixels:
     import cv2
 
+    if problem := framing.misfit(*frame.shape[:2]):
+        raise BadInput(f"a frame of {name} {problem}")
     frame = np.ascontiguousarray(frame)
     if view.flip != "none":
         frame = np.asarray(cv2.flip(frame, 0 if view.flip == "vertical" else -1))
-    frame = fitted(frame, size, fit)
+    frame = fitted(framing.cropped(frame), framing.size_from(view.height, view.width), framing.fit)
     return np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)) if view.swap_colours else frame

@@ -11,6 +11,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeInt,
     PositiveInt,
     ValidationInfo,
     field_serializer,
@@ -20,13 +21,15 @@ from pydantic import (
 
 from robo_assets.engine.settings import Settings, SettingsPath, local_path, settings_folder
 from robo_assets.engine.split_rule import Group, SplitSettings
+from robo_assets.episodes.output_table import OUTPUTS
 from robo_assets.episodes.quality import QualitySettings
-from robo_assets.episodes.record import MAX_PIXELS, ActionKind, Flip, Schema, as_fraction
+from robo_assets.episodes.record import MAX_PIXELS, ActionKind, Flip, Schema, View, as_fraction
 from robo_assets.episodes.source import Named
 from robo_assets.media.encoders.settings import TextSettings, VaeSettings
-from robo_assets.media.images.fitting import Fit
+from robo_assets.media.images.fitting import Fit, Framing
 
 Size = tuple[PositiveInt, PositiveInt]
+Box = tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt]
 Preset = Literal[
     "turbo", "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"
 ]
@@ -156,13 +159,18 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
     takes_urls = True
 
     raw: SettingsPath = Field(description="One dataset, or a folder of several to merge. It is only ever read.")
-    output: Literal["lerobot", "lerobot_v21", "rlds", "ctrl_world"] = Field(
-        "lerobot", description="The trainer's format."
-    )
+    output: Literal[tuple(OUTPUTS)] = Field("lerobot", description="The trainer's format.")  # type: ignore[valid-type]
 
     rename: dict[str, str] = Field({}, description="From a default output name to the wanted one.")
-    size: Size | None = Field(None, description="The frames' height and width.")
-    fit: Fit = Field("stretch", description="How frames of another shape get to `size`.")
+    size: Size | dict[str, Size] | None = Field(
+        None, description="The frames' height and width, or a table of them by camera."
+    )
+    fit: Fit | dict[str, Fit] = Field(
+        "stretch", description="How frames of another shape get to `size`, or a table by camera."
+    )
+    crop: Box | dict[str, Box] | None = Field(
+        None, description="The `[top, left, height, width]` to keep of each frame before `size`, or a table by camera."
+    )
     frame_step: PositiveInt = Field(1, description="Keep every nth row and frame. Deltas between them are added up.")
     rate: float | None = Field(None, ge=0.01, le=10_000, description="The output's rows a second.")
     transforms: tuple[Transform, ...] = Field(
@@ -208,8 +216,9 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
 
     @model_validator(mode="after")
     def _agree_with_each_other(self) -> Self:
-        if self.size and self.size[0] * self.size[1] > MAX_PIXELS:
-            raise ValueError(f"size is {list(self.size)}; wanted at most {MAX_PIXELS:,} pixels")
+        for size in filter(None, self.size.values() if isinstance(self.size, dict) else [self.size]):
+            if size[0] * size[1] > MAX_PIXELS:
+                raise ValueError(f"size is {list(size)}; wanted at most {MAX_PIXELS:,} pixels")
         if self.raw.resolve().is_relative_to(self.out.resolve()):
             raise ValueError(f"raw ({self.raw}) lies inside out ({self.out}), which must be the trainer's alone")
         if self.rate and self.frame_step > 1 and self.thins_actions:
@@ -229,9 +238,29 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
                 raise ValueError(f'`{idle[0]}` needs output = "ctrl_world"')
         elif self.codec == "av1":
             raise ValueError("Ctrl-World's videos are H.264; leave `codec` out")
+        elif isinstance(self.size, dict):
+            raise ValueError("Ctrl-World stacks its cameras, so `size` is one [height, width] for all of them")
         elif self.size and (self.size[0] % 2 or self.size[1] % 2):
             raise ValueError(f"size is {list(self.size)}; H.264 needs multiples of 2")
         return self
+
+    def framing(self, camera: str | None = None) -> Framing:
+        """Without a camera, that of those which no table names."""
+        size, fit, crop = (
+            setting.get(camera or "") if isinstance(setting, dict) else setting
+            for setting in (self.size, self.fit, self.crop)
+        )
+        return Framing(size, fit or "stretch", crop)  # type: ignore[arg-type]
+
+    def frame_size(self, camera: str, view: View) -> tuple[int, int]:
+        """In the output."""
+        return self.framing(camera).size_from(view.height, view.width)
+
+    @property
+    def framed_cameras(self) -> dict[str, str]:
+        """Those that a table names, each with the setting that does."""
+        tables = {"size": self.size, "fit": self.fit, "crop": self.crop}
+        return {camera: setting for setting, table in tables.items() if isinstance(table, dict) for camera in table}
 
     def output_rate(self, schema: Schema) -> Fraction:
         return as_fraction(self.rate or schema.fps) / self.frame_step

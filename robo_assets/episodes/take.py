@@ -1,6 +1,5 @@
 """One listed episode, as steps get it: enough to open it in any process, whatever its format."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,6 @@ from robo_assets.engine.remote.fetching import fetched
 from robo_assets.episodes.edits import taken
 from robo_assets.episodes.record import MAX_ROWS, Episode, Feature, Schema
 from robo_assets.episodes.source import Named, Ref, Source
-from robo_assets.media.images.fitting import Size
 
 WORK_FOLDER = ".episodes"
 """In `out`: each episode's own files, which know no numbering. The trainer's files are put together from them."""
@@ -92,11 +90,6 @@ class Take:
         root, files = self.member.root, self.ref.files
         is_own_file = len(files) == 1 and not root.is_file()
         return f"{root / files[0] if is_own_file else root} (episode {self.ref.id})"
-
-    def estimate_pixels(self, size: Size | None, frame_step: int) -> int:
-        """Of all its cameras' kept frames."""
-        sizes = (size or (view.height, view.width) for view in self.member.schema.all_cameras.values())
-        return self.ref.rows // frame_step * sum(map(math.prod, sizes))
 
     @contextmanager
     def open(self, columns: Sequence[str] | None = None) -> Iterator[Episode]:

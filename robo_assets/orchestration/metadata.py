@@ -47,7 +47,8 @@ def listing_metadata(listing: Listing | None, item_noun: str) -> Metadata:
 
 def step_metadata(report: StepReport, item_noun: str) -> Metadata:
     metadata: Metadata = {name: getattr(report, name) for name in ("built", "current", "filtered", "rejected")}
-    metadata |= {name: count for name in ("adopted", "restored", "retired", "held") if (count := getattr(report, name))}
+    rarer = ("adopted", "linked", "restored", "retired", "held")
+    metadata |= {name: getattr(report, name) for name in rarer if getattr(report, name)}
     # A step's own number must not hide an outcome of the same name.
     metadata |= {f"{name} rows" if name in metadata else name: count for name, count in report.counts.items()}
     metadata["bytes"] = report.bytes

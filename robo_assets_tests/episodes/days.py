@@ -48,13 +48,17 @@ class Days(Source):
         yield Episode(rows, [task] * ROWS, dict.fromkeys(self.schema().cameras, camera), {"goal": task})
 
 
-def write_day(folder, first_seed, count, order=(0, 1, 2), names=NAMES, unit=1, **day):
+def write_day(folder, first_seed, count, **day):
+    return write_episodes(folder, range(first_seed, first_seed + count), **day)
+
+
+def write_episodes(folder, seeds, order=(0, 1, 2), names=NAMES, unit=1, **day):
     """Returns the episodes' columns, in the usual order and unit."""
     folder.mkdir(parents=True, exist_ok=True)
     usual = {"fps": 30, "camera": "top", "robot": "arm", "kinds": ["absolute"] * len(order)}
     (folder / "day.json").write_text(json.dumps(usual | day | {"names": [names[place] for place in order]}))
     episodes = []
-    for number, seed in enumerate(range(first_seed, first_seed + count)):
+    for number, seed in enumerate(seeds):
         joints, command = np.random.default_rng(seed).normal(size=(2, ROWS, 3)).astype("f4")
         (folder / str(number)).mkdir(exist_ok=True)
         np.savez(

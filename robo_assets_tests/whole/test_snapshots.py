@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from robo_assets.datasets.episodes.dataset import OUTPUTS
 from robo_assets.engine.maintenance.prune import prune
 from robo_assets.engine.maintenance.snapshots.diff import diff
 from robo_assets.engine.maintenance.snapshots.taking import take
 from robo_assets.engine.running.progress import Progress
+from robo_assets.episodes.output_table import OUTPUTS
 from robo_assets.project import KINDS, Choice, load_project
 from robo_assets_tests.episodes.recordings import record, recordings, rows_of
 from robo_assets_tests.judges.lerobot import read_with_lerobot

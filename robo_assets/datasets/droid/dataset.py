@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from robo_assets.datasets.droid.annotations import Annotations
+from robo_assets.datasets.droid.cameras import DroidLatents
 from robo_assets.datasets.droid.episode import Episode, Listed, ListedTake
-from robo_assets.datasets.droid.feed import PlaceFeed
 from robo_assets.datasets.droid.settings import DROID_CAMERAS, DROID_STATE, DroidSettings
 from robo_assets.datasets.droid.splits import DroidSplitter
 from robo_assets.datasets.droid.videos import DroidVideos
@@ -19,7 +19,6 @@ from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import Item, Step, Upstream
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.step import Measures
-from robo_assets.episodes.outputs.ctrl_world.latents import Latents
 from robo_assets.episodes.outputs.ctrl_world.trainer import trainer_warnings
 from robo_assets.episodes.rows import EXCLUDED, Rows
 from robo_assets.episodes.settings import EpisodeSettings
@@ -117,8 +116,8 @@ class DroidDataset(Dataset[DroidSettings, Episode]):
         measures = [Measures(self._for_rows)] if settings.measures else []
         return [DroidVideos(settings), *rows, *measures, *filter(None, [self._latents()]), Annotations(settings)]
 
-    def _latents(self) -> Latents[Episode] | None:
-        return Latents(PlaceFeed(self.settings), self.cache) if self.settings.latents else None
+    def _latents(self) -> DroidLatents | None:
+        return DroidLatents(self.settings.as_episodes, self.cache, list) if self.settings.latents else None
 
     def splitter(self) -> Splitter:
         return DroidSplitter(self.settings, self.cache)

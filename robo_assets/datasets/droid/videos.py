@@ -3,29 +3,30 @@
 from collections.abc import Mapping
 from typing import Any
 
+from robo_assets.datasets.droid.cameras import RawCameras
 from robo_assets.datasets.droid.episode import Episode, row_values
-from robo_assets.datasets.droid.feed import PlaceFeed
 from robo_assets.datasets.droid.settings import DroidSettings
 from robo_assets.engine.errors import BadInput, Filtered
 from robo_assets.engine.step import Built, Item, Job, Part, Upstream
-from robo_assets.episodes.outputs.ctrl_world.videos import Videos
+from robo_assets.episodes.outputs.ctrl_world.videos import CtrlWorldVideos
 from robo_assets.episodes.rows import EXCLUDED
 
 ROWS = "rows"
 """The part that checks the table. It comes first, so that no time is spent on the media of a bad episode."""
 
 
-class DroidVideos(Videos[Episode]):
+class DroidVideos(RawCameras, CtrlWorldVideos):
     def __init__(self, settings: DroidSettings) -> None:
-        super().__init__(PlaceFeed(settings, settings.decode_all_frames))
+        super().__init__(settings.as_episodes, list)
+        self.decode_all = settings.decode_all_frames
         self._own, self._excluded = settings, frozenset(settings.exclude)
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
         own = self._own
-        cameras = self.feed.recipes(x264_preset=own.x264_preset, decode_all_frames=own.decode_all_frames)
+        cameras = {part: {**recipe, "decode_all_frames": self.decode_all} for part, recipe in super().recipes().items()}
         return {ROWS: {"state_columns": list(own.state_columns), "group_by": own.group_by}, **cameras}
 
-    def describe(self, item: Item[Episode], upstream: Upstream) -> Mapping[str, Part]:
+    def describe(self, item: Item[Any], upstream: Upstream) -> Mapping[str, Part]:
         place = item.source.place
         if item.id in self._excluded:
             raise Filtered(EXCLUDED)
@@ -36,14 +37,14 @@ class DroidVideos(Videos[Episode]):
         tables = (place.table, place.task_table) if place.task_table else (place.table,)
         return {ROWS: Part(tables, values), **super().describe(item, upstream)}
 
-    def build(self, job: Job[Episode]) -> None:
+    def build(self, job: Job[Any]) -> None:
         from robo_assets.datasets.droid.trajectory import read_trajectory
 
         if ROWS in job.parts:
             job.record(ROWS, **read_trajectory(job.item.source, self._own)[1])
         super().build(job)
 
-    def caption(self, item: Item[Episode], built: Built) -> str:
+    def caption(self, item: Item[Any], built: Built) -> str:
         return instruction_of(item.source, built.facts(ROWS)) or "no instruction"
 
 

@@ -12,8 +12,10 @@ from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import WHOLE, Built, Item, Step, Upstream
+from robo_assets.episodes.edits import require_framing
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.step import Measures
+from robo_assets.episodes.output_table import OUTPUTS
 from robo_assets.episodes.outputs.lerobot.pooled import pooled_statistics
 from robo_assets.episodes.outputs.openpi import require_fit
 from robo_assets.episodes.outputs.output import Output
@@ -28,12 +30,6 @@ from robo_assets.episodes.transforms.step import Transforms
 if TYPE_CHECKING:
     import pyarrow as pa
 
-OUTPUTS = {
-    "lerobot": "robo_assets.episodes.outputs.lerobot.output:LeRobot",
-    "lerobot_v21": "robo_assets.episodes.outputs.lerobot.output:LeRobot",
-    "rlds": "robo_assets.episodes.outputs.rlds.output:Rlds",
-    "ctrl_world": "robo_assets.episodes.outputs.ctrl_world.output:CtrlWorld",
-}
 _LINGBOT = "robo_assets.episodes.outputs.lingbot.output:LingBot"
 
 
@@ -71,6 +67,7 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         if needs := self.collection.needs():
             asks = "; ".join(f"{reason}, so set `{setting}`" for setting, reason in needs.items())
             raise UsageError(f"{self.settings.raw}: {asks}")
+        require_framing(self.collection.outcome, self.settings)
         if self.collection.is_foreseeable:
             self._output.review(self.collection.outcome)
             Measures(self.settings).require_fit(self.collection.outcome)

@@ -37,6 +37,8 @@ class StepReport:
     held: int = 0
     """Outputs that stay although their raw data has vanished."""
     adopted: int = 0
+    linked: int = 0
+    """Of the current ones, those that this build gave the files of equal items."""
     restored: int = 0
     retired: int = 0
     new_content: int = 0

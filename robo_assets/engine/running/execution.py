@@ -1,7 +1,7 @@
 """The worker's side of a build: hash an item's inputs, run the step, and hand back receipts. It publishes nothing."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,12 +12,13 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from robo_assets.engine.errors import BadInput, Filtered, RunFailed
-from robo_assets.engine.files import lfs_complaint, printable, sync
+from robo_assets.engine.files import lfs_complaint, link_or_copy, printable, sync
 from robo_assets.engine.hashing import hash_file
 from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.inputs import locate, require_raw_still_there, same_stat, stat_input, with_hash
 from robo_assets.engine.planning.uses import used_outputs
 from robo_assets.engine.remote.fetching import fetched
+from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.publisher import Change, measure
 from robo_assets.engine.state.receipts import ABSENT, Input, Outcome, Output, Receipt, as_stored
 from robo_assets.engine.step import Job, Step
@@ -34,6 +35,8 @@ class Order:
     out: str
     staging: str
     publisher_host: str
+    equals: Mapping[str, Sequence[Receipt]]
+    """For a stale part, receipts of the same content, whose files can be linked in place of building it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,28 +83,57 @@ def _attempt(step: Step[Any], order: Order) -> Change:
 def _build(step: Step[Any], order: Order) -> Change:
     adopted = [receipt for name in order.decision.stale if (receipt := _adopt(step, order, name))]
     change = Change(order.decision.id, "built", kept=adopted)
-    parts = {
-        name: order.decision.parts[name]
-        for name in order.decision.stale
-        if all(name != receipt.part for receipt in adopted)
-    }
-    if parts:
-        prefix = f"{order.staging}/{uuid4().hex[:12]}"
-        for number, path in enumerate(path for part in parts.values() for path in part.writes):
-            change.staged[path] = f"{prefix}-{number}{os.path.splitext(path)[1]}"
-        paths = {name: [Path(change.staged[path]) for path in part.writes] for name, part in parts.items()}
-        job = _job(order, paths)
+    prefix, wanted = f"{order.staging}/{uuid4().hex[:12]}", {}
+    for name in order.decision.stale:
+        if any(name == receipt.part for receipt in adopted):
+            continue
+        writes = order.decision.parts[name].writes
+        for path in writes:
+            change.staged[path] = f"{prefix}-{len(change.staged)}{os.path.splitext(path)[1]}"
+        files = [Path(change.staged[path]) for path in writes]
+        if linked := _link_equal(order, name, files):
+            change.made.append(linked)
+        else:
+            wanted[name] = files
+    change.is_linked = bool(change.made) and not wanted
+    if wanted:
+        job = _job(order, wanted)
         try:
             step.build(job)
         except Exception:
             _remove(change.staged)
             raise
-        # The publisher syncs, while this worker gets on with the next item. It cannot reach another node's cache.
-        for file in change.staged.values() if order.publisher_host != os.uname().nodename else ():
-            sync(file)
-        change.made = [_receipt(order, name, job, costly=step.costly) for name in parts]
+        change.made += [_receipt(order, name, job, costly=step.costly) for name in wanted]
+    # The publisher syncs, while this worker gets on with the next item. It cannot reach another node's cache.
+    for file in change.staged.values() if order.publisher_host != os.uname().nodename else ():
+        sync(file)
     change.foreign = _measure_foreign(order, {output.path for receipt in adopted for output in receipt.outputs})
     return change
+
+
+def _link_equal(order: Order, name: str, files: Sequence[Path]) -> Receipt | None:
+    """Fills `files` from an equal part whose own are still sound."""
+    layout, writes = Layout(Path(order.out)), order.decision.parts[name].writes
+    for equal in order.equals.get(name, ()):
+        if all(_link(layout, output, file) for output, file in zip(equal.outputs, files, strict=True)):
+            outputs = [replace(output, path=path) for output, path in zip(equal.outputs, writes, strict=True)]
+            return replace(equal, part=name, outputs=outputs, expendable=False)
+        # A step that wrote into a link would change the other item's file.
+        for file in files:
+            file.unlink(missing_ok=True)
+    return None
+
+
+def _link(layout: Layout, output: Output, target: Path) -> bool:
+    """The link is hashed, and not its source, because another recording may take that path at any moment."""
+    for source in (layout.out / output.path, layout.retired_copy(output)):
+        with suppress(FileNotFoundError):
+            if source.stat().st_size == output.size:
+                link_or_copy(source, target)
+                if hash_file(target) == output.hash:
+                    return True
+                target.unlink()
+    return False
 
 
 def _adopt(step: Step[Any], order: Order, name: str) -> Receipt | None:

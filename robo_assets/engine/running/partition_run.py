@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ class PartitionRun:
 
     def __init__(self, planner: Planner, step: Step[Any], options: Options, partition: str, lock: PartitionLock):
         self.lock, self._planner, self._step, self._options = lock, planner, step, options
+        self.partition = partition
         self._started = time.monotonic()
         self._done: Counter[str] = Counter()
         self._withdrawn: Counter[str] = Counter()
@@ -68,7 +69,7 @@ class PartitionRun:
         self._publish([(decision, self._recording(decision)) for decision in settled])
         return sum(decision.outcome == "built" for decision in settled)
 
-    def order(self, decision: Decision) -> Order:
+    def order(self, decision: Decision, equals: Mapping[str, Sequence[Receipt]]) -> Order:
         inputs = self._survey.inputs
         return Order(
             decision,
@@ -78,6 +79,7 @@ class PartitionRun:
             str(self._ledger.layout.out),
             str(self.lock.staging),
             os.uname().nodename,
+            equals,
         )
 
     def accept(self, results: Sequence[Result]) -> None:
@@ -95,7 +97,7 @@ class PartitionRun:
             ledger.compact(self.lock.staging)
         self._planner.remember(self._survey)
         report = tally(self._survey, self._step, self._options)
-        for name in ("built", "adopted", "restored", "retired", "new_content", "changes"):
+        for name in ("built", "adopted", "linked", "restored", "retired", "new_content", "changes"):
             setattr(report, name, self._done[name])
         report.current -= report.built
         report.withdrawn, report.displaced = +self._withdrawn, self._warnings
@@ -114,6 +116,7 @@ class PartitionRun:
         self._done.update(
             changes=len(changes),
             built=sum(map(_is_built, changes)),
+            linked=sum(change.is_linked for change in changes),
             restored=sum(bool(change.restored) for change in changes),
             retired=sum(self._ledger.entry(key).outcome == "built" for key in gone),
             new_content=sum(decision.has_new_content and change.outcome == "built" for decision, change in results),
@@ -216,6 +219,8 @@ def _is_lost(decision: Decision, change: Change) -> bool:
 
 def _is_built(change: Change) -> bool:
     """A gate that ran again beside files that stay does not count. An item that has nothing but gates does."""
+    if change.is_linked:
+        return False
     return bool(change.staged or (change.made and not any(each.outputs for each in (*change.kept, *change.restored))))
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from robo_assets.engine.errors import RunFailed, counted
@@ -12,8 +12,9 @@ from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.reports import StepReport
 from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.running.execution import InputChanged, execute, turned_down
-from robo_assets.engine.running.partition_run import PartitionRun
+from robo_assets.engine.running.partition_run import PartitionRun, Result
 from robo_assets.engine.running.progress import Progress
+from robo_assets.engine.running.sharing import SharedFiles, stale_keys
 from robo_assets.engine.state.locks import POLL_SECONDS
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import Change
@@ -38,6 +39,12 @@ class StepRun:
         self._busy: list[str] = []
         self._open: list[PartitionRun] = []
         self._in_flight: dict[Call, tuple[PartitionRun, Decision]] = {}
+        self._shares_files = step.shares_files and not options.force
+        self._shared = SharedFiles(planner.dataset.layout, step.name)
+        self._making: dict[int, Call] = {}
+        """By its content, each part that a worker is the first to make."""
+        self._following: dict[Call, list[tuple[PartitionRun, Decision]]] = {}
+        """The items that wait for a call, since it makes a part that they can then link."""
         self._suspects: list[tuple[PartitionRun, Decision, Change]] = []
         self._has_succeeded = False
         self._changed: list[str] = []
@@ -66,7 +73,7 @@ class StepRun:
 
     def _turn(self) -> None:
         self._submit()
-        if self._waiting and (self._pool is None or self._pool.has_room()):
+        if self._waiting and not self._following and (self._pool is None or self._pool.has_room()):
             self._open_next()
             self._collect(wait=False)
         elif self._in_flight:
@@ -108,16 +115,39 @@ class StepRun:
     def _submit(self) -> None:
         for run in self._open:
             while run.queue and self._pool is not None and self._pool.has_room():
-                decision = run.queue.popleft()
-                label = f"{self._step.name}, item {decision.id}"
-                call = Call(execute, self._shipment, run.order(decision), label, self._timeout)
-                self._in_flight[call] = run, decision
-                self._pool.submit(call)
+                self._start(run, run.queue.popleft(), self._pool)
+
+    def _start(self, run: PartitionRun, decision: Decision, pool: Pool) -> None:
+        keys = self._content_keys(decision)
+        for key in keys.values():
+            if key in self._making:
+                self._following.setdefault(self._making[key], []).append((run, decision))
+                return
+        equals = {name: self._shared.equal_to(decision.parts[name], key) for name, key in keys.items()}
+        label = f"{self._step.name}, item {decision.id}"
+        call = Call(execute, self._shipment, run.order(decision, equals), label, self._timeout)
+        self._making |= {key: call for name, key in keys.items() if not equals[name]}
+        self._in_flight[call] = run, decision
+        pool.submit(call)
+
+    def _content_keys(self, decision: Decision) -> dict[str, int]:
+        recipes = self._planner.recipes(self._step)
+        return stale_keys(decision, recipes) if recipes and self._shares_files else {}
+
+    def _share(self, finished: Set[Call], results: Mapping[PartitionRun, Sequence[Result]]) -> None:
+        """Once their files are published."""
+        for run, batch in results.items():
+            for receipt in (receipt for _, change in batch for receipt in change.made if receipt.outputs):
+                self._shared.add(run.partition, receipt)
+        self._making = {key: call for key, call in self._making.items() if call not in finished}
+        for call in finished:
+            for run, decision in reversed(self._following.pop(call, [])):
+                run.queue.appendleft(decision)
 
     def _collect(self, wait: bool) -> None:
         if self._pool is None or not self._in_flight:
             return
-        results: dict[PartitionRun, list[tuple[Decision, Change]]] = defaultdict(list)
+        results: dict[PartitionRun, list[Result]] = defaultdict(list)
         failure: Exception | None = None
         finished = self._pool.collect(wait)
         for call, result in finished:
@@ -139,6 +169,8 @@ class StepRun:
             run.accept(batch)
         if failure is not None:
             raise failure
+        if self._shares_files:
+            self._share({call for call, _ in finished}, results)
         if self._has_succeeded or len(self._suspects) >= _CRASHES_THAT_FAIL_THE_RUN:
             self._convict()
         self._progress.advance(self._step.name, len(finished))

@@ -39,6 +39,8 @@ class Change:
     """Someone else's files in the way, to be retired."""
     expendable: bool = False
     """The item is given up, and with it all that it has retired."""
+    is_linked: bool = False
+    """All of `made` is links to the files of equal parts."""
 
 
 @dataclass(slots=True)
@@ -196,6 +198,8 @@ def _rename(source: str | Path, target: Path) -> None:
     while True:
         try:
             os.replace(source, target)
+            if os.path.lexists(source):  # Renaming does nothing where both are links to one file.
+                os.unlink(source)
             return None
         except FileNotFoundError:
             if not os.path.lexists(source):

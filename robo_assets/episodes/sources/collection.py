@@ -108,7 +108,7 @@ class Collection:
     def why_unfit(self, built: Schema) -> str | None:
         """For episodes whose raw files are gone."""
         schemas = {"what was built": built, "raw": self.outcome}
-        return differences(schemas, self.settings.size is not None, () if self.is_foreseeable else ["raw"]) or None
+        return differences(schemas, self.settings, () if self.is_foreseeable else ["raw"]) or None
 
     def needs(self) -> dict[str, str]:
         """The settings that must be given before a build, each with the reason."""
@@ -256,7 +256,7 @@ class Collection:
         rate = next(filter(None, (schema.fps for schema in outcomes.values())), None)
         outcomes = {key: structs.replace(schema, fps=schema.fps or rate) for key, schema in outcomes.items()}
         unforeseen = [key for key in schemas if self.pipelines[key].has_own_function]
-        return differences(outcomes, self.settings.size is not None, unforeseen)
+        return differences(outcomes, self.settings, unforeseen)
 
     def _established(self) -> list[str]:
         """The datasets that the others must fit: those built before. At first, all but those that lie in another."""

@@ -6,15 +6,16 @@ from msgspec import structs
 
 from robo_assets.engine.errors import first_few
 from robo_assets.episodes.record import PLACEHOLDER, Feature, Meaning, Schema
+from robo_assets.episodes.settings import EpisodeSettings
 
 _ACTION = "action (`action_kinds`, or the transform `delta`)"
 
 
-def differences(schemas: Mapping[str, Schema], is_resized: bool, unforeseen: Container[str] = ()) -> str:
+def differences(schemas: Mapping[str, Schema], settings: EpisodeSettings, unforeseen: Container[str] = ()) -> str:
     """What keeps them apart, each with the setting that settles it. Of the `unforeseen`, only the pictures count."""
     values: dict[str, dict[str, list[str]]] = {}
     for key, schema in schemas.items():
-        traits = _picture_traits(schema, is_resized) | ({} if key in unforeseen else _number_traits(schema))
+        traits = _picture_traits(schema, settings) | ({} if key in unforeseen else _number_traits(schema))
         for trait, value in traits.items():
             values.setdefault(trait, {}).setdefault(value, []).append(key or ".")
     return "; ".join(
@@ -85,14 +86,14 @@ def _all_have(schemas: Mapping[str, Schema], column: str) -> bool:
     return len(forms) == 1 and (len(names) <= 1 or is_compared)
 
 
-def _picture_traits(schema: Schema, is_resized: bool) -> dict[str, str]:
+def _picture_traits(schema: Schema, settings: EpisodeSettings) -> dict[str, str]:
     traits = {
         "rate (`rate`)": f"{schema.fps:g}" if schema.fps else "none recorded",
         "list of cameras (`cameras`, or `rename` in `inputs`)": ", ".join(sorted(schema.cameras)) or "none",
         "list of depth cameras (`depth`)": ", ".join(sorted(schema.depth)) or "none",
     }
-    for name, view in () if is_resized else schema.all_cameras.items():
-        traits[f"size of {name} (`size`)"] = f"[{view.height}, {view.width}]"
+    for name, view in schema.all_cameras.items():
+        traits[f"size of {name} (`size`)"] = str(list(settings.frame_size(name, view)))
     if schema.robot_type and schema.robot_type != "unknown":
         traits["robot (`robot`)"] = schema.robot_type.lower()
     return traits

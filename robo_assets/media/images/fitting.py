@@ -1,6 +1,6 @@
 """Gets a picture to a size of another shape: by stretching it, by cutting its sides, or between black bars."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,32 @@ from robo_assets.media.images.pictures import Pixels
 Fit = Literal["stretch", "crop", "pad"]
 Size = tuple[int, int]
 """Height and width."""
+Box = tuple[int, int, int, int]
+"""Top, left, height and width."""
+
+
+class Framing(NamedTuple):
+    """A picture is cut to `crop`, and then brought to `size` by `fit`."""
+
+    size: Size | None = None
+    fit: Fit = "stretch"
+    crop: Box | None = None
+
+    def size_from(self, height: int, width: int) -> Size:
+        return self.size or (self.crop[2:] if self.crop else (height, width))
+
+    def misfit(self, height: int, width: int) -> str | None:
+        """Why pictures of this size cannot be cut so."""
+        top, left, down, across = self.crop or (0, 0, height, width)
+        if top + down <= height and left + across <= width:
+            return None
+        return f"is {[height, width]}, and `crop` {[top, left, down, across]} (top, left, height, width) goes beyond it"
+
+    def cropped(self, pixels: Pixels) -> Pixels:
+        if self.crop is None:
+            return pixels
+        top, left, down, across = self.crop
+        return pixels[top : top + down, left : left + across]
 
 
 def reshaped(pixels: Pixels, size: Size, fit: Fit) -> Pixels:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,9 +10,13 @@ from typing import TYPE_CHECKING, Any
 from robo_assets.engine.errors import BadInput, CheckFailed, UsageError
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.listing_cache import ListingCache
-from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, T, Upstream
-from robo_assets.episodes.outputs.ctrl_world.feed import CAMERA, Feed, Values
+from robo_assets.engine.step import Built, Check, Column, Job
+from robo_assets.episodes.outputs.ctrl_world.cameras import CAMERA, NumberedCameras, Values, frames_of_one_size
 from robo_assets.episodes.outputs.ctrl_world.layout import LATENTS, VIDEOS, media_path
+from robo_assets.episodes.outputs.output import Datasets
+from robo_assets.episodes.record import Camera
+from robo_assets.episodes.settings import EpisodeSettings
+from robo_assets.episodes.take import Take
 from robo_assets.media.encoders import torch_files
 from robo_assets.media.encoders.latent_step import LatentStep
 from robo_assets.media.encoders.vae_source import DEFAULT_VAE
@@ -23,13 +27,14 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Latents(LatentStep[T]):
+class CtrlWorldLatents(NumberedCameras, LatentStep[Take]):
     description = "Each camera's frames as VAE latents, which is what the world model trains on."
     version = 1
+    media = LATENTS
 
-    def __init__(self, feed: Feed[T], cache: ListingCache) -> None:
-        super().__init__(feed.settings.vae or DEFAULT_VAE, feed.settings, cache)
-        self.feed, self.settings = feed, feed.settings
+    def __init__(self, settings: EpisodeSettings, cache: ListingCache, datasets: Datasets) -> None:
+        NumberedCameras.__init__(self, settings, datasets)
+        LatentStep.__init__(self, settings.vae or DEFAULT_VAE, settings, cache)
 
     def require_fit(self, size: Size) -> None:
         self._require_image_vae()
@@ -39,29 +44,25 @@ class Latents(LatentStep[T]):
         if (group := self.model.frames_per_latent) > 1:
             raise UsageError(f"{self.vae} makes a latent of {group} frames, and Ctrl-World needs one for each frame")
 
-    def recipes(self) -> Mapping[str, Mapping[str, Any]]:
+    def recipe(self, camera: str | None) -> dict[str, Any]:
         self._require_image_vae()  # A run from the UI asks for no warnings.
         draws = self.settings.sample_posterior
-        return self.feed.recipes(
-            **self.model_recipe(), sample_posterior=draws, seed=self.settings.seed if draws else None
-        )
+        own = {"sample_posterior": draws, "seed": self.settings.seed if draws else None}
+        return super().recipe(camera) | self.model_recipe() | own
 
-    def describe(self, item: Item[T], upstream: Upstream) -> Mapping[str, Part]:
-        return self.feed.parts(item, upstream, LATENTS)
+    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
+        name, size = self.camera_name(job, part), self.size(job.parts[part].values)
+        seed = int(hash_value([self.settings.seed, self.drawn_by(job, part), name])[:15], 16)
+        frames = frames_of_one_size(self.fitted(job, part, camera), name)
+        latents = self.encode(job, part, frames, size, seed if self.settings.sample_posterior else None)
+        torch_files.save(latents, job.output(part))
+        job.count(part, frames=len(latents))
 
-    def places(self, partition: str, item: str) -> Sequence[str]:
-        return self.feed.places(item, LATENTS)
+    def drawn_by(self, job: Job[Take], part: str) -> object:
+        """What gives each episode a draw of its own. With the digest, a linked file equals one that is built."""
+        return job.parts[part].values["pictures"]
 
-    def build(self, job: Job[T]) -> None:
-        for part, described in job.parts.items():
-            with self.feed.fitted(job, part) as footage:
-                seed = int(hash_value([self.settings.seed, footage.number, footage.name])[:15], 16)
-                size, noise_seed = self.feed.size(described.values), seed if self.settings.sample_posterior else None
-                latents = self.encode(job, part, footage.frames(), size, noise_seed)
-            torch_files.save(latents, job.output(part))
-            job.count(part, frames=len(latents))
-
-    def adopt(self, job: Job[T], part: str) -> None:
+    def adopt(self, job: Job[Take], part: str) -> None:
         job.count(part, frames=len(self._load(job.output(part), job.parts[part].values)))
 
     def _load(self, path: Path, values: Values) -> Tensor:
@@ -69,7 +70,7 @@ class Latents(LatentStep[T]):
         import torch
 
         tensor = torch_files.load(path)
-        wanted = [self.feed.frames(values), *self.model.latent_shape(self.feed.size(values))]
+        wanted = [self.frames(values), *self.model.latent_shape(self.size(values))]
         if not isinstance(tensor, torch.Tensor):
             raise BadInput(f"{path} holds a {type(tensor).__name__}; wanted one tensor")
         if list(tensor.shape) != wanted or tensor.dtype != torch.float32:
@@ -98,8 +99,6 @@ class Latents(LatentStep[T]):
             return latents[:1], next(frames)
 
     def columns(self) -> Sequence[Column]:
-        sides = [side // 8 for side in self.settings.size] if self.settings.size else ["height", "width"]
-        return self.feed.columns(LATENTS, "float32 [frames, channels, {}, {}]".format(*sides))
-
-    def estimate_frames(self, item: Item[T]) -> Mapping[Size, int]:
-        return self.feed.estimate_frames(item)
+        size = self.settings.framing().size
+        sides = [side // 8 for side in size] if size else ["height", "width"]
+        return self.camera_columns("float32 [frames, channels, {}, {}]".format(*sides))

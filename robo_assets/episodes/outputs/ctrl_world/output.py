@@ -14,15 +14,15 @@ from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import WHOLE, Column, Step
 from robo_assets.episodes.outputs.catalog import EpisodeSplitter
 from robo_assets.episodes.outputs.ctrl_world.annotation import render
+from robo_assets.episodes.outputs.ctrl_world.cameras import common_size
 from robo_assets.episodes.outputs.ctrl_world.check import check_dataset
-from robo_assets.episodes.outputs.ctrl_world.feed import TakeFeed, default_size
 from robo_assets.episodes.outputs.ctrl_world.keys import Keys
-from robo_assets.episodes.outputs.ctrl_world.latents import Latents
+from robo_assets.episodes.outputs.ctrl_world.latents import CtrlWorldLatents
 from robo_assets.episodes.outputs.ctrl_world.layout import SAMPLES, annotation_path, episode_number
 from robo_assets.episodes.outputs.ctrl_world.lists import window_count, write_lists
 from robo_assets.episodes.outputs.ctrl_world.stats import STAT_FILE, write_stat
 from robo_assets.episodes.outputs.ctrl_world.trainer import trainer_warnings
-from robo_assets.episodes.outputs.ctrl_world.videos import Videos
+from robo_assets.episodes.outputs.ctrl_world.videos import CtrlWorldVideos
 from robo_assets.episodes.outputs.kept import Kept, packs
 from robo_assets.episodes.outputs.output import Output
 from robo_assets.episodes.outputs.statistics import Arrays, read_summary
@@ -37,10 +37,10 @@ _SHAPING = {"rename", "state_columns", "other_columns", "latents", "frame_step"}
 
 class CtrlWorld(Output):
     def steps(self) -> Sequence[Step[Take]]:
-        return [Videos(TakeFeed(self.settings)), *filter(None, [self._latents()])]
+        return [CtrlWorldVideos(self.settings, self.datasets), *filter(None, [self._latents()])]
 
-    def _latents(self) -> Latents[Take] | None:
-        return Latents(TakeFeed(self.settings), self.cache) if self.settings.latents else None
+    def _latents(self) -> CtrlWorldLatents | None:
+        return CtrlWorldLatents(self.settings, self.cache, self.datasets) if self.settings.latents else None
 
     def splitter(self) -> Splitter:
         return CtrlWorldSplits(self.settings, self.cache)
@@ -51,8 +51,8 @@ class CtrlWorld(Output):
             raise UsageError("Ctrl-World is a model of video, and these episodes have no camera")
         if not keys.state:
             raise UsageError("Ctrl-World is driven by the robot's state, so set `state_columns`")
-        size = settings.size or default_size(schema)
-        odd = [name for name, view in schema.cameras.items() if (view.height, view.width) != size]
+        size = common_size(schema, settings)
+        odd = [name for name, view in schema.cameras.items() if settings.frame_size(name, view) != size]
         if odd and not settings.size:
             warnings.append(
                 f"All cameras need one size, in multiples of 8, so {first_few(odd)} will be {list(size)}; see `size`"

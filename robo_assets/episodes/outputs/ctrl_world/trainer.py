@@ -1,11 +1,10 @@
 """What Ctrl-World's own dataset class takes for granted."""
 
 from contextlib import suppress
-from typing import Any
 
 from robo_assets.engine.errors import RunFailed
 from robo_assets.episodes.outputs.ctrl_world.annotation import GRIPPER, JOINTS, POSE
-from robo_assets.episodes.outputs.ctrl_world.latents import Latents
+from robo_assets.episodes.outputs.ctrl_world.latents import CtrlWorldLatents
 from robo_assets.media.images.fitting import Size
 
 _CAMERAS = 3
@@ -13,7 +12,9 @@ _FRAME_STEP = 3
 _LATENT_SHAPE = (4, 24, 40)
 
 
-def trainer_warnings(is_droid: bool, cameras: int, size: Size, frame_step: int, step: Latents[Any] | None) -> list[str]:
+def trainer_warnings(
+    is_droid: bool, cameras: int, size: Size, frame_step: int, step: CtrlWorldLatents | None
+) -> list[str]:
     """`UsageError` for a VAE that no reader of this layout could use."""
     misfits = []
     if not is_droid:

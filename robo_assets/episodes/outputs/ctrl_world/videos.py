@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from robo_assets.engine.errors import BadInput, CheckFailed
-from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Picture, Step, T, Upstream
-from robo_assets.episodes.outputs.ctrl_world.feed import CAMERA, Feed, Footage, Values
+from robo_assets.engine.step import Built, Check, Column, Item, Job, Picture
+from robo_assets.episodes.outputs.ctrl_world.cameras import CAMERA, NumberedCameras, Values, frames_of_one_size
 from robo_assets.episodes.outputs.ctrl_world.layout import VIDEOS
-from robo_assets.episodes.record import as_fraction
+from robo_assets.episodes.record import Camera, as_fraction
+from robo_assets.episodes.take import Take
 from robo_assets.media.images.pictures import animation, tile
 
 _QUANTISER = "20"
@@ -23,61 +24,51 @@ _BYTES_PER_PIXEL = 0.055
 _PREVIEW_FRAMES = 30
 
 
-class Videos(Step[T]):
+class CtrlWorldVideos(NumberedCameras):
     name = "videos"
     description = "Each camera of each sound episode, thinned and resized, as H.264."
     version = 1
     tools = ("ffmpeg",)
     may_mix = frozenset({"x264_preset"})
+    media = VIDEOS
 
-    def __init__(self, feed: Feed[T]) -> None:
-        self.feed, self.settings = feed, feed.settings
+    def recipe(self, camera: str | None) -> dict[str, Any]:
+        return super().recipe(camera) | {"x264_preset": self.settings.x264_preset}
 
-    def recipes(self) -> Mapping[str, Mapping[str, Any]]:
-        return self.feed.recipes(x264_preset=self.settings.x264_preset)
-
-    def describe(self, item: Item[T], upstream: Upstream) -> Mapping[str, Part]:
-        return self.feed.parts(item, upstream, VIDEOS)
-
-    def places(self, partition: str, item: str) -> Sequence[str]:
-        return self.feed.places(item, VIDEOS)
-
-    def build(self, job: Job[T]) -> None:
-        for part in _cameras(job.parts):
-            with self.feed.fitted(job, part) as footage:
-                self._write(footage, job.parts[part].values, job.output(part))
-            job.count(part, frames=len(footage.camera))
-
-    def _write(self, footage: Footage, values: Values, path: Path) -> None:
+    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
         from av import VideoFrame
 
         from robo_assets.media.video.resize import resized, resized_planes
         from robo_assets.media.video.writer import write_video
 
-        size, preset = self.feed.size(values), self.settings.x264_preset
+        values, camera = job.parts[part].values, self.fitted(job, part, camera)
+        size, preset = self.size(values), self.settings.x264_preset
         if preset == "turbo":
-            found = footage.camera.video_frames(range(len(footage.camera)))
-            decoded = (VideoFrame.from_ndarray(at, "rgb24") if isinstance(at, np.ndarray) else at for at in found)
+            decoded = (
+                VideoFrame.from_ndarray(frame, "rgb24") if isinstance(frame, np.ndarray) else frame
+                for frame in camera.video_frames(range(len(camera)))
+            )
             frames, options = resized_planes(decoded, size), _TURBO
         else:
-            frames, options = resized(footage.frames(), size), {"preset": preset}
-        write_video(path, frames, self._rate(values), "libx264", {"qp": _QUANTISER, **options})
+            frames, options = resized(frames_of_one_size(camera, self.camera_name(job, part)), size), {"preset": preset}
+        write_video(job.output(part), frames, self._rate(values), "libx264", {"qp": _QUANTISER, **options})
+        job.count(part, frames=len(camera))
 
     def _rate(self, values: Values) -> Fraction:
         return as_fraction(values["fps"]) / self.settings.frame_step
 
-    def adopt(self, job: Job[T], part: str) -> None:
+    def adopt(self, job: Job[Take], part: str) -> None:
         values, path = job.parts[part].values, job.output(part)
         if abs((rate := self._require_shape(path, values, decode=True)) / self._rate(values) - 1) > 0.001:
             raise BadInput(f"{path} has {float(rate):g} frames a second; wanted {float(self._rate(values)):g}")
-        job.count(part, frames=self.feed.frames(values))
+        job.count(part, frames=self.frames(values))
 
     def _require_shape(self, path: Path, values: Values, decode: bool) -> Fraction:
         """Returns its rate."""
         from robo_assets.media.video.reader import probe
 
         shape = probe(path, decode)
-        found, wanted = (shape.frames, shape.height, shape.width), (self.feed.frames(values), *self.feed.size(values))
+        found, wanted = (shape.frames, shape.height, shape.width), (self.frames(values), *self.size(values))
         if found != wanted:
             raise BadInput(f"{path} has (frames, height, width) {found}; wanted {wanted}")
         return shape.rate
@@ -94,23 +85,25 @@ class Videos(Step[T]):
         except BadInput as error:
             raise CheckFailed(str(error)) from None
 
-    def preview(self, item: Item[T], built: Built) -> Picture:
+    def preview(self, item: Item[Take], built: Built) -> Picture:
         from robo_assets.media.video.reader import Clip, read_frames
 
         parts = _cameras(built.receipts)
         values = built.receipts[parts[0]].values
-        clips = (read_frames(Clip(built.output(part), self.feed.frames(values))) for part in parts)
+        clips = (read_frames(Clip(built.output(part), self.frames(values))) for part in parts)
         strips = [tile(views, columns=3, height=120) for views in islice(zip(*clips, strict=True), _PREVIEW_FRAMES)]
         return animation(strips, float(self._rate(values)), f"Episode {item.id}: {self.caption(item, built)}")
 
-    def caption(self, item: Item[T], built: Built) -> str:
+    def caption(self, item: Item[Take], built: Built) -> str:
         return ", ".join(built.receipts[part].values["camera"] for part in _cameras(built.receipts))
 
     def columns(self) -> Sequence[Column]:
-        return self.feed.columns(VIDEOS, "H.264 [frames, {}, {}]".format(*self.settings.size or ("height", "width")))
+        return self.camera_columns(
+            "H.264 [frames, {}, {}]".format(*self.settings.framing().size or ("height", "width"))
+        )
 
-    def estimate_bytes(self, item: Item[T]) -> int:
-        sizes = self.feed.estimate_frames(item).items()
+    def estimate_bytes(self, item: Item[Take]) -> int:
+        sizes = self.estimate_frames(item).items()
         return round(_BYTES_PER_PIXEL * sum(frames * height * width for (height, width), frames in sizes))
 
 

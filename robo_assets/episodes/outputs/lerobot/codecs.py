@@ -14,6 +14,7 @@ from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.engine.step import ANY_PART, unnumbered
 from robo_assets.episodes.cameras import Picked, VideoCamera
 from robo_assets.episodes.outputs.output import Datasets
 from robo_assets.episodes.record import Camera
@@ -37,21 +38,27 @@ _DATASETS_ASKED, _EPISODES_ASKED = 16, 3
 
 
 class Codecs:
-    """For the clips that `step` makes by `recipe`."""
+    """For the clips that `step` makes by `recipes`."""
 
     def __init__(
-        self, step: str, recipe: Mapping[str, Any], layout: Layout, cache: ListingCache, datasets: Datasets
+        self,
+        step: str,
+        recipes: Mapping[str, Mapping[str, Any]],
+        layout: Layout,
+        cache: ListingCache,
+        datasets: Datasets,
     ) -> None:
-        self._step, self._recipe, self._layout, self._cache, self._datasets = step, recipe, layout, cache, datasets
+        self._step, self._recipes, self._layout, self._cache, self._datasets = step, recipes, layout, cache, datasets
         self._chosen: dict[str, str] = {}
 
     def of(self, take: Take) -> Mapping[str, str]:
         """By camera. It is the same for every episode."""
         cameras = sorted(take.member.schema.cameras)
-        if self._recipe["codec"] or not cameras:
-            return dict.fromkeys(cameras, self._recipe["codec"])
+        asked = self._recipes[ANY_PART]["codec"]
+        if asked or not cameras:
+            return dict.fromkeys(cameras, asked)
         if not self._chosen:
-            key = [self._recipe, cameras]
+            key = [self._recipes, cameras]
             self._chosen = self._cache.get("codecs", [], key, dict[str, str], lambda: self._choose(take, cameras))
         return self._chosen
 
@@ -66,11 +73,12 @@ class Codecs:
         copied, encoded = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
         for partition in recorded_partitions(self._layout, self._step):
             ledger = Ledger(self._layout, self._step, partition)
-            current = {recipe.id for recipe in ledger.recipes.values() if recipe.settings == self._recipe}
             for receipt in chain.from_iterable(entry.published for entry in ledger.entries.values()):
-                if receipt.recipe in current and "codec" in receipt.facts:
+                camera, recipe = unnumbered(receipt.part)[0], ledger.recipes.get(receipt.recipe)
+                is_current = recipe and recipe.settings == self._recipes.get(camera, self._recipes[ANY_PART])
+                if is_current and "codec" in receipt.facts:
                     votes = copied if "copied_frames" in receipt.counts else encoded
-                    votes[receipt.part][receipt.facts["codec"]] += 1
+                    votes[camera][receipt.facts["codec"]] += 1
         return {**encoded, **copied}
 
     def _of_source(self, take: Take) -> dict[str, Counter[str]]:

@@ -1,13 +1,16 @@
-"""A camera's statistics, from a histogram of sampled frames that each clip carries in a last MP4 box.
+"""A camera's statistics, from a histogram of sampled frames that is among each clip's facts in the ledger.
 
-Players skip that box. It lets the dataset be put together without decoding anything, and costs no second file.
+It lets the dataset be put together without decoding anything, and costs no second file.
 """
 
 import os
+import zlib
+from base64 import b64decode, b64encode
 from pathlib import Path
 
 import numpy as np
 
+from robo_assets.engine.step import Built
 from robo_assets.episodes.outputs.statistics import QUANTILES, Arrays
 
 _FRAMES, _SIDE = 8, 128
@@ -16,7 +19,8 @@ _SHAPE, _BYTES = (3, 257), 3 * 257 * 4
 _LEVELS = np.arange(256) / 255
 
 
-def append_colours(clip: Path) -> None:
+def count_colours(clip: Path) -> str:
+    """As the ledger keeps it."""
     from av.video.reformatter import VideoReformatter
 
     from robo_assets.media.video.copying import sample_keyframes
@@ -27,14 +31,17 @@ def append_colours(clip: Path) -> None:
         for channel in range(3):
             counts[channel, :-1] += np.bincount(small[..., channel].ravel(), minlength=256).astype("<u4")
         counts[:, -1] += 1
-    with open(clip, "ab") as file:
-        file.write((8 + _BYTES).to_bytes(4, "big") + b"free" + counts.tobytes())
+    return b64encode(zlib.compress(counts.tobytes())).decode()
 
 
-def read_colours(clip: Path) -> np.ndarray:
-    with open(clip, "rb") as file:
-        file.seek(-_BYTES, os.SEEK_END)
-        return np.frombuffer(file.read(), "<u4").reshape(_SHAPE).astype(np.int64)
+def read_colours(clips: Built, camera: str) -> np.ndarray:
+    if "colours" in clips.facts(camera):
+        data = zlib.decompress(b64decode(clips.facts(camera)["colours"]))
+    else:  # Release 0.2.0 put it in the clip's last box.
+        with open(clips.output(camera), "rb") as file:
+            file.seek(-_BYTES, os.SEEK_END)
+            data = file.read()
+    return np.frombuffer(data, "<u4").reshape(_SHAPE).astype(np.int64)
 
 
 def colour_statistics(colours: np.ndarray) -> Arrays:

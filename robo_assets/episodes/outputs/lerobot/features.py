@@ -41,8 +41,7 @@ class Features:
         self.sources = self.joins | {key: (name,) for key, name in self.carried.items()}
         """The source's columns behind each of the output's."""
         self.cameras = {final[default]: name for default, name in cameras}
-        views = {key: schema.cameras[name] for key, name in self.cameras.items()}
-        self.sizes = {key: settings.size or (view.height, view.width) for key, view in views.items()}
+        self.sizes = {key: settings.frame_size(name, schema.cameras[name]) for key, name in self.cameras.items()}
         self.columns = {key: self._joined(parts) for key, parts in self.joins.items()}
         self.columns |= {key: _storable(schema, name) for key, name in self.carried.items()} | NUMBERING
         # GR00T takes the statistics of every float column, and fails on one of two dimensions.

@@ -65,7 +65,7 @@ class Pack:
             whole = summarise(values, any_width=key in self.features[0].for_groot)
             summary[key] = whole | {EACH + label: shaped(at, label, feature) for label, at in each.items()}
         for key, name in self.features[0].cameras.items():
-            colours = np.array([read_colours(episode.upstream[Videos.name].output(name)) for episode in self.episodes])
+            colours = np.array([read_colours(episode.upstream[Videos.name], name) for episode in self.episodes])
             each = colour_statistics(colours)
             summary[key] = {"colours": colours.sum(axis=0)} | {EACH + label: at for label, at in each.items()}
         metadata = json.dumps([json.dumps(episode.metadata) for episode in self._read]).encode()

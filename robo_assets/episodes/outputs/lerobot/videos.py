@@ -11,16 +11,14 @@ import numpy as np
 
 from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.listing_cache import ListingCache
-from robo_assets.engine.state.layout import Layout, file_name
-from robo_assets.engine.step import ANY_PART, WHOLE, Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Picture, Upstream
 from robo_assets.episodes.cameras import VideoCamera
-from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.outputs.lerobot.codecs import ENCODERS, Codecs
-from robo_assets.episodes.outputs.lerobot.colours import append_colours
+from robo_assets.episodes.outputs.lerobot.colours import count_colours
+from robo_assets.episodes.outputs.media import MediaStep
 from robo_assets.episodes.outputs.output import Datasets
-from robo_assets.episodes.outputs.pixels import kept_cameras, pixel_recipe
 from robo_assets.episodes.record import Camera
-from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 from robo_assets.media.images.fitting import Size
@@ -30,55 +28,50 @@ _PREVIEW_FRAMES = 30
 _BYTES_PER_PIXEL = 0.06
 
 
-class Videos(Step[Take]):
+class Videos(MediaStep):
     name = "videos"
     description = "Each camera of each kept episode as a clip: copied where it can be, and otherwise encoded."
     version = 1
     tools = ("ffmpeg",)
+    suffix = ".mp4"
 
     def __init__(self, settings: EpisodeSettings, cache: ListingCache, datasets: Datasets) -> None:
-        self.settings, self._filters = settings, Filters(settings)
-        self._codecs = Codecs(self.name, self.recipes()[ANY_PART], Layout(settings.out), cache, datasets)
+        super().__init__(settings)
+        self._codecs = Codecs(self.name, self.recipes(), Layout(settings.out), cache, datasets)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker finds the codec in its parts, and needs no listing."""
         return {name: value for name, value in vars(self).items() if name != "_codecs"}
 
-    def recipes(self) -> Mapping[str, Mapping[str, Any]]:
-        return {ANY_PART: pixel_recipe(self.settings, "codec")}
+    def recipe(self, camera: str | None) -> dict[str, Any]:
+        return super().recipe(camera) | {"codec": self.settings.codec}
 
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
-        rows, digests = self._filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"]
-        schema, codecs, parts = item.source.member.schema, self._codecs.of(item.source), {}
-        for name, view in schema.cameras.items():
-            values = {"pictures": digests[name], "rows": [rows.start, rows.stop], "fps": schema.fps}
-            values |= {"swap_colours": view.swap_colours, "flip": view.flip}
-            clip = f"{item.source.folder}/{file_name(name)}.mp4"
-            parts[name] = Part((), values, (clip,), facts={"codec": codecs[name]}, judged_by=[view.height, view.width])
-        return parts or {WHOLE: Part()}
+        parts = super().describe(item, upstream)
+        for name, codec in self._codecs.of(item.source).items():
+            parts[name].values = {**parts[name].values, "fps": item.source.member.schema.fps}
+            parts[name].facts = {"codec": codec}
+        return parts
 
     def prepare(self) -> None:
         os.environ.setdefault("SVT_LOG", "1")
 
-    def build(self, job: Job[Take]) -> None:
+    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
         from robo_assets.media.video.copying import scan
         from robo_assets.media.video.reader import Clip
 
-        schema, settings = job.item.source.member.schema, self.settings
-        views = schema.cameras
-        with kept_cameras(job, self._filters) as cameras:
-            for name, camera in cameras.items():
-                path, size = job.output(name), settings.size or (views[name].height, views[name].width)
-                rate, codec = settings.output_rate(schema), (job.parts[name].facts or {})["codec"]
-                if isinstance(camera, VideoCamera) and self._copy(camera, path, rate, size, codec):
-                    found = camera.packets
-                    job.count(name, copied_frames=len(camera))
-                else:
-                    self._encode(camera, path, rate, size, codec, f"{job.item.source.where}: {name}")
-                    found = scan(Clip(path, len(camera)))
-                    job.count(name, encoded_frames=len(camera))
-                job.record(name, frames=len(camera), codec=found.codec, parameters=found.parameters, delay=found.delay)
-                append_colours(path)
+        take, path = job.item.source, job.output(part)
+        size, rate = self.frame_size(take, part), self.settings.output_rate(take.member.schema)
+        codec = (job.parts[part].facts or {})["codec"]
+        if isinstance(camera, VideoCamera) and self._copy(camera, path, rate, size, codec):
+            found = camera.packets
+            job.count(part, copied_frames=len(camera))
+        else:
+            self._encode(camera, path, rate, size, codec, f"{take.where}: {part}")
+            found = scan(Clip(path, len(camera)))
+            job.count(part, encoded_frames=len(camera))
+        job.record(part, frames=len(camera), codec=found.codec, parameters=found.parameters, delay=found.delay)
+        job.record(part, colours=count_colours(path))
 
     def _copy(self, camera: VideoCamera, path: Path, rate: Fraction, size: Size, codec: str) -> bool:
         from robo_assets.media.video.copying import copy_clip
@@ -100,7 +93,7 @@ class Videos(Step[Take]):
         write_video(path, frames(), rate, *ENCODERS[codec])
 
     def estimate_bytes(self, item: Item[Take]) -> int:
-        pixels = item.source.estimate_pixels(self.settings.size, self.settings.frame_step)
+        pixels = self.estimate_pixels(item.source)
         return round(_BYTES_PER_PIXEL * pixels) * (2 if self.settings.output == "lerobot" else 1)
 
     def checks(self) -> Sequence[Check]:

@@ -50,7 +50,7 @@ class Fields:
         leaves = {key: Leaf("float32", (schema.width(parts),)) for key, parts in self.joins.items()}
         leaves |= {key: _leaf(schema.columns[name]) for key, name in self.carried.items()}
         for key, name in self.cameras.items():
-            size = settings.size or (schema.cameras[name].height, schema.cameras[name].width)
+            size = settings.frame_size(name, schema.cameras[name])
             leaves[key] = Leaf("uint8", (*size, 3), "jpeg")
         leaves |= {name: Leaf(_USUAL.get(name, "bool")) for name in (*_PLACES, *self.filled)}
         self.leaves = {STEPS + name: leaf for name, leaf in (leaves | {final[_INSTRUCTION]: Leaf("string")}).items()}

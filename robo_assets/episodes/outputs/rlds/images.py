@@ -1,21 +1,17 @@
 """The `images` step: each camera of each kept episode as the list of image files that its record will hold."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import simplejpeg
 
 from robo_assets.engine.errors import BadInput, CheckFailed
-from robo_assets.engine.state.layout import file_name
-from robo_assets.engine.step import ANY_PART, WHOLE, Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
+from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Picture
 from robo_assets.episodes.cameras import ImageCamera
-from robo_assets.episodes.filters import Filters
-from robo_assets.episodes.outputs.pixels import kept_cameras, pixel_recipe
+from robo_assets.episodes.outputs.media import MediaStep
 from robo_assets.episodes.record import Camera
 from robo_assets.episodes.rows import Rows
-from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 from robo_assets.formats.large_example import MAX_EXAMPLE_BYTES, Entries, write_entries
 from robo_assets.media.images.decoding import decode, read_header
@@ -29,47 +25,30 @@ _PREVIEW_FRAMES = 30
 _BYTES_PER_PIXEL = 0.3
 
 
-class Images(Step[Take]):
+class Images(MediaStep):
     name = "images"
     description = "Each camera of each kept episode as JPEGs: copied where they are already right, and else encoded."
     version = 1
     tools = ("numpy",)
+    suffix = ".images"
 
-    def __init__(self, settings: EpisodeSettings) -> None:
-        self.settings, self._filters = settings, Filters(settings)
-
-    def recipes(self) -> Mapping[str, Mapping[str, Any]]:
-        return {ANY_PART: pixel_recipe(self.settings)}
-
-    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
-        rows, digests, parts = self._filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"], {}
-        for name, view in item.source.member.schema.cameras.items():
-            values = {"pictures": digests[name], "rows": [rows.start, rows.stop]}
-            values |= {"swap_colours": view.swap_colours, "flip": view.flip}
-            file = f"{item.source.folder}/{file_name(name)}.images"
-            parts[name] = Part((), values, (file,), judged_by=[view.height, view.width])
-        return parts or {WHOLE: Part()}
-
-    def build(self, job: Job[Take]) -> None:
-        views, settings = job.item.source.member.schema.cameras, self.settings
+    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
+        take, numbers = job.item.source, job.upstream[Rows.name].receipts[WHOLE].outputs[0]
         # Cameras are built apart, so each gets an equal share of a record. Numbers take at most twice their room.
-        room = (MAX_EXAMPLE_BYTES - 2 * job.upstream[Rows.name].receipts[WHOLE].outputs[0].size) // (len(views) or 1)
-        with kept_cameras(job, self._filters) as cameras:
-            for name, camera in cameras.items():
-                size = settings.size or (views[name].height, views[name].width)
-                where = f"{job.item.source.where}: {name}"
-                with open(job.output(name), "wb") as file:
-                    for image, how in _files(camera, size, where):
-                        write_entries(file, [image])
-                        job.count(name, **{how: 1})
-                        if file.tell() > room:
-                            advice = "since a record holds at most 2 GiB; set `size` or `frame_step`"
-                            raise BadInput(f"{where} takes over {room:,} bytes, which is its share, {advice}")
-                job.record(name, frames=len(camera), size=size, format="png" if image.startswith(_PNG) else "jpeg")
+        room = (MAX_EXAMPLE_BYTES - 2 * numbers.size) // len(take.member.schema.cameras)
+        size, where = self.frame_size(take, part), f"{take.where}: {part}"
+        with open(job.output(part), "wb") as file:
+            for image, how in _files(camera, size, where):
+                write_entries(file, [image])
+                job.count(part, **{how: 1})
+                if file.tell() > room:
+                    advice = "since a record holds at most 2 GiB; set `size` or `frame_step`"
+                    raise BadInput(f"{where} takes over {room:,} bytes, which is its share, {advice}")
+        job.record(part, frames=len(camera), size=size, format="png" if image.startswith(_PNG) else "jpeg")
 
     def estimate_bytes(self, item: Item[Take]) -> int:
         """With their copy in the shards."""
-        return round(2 * _BYTES_PER_PIXEL * item.source.estimate_pixels(self.settings.size, self.settings.frame_step))
+        return round(2 * _BYTES_PER_PIXEL * self.estimate_pixels(item.source))
 
     def checks(self) -> Sequence[Check]:
         return [Check("images_match_rows", "Each camera has an image of its size per kept row.", _check_images)]

@@ -1,0 +1,78 @@
+"""Finds what a step has already made of the same content, under any id. It opens ledgers, and no output."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import xxhash
+
+from robo_assets.engine.planning.decisions import Decision
+from robo_assets.engine.planning.recipes import Recipes
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.engine.state.receipts import Receipt
+from robo_assets.engine.step import Part, unnumbered
+
+_PARTITIONS_KEPT = 4
+# A camera that is black throughout gives every episode an equal part.
+_RECEIPTS_TRIED = 4
+
+
+def content_key(part: str, recipe: str, values: Mapping[str, Any]) -> int:
+    return xxhash.xxh3_128_intdigest(msgspec.json.encode([unnumbered(part)[0], recipe, values], order="sorted"))
+
+
+def stale_keys(decision: Decision, recipes: Recipes) -> dict[str, int]:
+    """Of the parts to be built that have files, and depend on nothing but their recipe and values."""
+    keys = {}
+    for name in decision.stale:
+        part = decision.parts[name]
+        if part.writes and not part.reads and not part.uses:
+            keys[name] = content_key(name, recipes[name].id, part.values)
+    return keys
+
+
+class SharedFiles:
+    """One step's receipts by content, published or retired. Only a few partitions' are in memory at a time."""
+
+    def __init__(self, layout: Layout, step: str) -> None:
+        self._layout, self._step = layout, step
+        self._loaded: dict[str, dict[int, list[Receipt]]] = {}
+
+    def equal_to(self, part: Part, key: int) -> list[Receipt]:
+        """Their files may have been moved, damaged or deleted since, which the worker finds out."""
+        partition = self._partitions.get(key)
+        if partition is None:
+            return []
+        receipts = self._loaded[partition] if partition in self._loaded else self._load(partition)
+        return [receipt for receipt in receipts.get(key, ()) if _stands_for(receipt, part)][-_RECEIPTS_TRIED:]
+
+    def add(self, partition: str, receipt: Receipt) -> None:
+        """One that has just been published."""
+        key = content_key(receipt.part, receipt.recipe, receipt.values)
+        self._partitions[key] = partition
+        if partition in self._loaded:
+            self._loaded[partition][key].append(receipt)
+
+    @cached_property
+    def _partitions(self) -> dict[int, str]:
+        partitions = recorded_partitions(self._layout, self._step)
+        return {key: partition for partition in partitions for key in self._load(partition)}
+
+    def _load(self, partition: str) -> dict[int, list[Receipt]]:
+        receipts = defaultdict(list)
+        for entry in Ledger(self._layout, self._step, partition).entries.values():
+            for receipt in (*entry.retired, *entry.published):
+                if receipt.outputs and not (receipt.damaged or receipt.is_foreign or receipt.inputs or receipt.uses):
+                    receipts[content_key(receipt.part, receipt.recipe, receipt.values)].append(receipt)
+        if len(self._loaded) >= _PARTITIONS_KEPT:
+            del self._loaded[next(iter(self._loaded))]
+        self._loaded[partition] = receipts
+        return receipts
+
+
+def _stands_for(receipt: Receipt, part: Part) -> bool:
+    has_facts = all(receipt.facts.get(name) == value for name, value in (part.facts or {}).items())
+    return has_facts and len(receipt.outputs) == len(part.writes)

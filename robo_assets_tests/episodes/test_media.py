@@ -1,0 +1,140 @@
+"""The media step: equal frames are encoded once whatever their ids, and each camera has a framing of its own."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from robo_assets.engine.errors import UsageError
+from robo_assets.engine.settings import Compute
+from robo_assets.engine.workers.crew import Workers
+from robo_assets.episodes.outputs.lerobot.check import check_datasets
+from robo_assets_tests.episodes.days import DAYS, ROWS, SOURCE, write_episodes
+from robo_assets_tests.episodes.recordings import decoded, manifest_of, pictures, record, recordings, rows_of
+from robo_assets_tests.support import build, published
+
+JOINT_ORDERS = st.lists(st.permutations(range(3)), min_size=2, max_size=2)
+
+
+@pytest.fixture
+def raw(tmp_path):
+    return tmp_path / "raw"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def by_fingerprint(out):
+    """Each episode as a trainer gets it, without its numbering."""
+    episodes, manifest = {}, manifest_of(out)
+    for episode in manifest.itertuples():
+        root = out if episode.split == "train" else out / episode.split
+        rows = rows_of(root)
+        own = rows["episode_index"] == episode.episode_index
+        (video,) = root.glob(f"videos/*/*/episode_{episode.episode_index:06}.mp4")
+        numbers = rows["observation.state"][own].tolist(), rows["action"][own].tolist()
+        assert own.sum() == ROWS
+        episodes[episode.fingerprint] = episode.split, episode.instruction, numbers, video.stat().st_ino
+    assert len(episodes) == len(manifest)
+    return episodes
+
+
+@settings(max_examples=4)
+@given(st.permutations(range(4)), st.integers(1, 3), JOINT_ORDERS)
+@example([3, 2, 1, 0], 1, [[2, 0, 1], [1, 0, 2]])
+def test_permuted_joints_and_renumbered_regrouped_episodes_give_the_same_dataset(tmp_path_factory, seeds, cut, orders):
+    folder = tmp_path_factory.mktemp("regrouped")
+    raw, out = folder / "raw", folder / "out"
+    chosen = {"source": SOURCE, "output": "lerobot_v21", "val_share": 0.7}
+    for day, own in zip(DAYS, ([0, 1], [2, 3]), strict=True):
+        write_episodes(raw / day, own)
+    build(recordings(raw, out, **chosen))
+    before = by_fingerprint(out)
+    shutil.rmtree(raw)
+    for day, own, order in zip(DAYS, (seeds[:cut], seeds[cut:]), orders, strict=True):
+        write_episodes(raw / day, own, order=order)
+    report = build(recordings(raw, out, **chosen))
+    assert by_fingerprint(out) == before and len(before) == 4
+    assert report.steps["videos"].built == 0 and not [text for text in report.all_warnings if "raw" in text]
+
+
+@pytest.mark.parametrize(
+    ("chosen", "steps"),
+    [
+        ({"output": "rlds"}, ["images"]),
+        ({"output": "ctrl_world", "vae": "stand-in"}, ["videos", "latents"]),
+        ({"output": "lerobot_v21", "vae": "stand-in"}, ["videos", "latents"]),
+    ],
+)
+def test_a_renumbered_source_encodes_nothing_and_equals_a_new_build(raw, out, chosen, steps):
+    record(raw, 0)
+    record(raw, 1)
+    build(recordings(raw, out, **chosen))
+    (raw / "0").rename(raw / "1000")
+    (raw / "1").rename(raw / "0")
+    report = build(recordings(raw, out, **chosen))
+    assert [(report.steps[step].built, report.steps[step].linked) for step in steps] == [(0, 2)] * len(steps)
+    build(recordings(raw, out.with_name("new"), **chosen))
+    assert published(out) == published(out.with_name("new"))
+
+
+def test_copies_are_encoded_once_even_with_workers_to_spare_and_damage_does_not_spread(raw, out):
+    for number in range(3):
+        record(raw, number, seed=0)
+    with Workers(Compute(workers=2)) as workers:
+        videos = build(recordings(raw, out, size=(32, 48)), workers=workers).steps["videos"]
+    clips = sorted(out.glob(".episodes/*/*/front.mp4"))
+    assert (videos.built, videos.linked, len({clip.stat().st_ino for clip in clips})) == (1, 2, 1)
+    sound = clips[0].read_bytes()
+    assert b"free" not in sound[-4000:].partition(b"moov")[2]
+    clips[0].write_bytes(bytes(len(sound)))
+    record(raw, 3, seed=0)
+    assert build(recordings(raw, out, size=(32, 48)), steps=["rows", "measures", "videos"]).steps["videos"].built == 1
+    assert (out / ".episodes/chunk-000/3/front.mp4").read_bytes() == sound
+
+
+def test_one_cameras_framing_encodes_only_that_camera(raw, out):
+    record(raw, 0)
+    build(recordings(raw, out, size=(32, 48)))
+    front, wrist = (out / f".episodes/chunk-000/0/{camera}.mp4" for camera in ("front", "wrist"))
+    made = front.stat().st_mtime_ns
+    build(recordings(raw, out, size={"front": (32, 48)}, crop={"wrist": (8, 24, 40, 60)}))
+    assert np.abs(decoded(wrist) - pictures(1, 9)[:, 8:48, 24:84].astype(int)).mean() < 4
+    sizes = {"front": (32, 48), "wrist": (60, 60)}
+    build(recordings(raw, out, size=sizes, crop={"wrist": (8, 24, 40, 60)}, fit={"wrist": "pad"}))
+    assert decoded(wrist)[:, :8].max() < 16 and decoded(wrist)[:, 12:48].max(axis=-1).min() > 16
+    features = json.loads((out / "meta/info.json").read_text())["features"]
+    assert {name: tuple(features[f"observation.images.{name}"]["shape"][:2]) for name in sizes} == sizes
+    assert front.stat().st_mtime_ns == made
+    check_datasets(out)
+
+
+def test_ctrl_worlds_cameras_are_cropped_one_by_one_and_keep_one_size(raw, out):
+    record(raw, 0)
+    chosen = {"output": "ctrl_world", "latents": False}
+    build(recordings(raw, out, **chosen))
+    front, wrist = (out / f"videos/train/0/{place}.mp4" for place in range(2))
+    made = front.stat().st_mtime_ns
+    build(recordings(raw, out, crop={"wrist": (0, 0, 32, 48)}, **chosen))
+    assert np.abs(decoded(wrist)[:, ::2, ::2] - pictures(1, 9)[:, :32, :48].astype(int)).mean() < 6
+    assert front.stat().st_mtime_ns == made
+    with pytest.raises(ValueError, match="Ctrl-World stacks its cameras"):
+        recordings(raw, out, size={"wrist": (32, 48)}, **chosen)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "complaint"),
+    [
+        ({"fit": {"wirst": "pad"}}, "`fit`: unknown camera 'wirst'; the nearest is 'wrist'"),
+        ({"crop": (0, 40, 64, 64)}, r"front is \[64, 96\], and `crop` \[0, 40, 64, 64\].* goes beyond it"),
+    ],
+)
+def test_a_framing_that_suits_no_camera_is_refused_before_any_work(raw, out, chosen, complaint):
+    record(raw, 0)
+    with pytest.raises(UsageError, match=complaint):
+        build(recordings(raw, out, **chosen))
