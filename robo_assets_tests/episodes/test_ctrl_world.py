@@ -52,6 +52,7 @@ def trainers_files(out):
 
 def test_with_droids_settings_it_writes_what_the_droid_kind_does(tmp_path, out):
     raw, shared = trees.write_v2(tmp_path / "raw", {0: 20, 7: 4, 99: 16}), {"size": trees.SIZE, "vae": "stand-in"}
+    shared["sample_posterior"] = False  # The kinds seed the draw differently.
     build(configure(DroidDataset, raw, theirs := tmp_path / "droid", **shared))
     build(dataset := any_source(raw, out, frame_step=3, val_groups=[open_episodes(raw)["99"].fingerprint], **shared))
     found, wanted = trainers_files(out), trainers_files(theirs)
