@@ -29,6 +29,7 @@ Sheet = Annotated[
 ]
 AllTasks = Annotated[bool, Option("--all-tasks", help="List every task, counted in all episodes and not a sample.")]
 _EPISODES_OPENED, _EPISODES_COUNTED, _TASKS_SHOWN = 4, 500, 20
+_BAGS_SHOWN, _COLUMNS_SHOWN = 3, 80
 
 
 def inspect(
@@ -46,12 +47,61 @@ def inspect(
     if sheet and sheet.resolve().is_relative_to(settings.raw.resolve()):
         raise UsageError(f"--sheet {sheet} lies in {raw}, which is only ever read; give a path outside it")
     with environment_errors():
-        found = _facts(Episodes(settings), sheet, all_tasks)
+        episodes = Episodes(settings)
+        topics, suggested = _about_bags(episodes)
+        needs = episodes.collection.needs()
+        if suggested:
+            # A bag has no rows until its streams and its rate are chosen.
+            assignments = [*(assignments or ()), *(f"{name}={value}" for name, value in suggested.items())]
+            project = project_of_one(_KIND, {"raw": raw, "out": NO_OUT}, Choice((), assignments))
+            episodes = Episodes(project.datasets[_KIND].settings)
+        found = _facts(episodes, sheet, all_tasks)
+    if topics:
+        found |= {"topics": topics, "suggested": suggested, "needs": needs}
+    if suggested:
+        # Other settings may well read an episode that could be listed.
+        listed = {name: fault for name, fault in found["faults"].items() if episodes.recordings[name].ref.fault}
+        found["warnings"] += [fault for name, fault in found["faults"].items() if name not in listed]
+        found["faults"] = listed
     if as_json:
         terminal.print_json(found)
     else:
         _print_facts(raw, found, [word for each in assignments or () for word in ("--set", each)], all_tasks)
     return Exit.REJECTS if found["faults"] else Exit.DONE
+
+
+def _about_bags(episodes: "Episodes") -> tuple[dict[str, Any], dict[str, str]]:
+    """The topics of the first recording in each of a few folders, and the settings that the very first suggests."""
+    from robo_assets.episodes.sources.ros.advice import suggestions
+    from robo_assets.episodes.sources.ros.source import Ros
+    from robo_assets.episodes.sources.search import under
+
+    collection, facts, suggested = episodes.collection, {}, dict[str, str]()
+    bags = [(key, source) for key, source in collection.sources.items() if isinstance(source, Ros)]
+    for key, source in [bag for bag in bags if bag[0] in collection.members][:_BAGS_SHOWN]:
+        name, topics = source.first_topics()
+        facts[under(key, name)] = {topic: topics[topic].facts() for topic in sorted(topics)}
+        if len(facts) == 1 and len(bags) == len(collection.sources):
+            suggested = suggestions(topics, collection.needs(), bool(collection.schema.state))
+    if collection.settings.transforms:
+        suggested.pop("transforms", None)
+    return facts, suggested
+
+
+def _print_topics(recording: str, topics: dict[str, Any]) -> None:
+    terminal.say(f"The topics of {recording}:")
+    keys = {"type": "type", "messages": "messages", "Hz": "rate", "gaps": "gaps", "longest step, ms": "longest_step_ms"}
+    rows = (
+        [name, *("" if facts[key] is None else str(facts[key]) for key in keys.values()), facts["clock"]]
+        for name, facts in topics.items()
+    )
+    terminal.table(["topic", *keys, "timed by"], rows, alarming="gaps")
+    for name, facts in topics.items():
+        if facts["joints"]:
+            terminal.say(f"The joints of {name} are {', '.join(facts['joints'])}.")
+    columns = [column for facts in topics.values() for column in facts["columns"]]
+    if columns:
+        terminal.say(f"Columns to choose from: {first_few(columns, _COLUMNS_SHOWN)}")
 
 
 def _facts(episodes: "Episodes", sheet: Path | None, all_tasks: bool) -> dict[str, Any]:
@@ -64,7 +114,9 @@ def _facts(episodes: "Episodes", sheet: Path | None, all_tasks: bool) -> dict[st
     sound = {name: take for name, take in takes.items() if name not in faults}
     # Behind a URL, opening an episode downloads its files.
     glance = glance_at(sound, 1 if url_of(raw) else _EPISODES_OPENED)
-    tasks, counted_in = count_tasks(sound, 1 if url_of(raw) else len(sound) if all_tasks else _EPISODES_COUNTED)
+    # Opening a bag reads all of it.
+    usual = _EPISODES_OPENED if "ros" in collection.formats.values() else _EPISODES_COUNTED
+    tasks, counted_in = count_tasks(sound, 1 if url_of(raw) else len(sound) if all_tasks else usual)
     warnings = [*collection.warnings(), *glance.notes.lines()]
     if glance.instructions and not any(glance.instructions.values()):
         warnings.append("The task is empty in every episode that was opened. `instruction` gives them one")
@@ -120,6 +172,8 @@ def _print_facts(raw: str, found: dict[str, Any], flags: list[str], all_tasks: b
         terminal.say(f"  from {first_few(list(found['datasets']))}")
     if found["not_downloaded"]:
         terminal.say(f"  and {found['not_downloaded']:,} more that it lists, which are not downloaded")
+    for recording, topics in found.get("topics", {}).items():
+        _print_topics(recording, topics)
     if found["cameras"]:
         cameras = (
             [name, *map(str, size), "swapped" if name in found["swap_colours"] else "as stored"]
@@ -152,8 +206,12 @@ def _print_facts(raw: str, found: dict[str, Any], flags: list[str], all_tasks: b
         terminal.say(f"{len(found['faults']):,} of them cannot be read, and would be rejected.")
     if found["contact_sheet"]:
         terminal.say(f"Check the colours, and which way is up, in the contact sheet: {found['contact_sheet']}")
+    suggested = found.get("suggested", {})
     for setting, reason in found["needs"].items():
         terminal.say(f"It needs `{setting}`: {reason}.")
-        flags += ["--set", f"{setting}=..."]
+        if setting not in suggested and not (setting == "action_columns" and "transforms" in suggested):
+            flags += ["--set", f"{setting}=..."]
+    if suggested:
+        terminal.say("The line below suggests values from the topics' names and rates. All above is read with them.")
     terminal.say("To convert it:")
     terminal.say(f"  {terminal.command('convert', raw, 'OUT', '--to', 'lerobot', *flags)}", "bold")

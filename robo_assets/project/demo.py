@@ -11,15 +11,19 @@ from robo_assets.project.overrides import Table
 from robo_assets.project.starter import write_settings
 
 _OPENING = "# Written by `robo-assets demo`.\n"
+_BAGS = "bags"
+"""Beside `raw`, since no dataset of the demo reads them: docs/ros.md starts from them."""
 _UNFINISHED = ".robo_assets_demo.tmp"
 
 
 @environment_errors()
 def write_demo(folder: Path) -> Path:
     """Returns the settings file. It writes only what is missing, so it can be run again and loses no edit."""
+    from robo_assets.datasets.episodes.sample_bags import write_sample_bags
+
     file, staging = folder / SETTINGS_FILE, folder / _UNFINISHED
     is_ours = file.is_file() and _OPENING.strip().encode() in file.read_bytes()
-    ours = [file, *(folder / side / kind for side in ("raw", "out") for kind in KINDS)]
+    ours = [file, folder / _BAGS, *(folder / side / kind for side in ("raw", "out") for kind in KINDS)]
     if not is_ours and (taken := [path for path in ours if os.path.lexists(path)]):
         raise UsageError(f"{taken[0]} is not the demo's, and is left as it is; name another folder for the demo")
     if folder.is_file():
@@ -34,6 +38,9 @@ def write_demo(folder: Path) -> Path:
         (folder / "raw").mkdir(exist_ok=True)
         for kind in missing:
             (staging / kind).rename(folder / "raw" / kind)
+        if not os.path.lexists(folder / _BAGS):
+            write_sample_bags(staging / _BAGS)
+            (staging / _BAGS).rename(folder / _BAGS)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     return file

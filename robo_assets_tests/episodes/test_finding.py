@@ -109,6 +109,7 @@ def test_every_recording_is_converted_or_rejected_by_name(tmp_path, lerobot):
     (raw / "unplugged").symlink_to(tmp_path / "nowhere")
     aloha(raw / os.fsdecode(b"caf\xe9"), 1)
     (raw / "drive.mcap").write_bytes(b"")
+    os.utime(raw / "drive.mcap", (0, 0))
     (raw / "notes").mkdir()
     (raw / "notes/take.npz").write_bytes(b"")
     for name in ("friday.zip", "a.zip", "known.zip"):
@@ -118,7 +119,7 @@ def test_every_recording_is_converted_or_rejected_by_name(tmp_path, lerobot):
     reasons = {reject.item: reject.reason for reject in report.rejects}
     assert report.splits.sizes == {"train": 1}
     causes = {"no_info": "no meta/info.json", "aborted": "aborted", "garbled": "info.json", "unplugged": "mounted"}
-    causes |= {"caf\\xe9": "not UTF-8", "drive.mcap": "ROS bag", "friday.zip": "Unpack it"}
+    causes |= {"caf\\xe9": "not UTF-8", "drive": "does not begin as an MCAP file", "friday.zip": "Unpack it"}
     assert reasons.keys() == causes.keys()
     assert all(cause in reasons[item] for item, cause in causes.items()), reasons
     assert any("notes/take.npz" in warning for warning in report.warnings)

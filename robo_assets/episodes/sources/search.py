@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from robo_assets.engine.files import list_folder
+from robo_assets.episodes.sources.ros.recordings import is_bag_file, is_recording
 from robo_assets.episodes.sources.table import SOURCES, source_class
 from robo_assets.episodes.split_names import plain_split
 
@@ -19,7 +20,6 @@ _OWN_FOLDERS = {
     "hdf5": re.compile(r"(?!)"),
 }
 _ARCHIVE = re.compile(r"\.(zip|7z|rar|tgz|tar|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
-_BAG = re.compile(r"\.(bag|bag\.active|mcap|db3)(\.zstd)?$", re.IGNORECASE)
 _MAYBE_DATA = re.compile(r"\.(parquet|npz|npy|pkl|pickle|pt|mp4|avi|mkv|mov|svo2?|hdf5|h5)$", re.IGNORECASE)
 
 
@@ -51,19 +51,30 @@ class Search:
         names = self._sources_recognising(key)
         if names:
             self._add(key, names, around)
-        elif fault := _why_unreadable(root, entries):
-            self.faults[key] = f"{root} {fault}"
-            entries = [entry for entry in entries if not _OWN_FOLDERS["lerobot"].fullmatch(entry.name)]
-        elif around is None:
-            files = (entry.name for entry in entries if _MAYBE_DATA.search(entry.name))
-            self.others += [under(key, name) for name in files][:1]
+        if names == ["ros"]:
+            # Bags lie anywhere, and whatever else is beside them is looked at as if they were not there.
+            entries, names = [entry for entry in entries if not _is_listed_bag(entry)], []
+        if not names:
+            entries = self._without_dataset(key, entries, around)
         for entry in sorted(entries, key=lambda entry: entry.is_symlink()):
             if not (names and self._is_own(names[0], entry.name)):
                 self._look_at(key, entry, names[0] if names else around)
 
+    def _without_dataset(self, key: str, entries: list[os.DirEntry[str]], around: str | None) -> list[os.DirEntry[str]]:
+        """Names what a folder holds that is no dataset, and gives the entries that may still hold one."""
+        fault = _why_unreadable(self._raw / key, entries)
+        if fault:
+            self.faults[key] = f"{self._raw / key} {fault}"
+            return [entry for entry in entries if not _OWN_FOLDERS["lerobot"].fullmatch(entry.name)]
+        if around is None:
+            self.others += [under(key, entry.name) for entry in entries if _MAYBE_DATA.search(entry.name)][:1]
+        return entries
+
     def _sources_recognising(self, key: str) -> list[str]:
         named = self._source_of(key)
-        return [name for name in ([named] if named else SOURCES) if source_class(name).recognises(self._raw / key)]
+        names = [name for name in ([named] if named else SOURCES) if source_class(name).recognises(self._raw / key)]
+        # In the folder of another format's dataset, each bag is a dataset of its own.
+        return [name for name in names if name != "ros"] or names
 
     def _add(self, key: str, names: list[str], around: str | None) -> None:
         self.datasets[key] = names[0]
@@ -87,15 +98,15 @@ class Search:
             # A dataset answers for a missing file of its own, such as one HDF5 episode.
             if not (around and _MAYBE_DATA.search(entry.name)):
                 self.faults[key] = f"{path} is a link to {os.readlink(path)}, which is not there. Is its disk mounted?"
-        elif not (entry.is_dir() or _ARCHIVE.search(entry.name) or _BAG.search(entry.name)):
+        elif not (entry.is_dir() or _ARCHIVE.search(entry.name) or is_bag_file(entry.name)):
             return
         elif not _is_text(entry.name):
             readable = os.fsencode(key).decode(errors="backslashreplace")
             self.faults[readable] = f"the name of {self._raw / readable} is not UTF-8 text. Rename it"
-        elif entry.is_dir():
+        elif entry.is_dir() or (is_bag_file(entry.name) and self._sources_recognising(key)):
             self._visit(key, around)
-        elif _BAG.search(entry.name):
-            self.faults[key] = f"{path} is a ROS bag, which this release does not read"
+        elif is_bag_file(entry.name):
+            self.faults[key] = f"{path} is a ROS bag, and `source` names another format"
         elif path.with_name(_ARCHIVE.sub("", entry.name)).is_dir():
             return  # It has been unpacked.
         elif entry.name.endswith(".zip") and self._sources_recognising(key):
@@ -106,6 +117,11 @@ class Search:
 
 def under(key: str, name: str) -> str:
     return f"{key}/{name}" if key else name
+
+
+def _is_listed_bag(entry: os.DirEntry[str]) -> bool:
+    """Whether the `ros` source of its folder answers for it."""
+    return _is_text(entry.name) and is_recording(Path(entry.path))
 
 
 def _is_text(name: str) -> bool:

@@ -11,6 +11,7 @@ SOURCES = {
     "zarr": "robo_assets.episodes.sources.replay_buffer:ReplayBuffer",
     "rh20t": "robo_assets.episodes.sources.rh20t.source:Rh20t",
     "hdf5": "robo_assets.episodes.sources.hdf5.source:Hdf5",
+    "ros": "robo_assets.episodes.sources.ros.source:Ros",
 }
 """In the order in which they are tried."""
 
