@@ -104,7 +104,7 @@ lint: install
 
 .venv/converters/installed: .venv/installed
 	$(BIN)/python -m venv $(@D)
-	$(@D)/bin/pip install --quiet 'forge-robotics[lerobot,video,zarr]==0.2.0' 'macrodata-refiner[video,zarr]==0.3.9'
+	$(@D)/bin/pip install --quiet 'forge-robotics[lerobot,video,zarr]==0.2.0' 'macrodata-refiner[mcap,video,zarr]==0.3.9'
 	touch $@
 
 # litData goes into a layer too. torchvision, which it asks for, would bring its own torch.

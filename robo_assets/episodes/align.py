@@ -133,7 +133,9 @@ def period(times: Times) -> float:
     if not len(steps):
         return 0.0
     # A median alone would be off by the jitter, and that adds up over a long recording.
-    return float(steps[steps <= 1.75 * np.median(steps)].mean())
+    usual, long = np.quantile(steps, [0.5, 0.9], method="lower")
+    is_bursty = long > 4 * usual
+    return float(steps[steps <= 1.75 * (long if is_bursty else usual)].mean())
 
 
 def usual_max_age(times: Times) -> float:

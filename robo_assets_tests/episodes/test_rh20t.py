@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import av
 import numpy as np
 import pytest
 
@@ -112,8 +113,24 @@ def test_configurations_merge_once_their_cameras_agree(tree):
     tree.scene(5)
     with pytest.raises(UsageError, match=f"cam_{B} in RH20T_cfg3 but cam_{A} in RH20T_cfg5"):
         open_episodes(tree.raw)
-    episodes = open_episodes(tree.raw, cameras=[A])
+    episodes = open_episodes(tree.raw, cameras=[A], robot="any")
     assert [episode.state.shape for episode in episodes] == [(4, 8)] * 2 and "joint" in episodes.schema.left_out
+
+
+def test_depth_is_exact_and_changes_no_row(tree):
+    scene = tree.scene()
+    plain = open_episodes(tree.raw)[0].fingerprint
+    wanted = np.random.default_rng(0).integers(6000, size=(4, 18, 32), dtype="u2")
+    stacked = np.concatenate([wanted & 255, wanted >> 8], axis=1).astype("u1")
+    with av.open(scene / f"cam_{A}/depth.mp4", "w") as video:
+        stream = video.add_stream("libx264rgb", 10, {"qp": "0"}, width=32, height=36, pix_fmt="rgb24")
+        for frame in stacked:
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(np.dstack([frame] * 3))))
+        video.mux(stream.encode(None))
+    (episode,) = open_episodes(tree.raw, depth=True)
+    with episode.take.open() as opened:
+        assert np.array_equal(list(opened.cameras[f"cam_{A}_depth"].frames(range(4))), wanted)
+    assert episode.fingerprint == plain
 
 
 def test_the_small_release_with_rdts_name_for_the_descriptions(tree):

@@ -1,6 +1,6 @@
 """Real recordings. rosbags walks the files and the mcap packages decode: for each job, the one that we do not use."""
 
-import re
+import json
 from io import BytesIO
 
 import numpy as np
@@ -44,12 +44,12 @@ def xyz(vector):
     [
         ("mcap_sim_arm", "/joint_states.position", lambda message: message.position, False),
         ("db3_neato", "/robot1/cmd_vel.linear", lambda message: xyz(message.linear), False),
-        ("db3_plotjuggler", "/pose.pose.position", lambda message: xyz(message.pose.position), None),
+        ("db3_plotjuggler", "/pose.pose.position", lambda message: xyz(message.pose.position), True),
         ("ros1_compressed_chunks/example-bz2.bag", "/turtle1/pose.theta", lambda message: [message.theta], False),
         ("ros1_compressed_chunks/example-lz4.bag", "/turtle1/pose.x", lambda message: [message.x], False),
         ("ros1_camera_pose/tiny_svo.bag", "/Rig.pose.position", lambda message: xyz(message.pose.position), False),
-        ("ros1_custom_types/fake_joint_state.bag", "/joint_states.position", lambda message: message.position, None),
-        ("ros1_custom_types/tilt_laser.bag", "/imu/data.angular_velocity", lambda m: xyz(m.angular_velocity), True),
+        ("ros1_custom_types/fake_joint_state.bag", "/fake_joints_state.position", lambda m: m.position, True),
+        ("ros1_custom_types/tilt_laser.bag", "/imu_data.angular_velocity", lambda m: xyz(m.angular_velocity), True),
     ],
 )
 def test_each_row_has_the_latest_value(name, column, numbers, by_stamps):
@@ -57,7 +57,8 @@ def test_each_row_has_the_latest_value(name, column, numbers, by_stamps):
     messages = messages_of(ROS / name, column.partition(".")[0])
     times = [time for time, _ in messages]
     if by_stamps:
-        times = [each.header.stamp.secs * 10**9 + each.header.stamp.nsecs for _, each in messages]
+        stamps = [each.header.stamp for _, each in messages]
+        times = [each.to_nsec() if name.endswith(".bag") else each.sec * 10**9 + each.nanosec for each in stamps]
     latest = np.searchsorted(times, np.arange(times[0], times[-1] + 1, 10**8), side="right") - 1
     assert episode.columns[column].tolist() == [list(numbers(messages[number][1])) for number in latest]
 
@@ -65,7 +66,7 @@ def test_each_row_has_the_latest_value(name, column, numbers, by_stamps):
 def test_spots_pictures_are_the_same_however_they_are_stored():
     depths = []
     for path in sorted((ROS / "ros1_spot_images").glob("*.bag")):
-        schema = open_episodes(path, fps=1).schema
+        schema = open_episodes(path, fps=1).collection.own_schemas[""]
         for topic in schema.all_cameras:
             chosen = {"depth": [topic], "cameras": []} if topic in schema.depth else {"cameras": [topic]}
             with open_episodes(path, fps=1, **chosen)[0].take.open() as episode:
@@ -110,4 +111,5 @@ def test_what_cannot_be_converted_has_its_true_cause():
 )
 def test_inspect_counts_every_message(tmp_path, name, messages):
     said = run("inspect", ROS / name, "--sheet", tmp_path / "sheet.jpg", "--json").stdout
-    assert sum(map(int, re.findall(r'"messages": ?(\d+)', said))) == messages
+    (topics,) = json.loads(said)["topics"].values()
+    assert sum(topic["messages"] for topic in topics.values()) == messages

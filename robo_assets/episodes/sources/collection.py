@@ -129,6 +129,8 @@ class Collection:
             ("action_columns", "action", schema.action),
         ):
             is_made = noun == "action" and self.outcome.action
+            if is_made:
+                needs.pop(setting, None)
             is_told = getattr(self._readings[next(iter(self.members))], setting) is not None
             if not (names or is_made or is_told or setting in needs) and not schema.has_lerobot_names:
                 needs[setting] = f"no convention says which columns are its {noun} (it has {numeric}; [] is none)"

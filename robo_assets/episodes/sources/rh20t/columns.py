@@ -8,7 +8,7 @@ import numpy as np
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.align import Stream, Times, align
-from robo_assets.episodes.record import Feature
+from robo_assets.episodes.record import Feature, Meaning
 from robo_assets.episodes.sources.rh20t.clocks import MAX_OFFSET_MS
 from robo_assets.episodes.sources.rh20t.logs import MAX_POSE_VALUE, Track, read_tracks
 from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, Scene
@@ -16,6 +16,11 @@ from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, Scene
 CLOCK, NEXT_POSE = "clock", "next_tcp_base"
 STATE, ACTION = ("tcp_base", "gripper"), (NEXT_POSE, "gripper_command")
 _POSE = Feature("float64", (7,), ("x", "y", "z", "qw", "qx", "qy", "qz"))
+MEANINGS = {
+    "gripper": Meaning(("gripper",)),
+    NEXT_POSE: Meaning(kinds=("absolute",) * 7),
+    "gripper_command": Meaning(("gripper",), ("absolute",)),
+}
 
 
 class Logged(NamedTuple):

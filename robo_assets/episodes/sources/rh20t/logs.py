@@ -44,12 +44,12 @@ class Track:
         return np.where(self.times[rows] == times, rows, -1)
 
 
-def read_frame_times(path: Path) -> NDArray[np.int64]:
+def read_frame_times(path: Path, key: str = "color") -> NDArray[np.int64]:
     content = load_npy(path)
     try:
-        return _as_times(content if isinstance(content, np.ndarray) else content["color"])
+        return _as_times(content if isinstance(content, np.ndarray) else content[key])
     except (TypeError, LookupError, ValueError):
-        raise BadInput(f"{path} has no list of whole milliseconds, alone or under 'color'") from None
+        raise BadInput(f"{path} has no list of whole milliseconds, alone or under {key!r}") from None
 
 
 class Logs:

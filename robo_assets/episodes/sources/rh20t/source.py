@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -13,11 +14,20 @@ from robo_assets.engine.errors import BadInput, UsageError, counted, first_few
 from robo_assets.engine.files import list_folder, naming_lfs_pointers, printable
 from robo_assets.engine.remote.fetching import fetched
 from robo_assets.episodes.cameras import Picked, VideoCamera
-from robo_assets.episodes.record import Camera, Episode, Feature, Schema, View
+from robo_assets.episodes.record import Episode, Feature, Schema, View
 from robo_assets.episodes.source import Ref, Source
 from robo_assets.episodes.sources.rh20t import tree
 from robo_assets.episodes.sources.rh20t.clocks import FPS, aligned
-from robo_assets.episodes.sources.rh20t.columns import ACTION, CLOCK, STATE, logged_columns, read_columns, tracks_of
+from robo_assets.episodes.sources.rh20t.columns import (
+    ACTION,
+    CLOCK,
+    MEANINGS,
+    STATE,
+    logged_columns,
+    read_columns,
+    tracks_of,
+)
+from robo_assets.episodes.sources.rh20t.depth import depth_at, depth_files
 from robo_assets.episodes.sources.rh20t.logs import read_frame_times
 from robo_assets.episodes.sources.rh20t.metadata import is_undescribed, read_instructions, read_rating
 from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, Scene
@@ -45,7 +55,8 @@ class Rh20t(Source):
         absent = [name for name in logged if name not in (*STATE, *ACTION) and not self._is_logged(name)]
         columns = {name: at.feature for name, at in logged.items() if name not in absent} | {CLOCK: Feature("float64")}
         left_out = dict.fromkeys(absent, "the first scenes do not log it")
-        left_out |= dict.fromkeys(self._unread(scene), "only colour, joints, the gripper and `tcp_base` are read")
+        unread = [name for name in self._unread(scene) if not (self._depth and name in ("depth", "depth.mp4"))]
+        left_out |= dict.fromkeys(unread, "only colour, depth, joints, the gripper and `tcp_base` are read")
         left_out["the gripper's values after its width"] = "they differ between grippers"
         if DEGREES_OF_FREEDOM[scene.configuration] == 7:
             left_out["the joint log's values after the angles"] = "they differ between arms"
@@ -56,7 +67,19 @@ class Rh20t(Source):
             else:
                 left_out[self._name(serial)] = f"only {have:,} scenes have it; name it in `cameras` to keep just those"
         robot = tree.ARMS[scene.configuration]
-        return Schema(FPS, columns, cameras, STATE, ACTION, left_out, robot_type=robot, clock=CLOCK)
+        depth = {_depth_name(serial): view for serial, view in self._depth.items()}
+        return Schema(
+            FPS,
+            columns,
+            cameras,
+            STATE,
+            ACTION,
+            left_out,
+            robot_type=robot,
+            clock=CLOCK,
+            meanings=MEANINGS,
+            depth=depth,
+        )
 
     def partitions(self) -> Sequence[str]:
         return list(self._by_task)
@@ -65,6 +88,7 @@ class Rh20t(Source):
         # Without cameras, one still sets the rows' times.
         asked = [name.removeprefix("cam_") for name in self.named.cameras or ()]
         serials = asked or sorted(filter(self._is_offered, self._have))[: None if self.named.cameras is None else 1]
+        with_depth = [serial for serial in self._depth if self.named.wants_depth(_depth_name(serial))]
         for scene in self._by_task.get(partition, ()):
             videos, text = self._videos[scene], self._instructions.get(scene.task, "")
             cameras = [
@@ -77,7 +101,10 @@ class Rh20t(Source):
                 *map(scene.log_file, _LOGS),
                 scene.metadata_file,
             ]
-            place = ["" if is_undescribed(text) else text, cameras]
+            place: list[Any] = ["" if is_undescribed(text) else text, cameras]
+            depth = {serial: list(depth_files(self.root, scene, serial)) for serial in with_depth}
+            if depth:
+                files, place = list(dict.fromkeys([*files, *chain(*depth.values())])), [*place, depth]
             weight = sum(videos[serial][1] for serial, _, _ in cameras)
             yield Ref(scene.folder, files, place, fault=self._fault(scene, serials), weight=weight)
 
@@ -85,16 +112,19 @@ class Rh20t(Source):
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:
         from robo_assets.media.video.reader import Clip
 
-        (text, listed), scene = ref.place, tree.scene_named(ref.id)
+        (text, listed, *depth), scene = ref.place, tree.scene_named(ref.id)
         assert scene
         try:
             with naming_lfs_pointers(self.root / file for file in ref.files):
                 clocks = {self._name(serial): read_frame_times(self.root / file) for serial, _, file in listed}
                 rows = aligned(clocks, str(self.root / ref.id))
                 values, borrowed = read_columns(self.root, scene, columns, listed[0][0], rows.times)
+                cameras = {
+                    _depth_name(serial): depth_at(rows.times, self.root / video, self.root / timestamps)
+                    for serial, (video, timestamps) in dict(*depth).items()
+                }
         except FileNotFoundError as error:
             raise BadInput(f"{error.filename} is missing") from None
-        cameras: dict[str, Camera] = {}
         for (name, picks), (_, video, _) in zip(rows.picks.items(), listed, strict=True):
             whole = VideoCamera(Clip(self.root / video, len(clocks[name])))
             cameras[name] = whole if picks.tolist() == list(range(len(whole))) else Picked(whole, picks.tolist())
@@ -151,6 +181,20 @@ class Rh20t(Source):
         known = [scene for scene in self._videos if scene.configuration in DEGREES_OF_FREEDOM]
         usual = mode([scene.configuration for scene in known] or [0])
         return [scene for scene in known if scene.configuration == usual][:_SAMPLE_SCENES]
+
+    @cached_property
+    def _depth(self) -> dict[str, View]:
+        """By serial, for the cameras whose depth the first scenes have."""
+        views = {}
+        for serial in sorted(filter(self._is_offered, self._have)):
+            files = [self.root / depth_files(self.root, scene, serial)[0] for scene in self._sample]
+            files = [file for file in files if file.is_file() and file.stat().st_size]
+            if files and self.named.wants_depth(_depth_name(serial)):
+                stacked = self.cache.get(f"depth-{serial}", files, None, View, partial(_commonest_view, files))
+                views[serial] = View(stacked.height // 2, stacked.width)
+            elif files:
+                views[serial] = _USUAL_VIEW  # It is only named, so nothing is opened or downloaded for it.
+        return views
 
     @cached_property
     def _instructions(self) -> dict[str, str]:
@@ -213,6 +257,10 @@ class Rh20t(Source):
         if isinstance(rating, str):
             raise BadInput(rating)
         return found | ({"rating": rating, "success": rating >= _LEAST_SUCCESSFUL_RATING} if rating >= 0 else {})
+
+
+def _depth_name(serial: str) -> str:
+    return f"cam_{serial}_depth"
 
 
 def _commonest_view(videos: Sequence[Path]) -> View:

@@ -10,7 +10,7 @@ _USUAL_RATE = 30
 
 
 def suggestions(topics: Mapping[str, Topic], needs: Collection[str], has_state: bool) -> dict[str, str]:
-    """Values in TOML, for those of `needs` of which the topics give an idea."""
+    """Values in TOML, for what is needed and of which the topics give an idea."""
     cameras = [topic for topic in topics.values() if topic.view and not topic.is_depth]
     states, actions, found = plausible_states(topics), plausible_actions(topics), {}
     if "fps" in needs:
@@ -19,7 +19,9 @@ def suggestions(topics: Mapping[str, Topic], needs: Collection[str], has_state: 
         rates = list(filter(None, (topic.facts()["rate"] for topic in chosen)))
         slowest = min(rates if cameras and rates else [*rates, _USUAL_RATE])
         found["fps"] = str(max(1, round(slowest)))
-    if "state_columns" in needs and (states or cameras or actions):
+    if not (states or cameras or actions or has_state) and any(topic.is_depth for topic in topics.values()):
+        found["depth"] = "true"
+    if "state_columns" in needs and (states or cameras or actions or "depth" in found):
         found["state_columns"], has_state = json.dumps(states), bool(states)
     if "action_columns" in needs and has_state and not actions:
         found["transforms"] = '[{use="next_state"}]'

@@ -49,26 +49,32 @@ class BagFile(Container):
         return unpack(self.read(chunk.start, chunk.size or self._size), chunk.header[b"compression"].decode())
 
     @cached_property
-    def _index_start(self) -> int:
+    def _header(self) -> dict[bytes, bytes]:
         first = next(_records(self.read, len(_MAGIC), self._size), None)
         if self.read(0, len(_MAGIC)) != _MAGIC or first is None:
             raise Damaged("does not begin as a ROS bag of version 2.0 does")
         if b"encryptor" in first.header:
             raise Damaged("is encrypted; `rosbag decrypt` opens it")
-        return int.from_bytes(first.header[b"index_pos"], "little")
+        return first.header
+
+    @property
+    def _index_start(self) -> int:
+        return int.from_bytes(self._header[b"index_pos"], "little")
 
     def _contents(self) -> Iterator[tuple[dict[bytes, bytes], Bytes, int, int]]:
-        end, reached = self._index_start if self.is_finished() else self._size, 0
-        for record in _records(self.read, len(_MAGIC), end):
-            reached = record.start + record.size
+        is_finished, chunks_left = self.is_finished(), int.from_bytes(self._header[b"chunk_count"], "little")
+        for record in _records(self.read, len(_MAGIC), self._size):
+            if is_finished and not chunks_left:
+                return
             if record.header[b"op"] == _CHUNK:
                 yield from self._chunk(record)
+                chunks_left -= 1
                 if not record.size and record.header[b"compression"] != b"none":
                     break
-            elif record.header[b"op"] in (_MESSAGE, _CONNECTION) and reached <= end:
+            elif record.header[b"op"] in (_MESSAGE, _CONNECTION) and record.start + record.size <= self._size:
                 yield record.header, self.read(record.start, record.size), PLAIN, record.start
-        if self.is_finished() and reached != end:
-            raise Damaged("is damaged: its records do not lead to its index")
+        if is_finished and chunks_left:
+            raise Damaged(f"is damaged: its last {chunks_left:,} chunks cannot be found")
 
     def _chunk(self, chunk: _Record) -> Iterator[tuple[dict[bytes, bytes], Bytes, int, int]]:
         is_plain, reached = chunk.header[b"compression"] == b"none", 0

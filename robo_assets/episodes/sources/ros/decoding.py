@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from dataclasses import MISSING, fields, is_dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,15 @@ class Decoder:
 
 def fields_of(value: Any) -> Fields:
     """Empty for what is no message."""
-    return value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    if isinstance(value, dict):
+        return value
+    return {name: getattr(value, name) for name in _field_names(type(value))}  # type: ignore[arg-type]
+
+
+@lru_cache(1024)
+def _field_names(kind: type) -> list[str]:
+    """rosbags gives a type's name and its constants as fields with defaults."""
+    return [field.name for field in fields(kind) if field.default is MISSING] if is_dataclass(kind) else []
 
 
 def stamp_of(message: Fields) -> int:

@@ -143,7 +143,7 @@ def _is_numbers(value: Any) -> bool:
 
 
 def _data(fields: Fields) -> Fields:
-    return {name: value for name, value in fields.items() if name not in _NOT_DATA and not name.startswith("__")}
+    return {name: value for name, value in fields.items() if name not in _NOT_DATA}
 
 
 def _leaves(value: Any, path: list[str]) -> Iterator[tuple[str, float]]:

@@ -99,6 +99,9 @@ def layout_of(surveys: Surveys, named: Named, definitions: str) -> Layout:
     if named.state is None and not state:
         offered = first_few(plausible or [column for topic in topics.values() for column in topic.columns], 20)
         needs["state_columns"] = f"no one topic is plainly its state (it has {offered or 'no numbers'}; [] is none)"
+    if named.action is None:
+        offered = first_few(plausible_actions(topics), 20) or "no topic is named as a command"
+        needs["action_columns"] = f"a bag does not say what its action is ({offered}; or the transform `next_state`)"
     unordered = [name for name in plan.cameras if pictured[name].format in UNORDERED]
     if unordered and named.finds_colours:
         needs["swap_colours"] = f"{unordered[0]} does not say whether it is RGB (false) or BGR (true)"
