@@ -1,18 +1,21 @@
 """Depth frames, which are uint16 millimetres with 0 for no reading: making them, resizing them and showing them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.episodes.record import MAX_PIXELS, Camera
+from robo_assets.episodes.record import MAX_PIXELS, Camera, Flip, View
+from robo_assets.episodes.sources.pixels import is_picture
 from robo_assets.media.images.pictures import Pixels
 
 METRES = 1000.0
 """As a unit, in millimetres."""
+_UNITS = {"mm": 1, "cm": 10, "m": METRES} | dict.fromkeys(("meter", "meters", "metre", "metres"), METRES)
 _FARTHEST = np.iinfo(np.uint16).max
 # In colour, each doubling of the distance gets the same share of the scale, so a table top and a room both show.
 _NEAR_AND_FAR = np.log([150, 6000])
@@ -40,7 +43,7 @@ class DepthCamera(Camera):
                 raise BadInput(f"{self.where}, frame {row}: {error}") from None
 
     def digest(self) -> str:
-        digest = xxhash.xxh3_64(repr(self.unit))
+        digest = xxhash.xxh3_64(f"{self.unit or 0:g}".encode())
         for row in range(self.length):
             stored = self.read(row)
             digest.update(stored if isinstance(stored, bytes) else np.ascontiguousarray(stored).data)
@@ -62,6 +65,30 @@ def millimetres(values: np.ndarray, unit: float | None = None) -> np.ndarray:
     with np.errstate(all="ignore"):
         distances = np.rint(values.astype(np.float64) * unit)
         return np.where((distances > 0) & (distances <= _FARTHEST), distances, 0).astype(np.uint16)
+
+
+def is_depth(name: str, dtype: np.dtype, shape: Sequence[int]) -> bool:
+    """For an array's name, and the type and shape of one row. Bytes are a picture of depth, and no distances."""
+    is_flat = len(shape) == 2 or (len(shape) == 3 and 1 in (shape[0], shape[2]))
+    return "depth" in name.lower() and dtype.kind in "iuf" and dtype.itemsize > 1 and is_flat and is_picture(shape)
+
+
+def depth_view(shape: Sequence[int], flip: Flip = "none") -> View:
+    height, width = (side for side in shape if side > 1)
+    return View(height, width, flip=flip)
+
+
+def unit_of(attributes: Mapping[str, Any], frame: np.ndarray) -> float:
+    """As an attribute says, or else by the type. Floats that would mostly be too far as metres are millimetres."""
+    for name in ("depth_unit", "unit", "units"):
+        if str(attributes.get(name)).lower() in _UNITS:
+            return _UNITS[str(attributes[name]).lower()]
+    scale = attributes.get("depth_scale")
+    if isinstance(scale, int | float) and scale > 0:
+        return METRES * min(scale, 1 / scale)  # RealSense gives metres a step, and Open3D steps a metre.
+    readings = frame[np.isfinite(frame) & (frame > 0)]
+    is_far = len(readings) and np.median(readings) * METRES > _FARTHEST
+    return METRES if frame.dtype.kind == "f" and not is_far else 1
 
 
 def decode_depth(data: bytes) -> np.ndarray:

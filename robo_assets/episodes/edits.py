@@ -12,6 +12,7 @@ from robo_assets.engine.errors import BadInput, UsageError, first_few, unknown
 from robo_assets.episodes.cameras import Picked, Redrawn
 from robo_assets.episodes.record import MAX_PIXELS, Episode, Meaning, Schema, View
 from robo_assets.episodes.rotations import rotation_spans
+from robo_assets.episodes.segments import recounted
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.media.images.fitting import Framing, fitted
 from robo_assets.media.images.pictures import Pixels
@@ -124,7 +125,7 @@ def taken(episode: Episode, rows: Sequence[int] | np.ndarray) -> Episode:
             name: Picked(camera, rows if isinstance(rows, range) else list(rows))
             for name, camera in episode.cameras.items()
         },
-        episode.metadata,
+        recounted(episode.metadata, rows),
     )
 
 

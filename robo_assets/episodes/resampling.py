@@ -8,7 +8,8 @@ import numpy as np
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.edits import taken
-from robo_assets.episodes.record import Episode, Schema
+from robo_assets.episodes.language import EVENTS, gathered
+from robo_assets.episodes.record import Episode, Meaning, Schema
 from robo_assets.episodes.rotations import from_numbers, rotation_spans, to_numbers
 
 HELD = ("absolute", "relative")
@@ -38,6 +39,8 @@ def resampled(schema: Schema, episode: Episode, rows: Sequence[int] | np.ndarray
             )
             combined = combined if column.dtype.kind == "f" else combined.round()
             columns[name] = combined.astype(column.dtype).reshape(len(starts), *column.shape[1:])
+    if EVENTS in columns and schema.meanings.get(EVENTS, Meaning()).role:
+        columns[EVENTS] = gathered(episode.columns[EVENTS], starts, lengths)
     return replace(kept, columns=columns)
 
 

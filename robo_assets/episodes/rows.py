@@ -59,6 +59,8 @@ class Rows(Step[Take]):
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
         recipe, source = self.settings.model_dump(mode="json", include=_SHAPING), self.settings.source or ""
+        if self.settings.depth:
+            recipe["depth"] = self.settings.depth
         try:
             return {WHOLE: recipe | {CODE: code_hash(resolve_name(source))} if ":" in source else recipe}
         except (ImportError, AttributeError) as error:

@@ -225,8 +225,7 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
             raise ValueError("`rate` and `frame_step` both set the output's rate; keep one")
         if self.groot and self.output != "lerobot_v21":
             raise ValueError('GR00T reads LeRobot 2.1, so `groot` needs output = "lerobot_v21"')
-        has_depth = self.depth or any(each.depth for each in self.inputs.values())
-        if has_depth and self.output not in ("lerobot", "rlds"):
+        if self.has_depth and self.output not in ("lerobot", "rlds"):
             raise ValueError(f'`depth` needs output = "lerobot" or "rlds"; the readers of {self.output} have no depth')
         if self.vae and self.output not in _WITH_LATENTS:
             raise ValueError(f'`vae` needs output = "lerobot_v21" or "ctrl_world"; {self.output} holds no latents')
@@ -269,6 +268,10 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
     def thins_actions(self) -> bool:
         """Ctrl-World's annotations keep every row, whatever `frame_step` does to the frames."""
         return self.output != "ctrl_world"
+
+    @property
+    def has_depth(self) -> bool:
+        return bool(self.depth or any(each.depth for each in self.inputs.values()))
 
     @property
     def has_transforms(self) -> bool:

@@ -155,7 +155,8 @@ def features_json(leaves: Mapping[str, Leaf], path: str = "") -> dict[str, Any]:
         return node("text_feature.Text", text={})
     typed = {"shape": {"dimensions": list(map(str, leaf.shape))}, "dtype": leaf.dtype}
     if leaf.is_image:
-        return node("image_feature.Image", image=typed | {"encodingFormat": leaf.encoding})
+        unit = {"description": "Depth in millimetres. 0 is no reading."} if leaf.dtype == "uint16" else {}
+        return node("image_feature.Image", image=typed | {"encodingFormat": leaf.encoding}, **unit)
     return node("tensor_feature.Tensor", tensor=typed | {"encoding": leaf.encoding})
 
 

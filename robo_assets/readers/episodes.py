@@ -164,8 +164,8 @@ class SourceEpisode:
         return fingerprint(self._recording.joined((*schema.state, *schema.action)))
 
     def frames(self, camera: str, step: int = 1) -> Iterator[Pixels]:
-        """RGB and upright, one at a time."""
-        views = self.take.member.schema.cameras
+        """RGB and upright, one at a time. A depth camera gives uint16 millimetres."""
+        views = self.take.member.schema.all_cameras
         if camera not in views:
             raise UsageError(f"{unknown('camera', camera, views)}. The cameras are {', '.join(views) or 'none'}")
         picks = self._edited.source_rows.tolist() if self._edited else None

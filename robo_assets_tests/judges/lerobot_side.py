@@ -16,10 +16,12 @@ def read(root, every):
         for key, value in dataset[index].items():
             if key not in cameras:
                 seen.setdefault(key, []).append(np.asarray(value))
+            elif key in getattr(dataset.meta, "depth_keys", ()):
+                seen.setdefault(key, []).append(value.numpy())
             elif index % every == 0:
                 seen.setdefault(key, []).append((value * 255).round().byte().permute(1, 2, 0).numpy())
     return {
-        "rows": {key: np.stack(values) for key, values in seen.items()},
+        "rows": {key: values if key == "language_events" else np.stack(values) for key, values in seen.items()},
         "stats": {
             key: {label: np.asarray(at) for label, at in found.items()} for key, found in dataset.meta.stats.items()
         },

@@ -44,10 +44,12 @@ class RawCameras(NumberedCameras):
 
     @contextmanager
     def open(self, job: Job[Any]) -> Iterator[Mapping[str, Camera]]:
+        from robo_assets.episodes.sources.lerobot.cameras import camera_of  # It loads PyAV and pyarrow.
+
         place, names = job.item.source.place, self._names
         rows = range(0, place.length, self.settings.frame_step)
         yield {
-            part: Picked(place.camera(self.settings.raw, names[part], self.decode_all), rows)
+            part: Picked(camera_of(place, self.settings.raw, names[part], self.decode_all), rows)
             for part in job.parts
             if part in names
         }

@@ -16,6 +16,7 @@ from robo_assets.episodes.edits import require_framing
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.step import Measures
 from robo_assets.episodes.output_table import OUTPUTS
+from robo_assets.episodes.outputs.depth import Depth
 from robo_assets.episodes.outputs.lerobot.pooled import pooled_statistics
 from robo_assets.episodes.outputs.openpi import require_fit
 from robo_assets.episodes.outputs.output import Output
@@ -129,7 +130,11 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         self.settings.marks_home.settle()
 
     def steps(self) -> Sequence[Step[Take]]:
-        later = [Measures(self.settings), *self._output.steps()]
+        later = [
+            Measures(self.settings),
+            *self._output.steps(),
+            *([Depth(self.settings)] if self.settings.has_depth else []),
+        ]
         if not self.settings.has_transforms:
             return [Rows(self.settings), *later]
         return [Rows(self.settings), Transforms(self.settings), *map(ForEachPiece, later)]

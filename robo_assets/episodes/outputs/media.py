@@ -14,7 +14,7 @@ from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import ANY_PART, WHOLE, Item, Job, Part, Step, Upstream
 from robo_assets.episodes.edits import shown, taken
 from robo_assets.episodes.filters import Filters
-from robo_assets.episodes.record import Camera
+from robo_assets.episodes.record import Camera, View
 from robo_assets.episodes.rows import Rows, open_cameras
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
@@ -47,14 +47,14 @@ class MediaStep(Step[Take]):
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
         parts = {}
         for name, values in self.camera_values(item, upstream).items():
-            view, file = item.source.member.schema.cameras[name], f"{item.source.folder}/{file_name(name)}{self.suffix}"
+            view, file = self.views(item.source)[name], f"{item.source.folder}/{file_name(name)}{self.suffix}"
             parts[name] = Part((), values, (file,), judged_by=[view.height, view.width])
         return parts or {WHOLE: Part()}
 
     def camera_values(self, item: Item[Take], upstream: Upstream) -> dict[str, dict[str, Any]]:
         """By camera, all that its file depends on beside the recipe. Raises `Filtered`."""
         rows, digests, found = self.filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"], {}
-        for name, view in item.source.member.schema.cameras.items():
+        for name, view in self.views(item.source).items():
             found[name] = {"pictures": digests.get(name), "rows": [rows.start, rows.stop]}
             found[name] |= {"swap_colours": view.swap_colours, "flip": view.flip}
         return found
@@ -70,12 +70,16 @@ class MediaStep(Step[Take]):
     def open(self, job: Job[Take]) -> Iterator[Mapping[str, Camera]]:
         """By part."""
         names = {part: self.camera_name(job, part) for part in job.parts}
-        views = {name: job.item.source.member.schema.cameras[name] for name in names.values()}
+        views = {name: self.views(job.item.source)[name] for name in names.values()}
         start, stop = next(iter(job.parts.values())).values["rows"]
         with open_cameras(job, list(views)) as source:
             episode = taken(source, range(start, stop, self.settings.frame_step))
             cameras = shown(episode, views, {name: self.framing(name) for name in views}).cameras
             yield {part: cameras[name] for part, name in names.items()}
+
+    def views(self, take: Take) -> Mapping[str, View]:
+        """The cameras that it makes files of."""
+        return take.member.schema.cameras
 
     def camera_name(self, job: Job[Take], part: str) -> str:
         return part
@@ -85,9 +89,9 @@ class MediaStep(Step[Take]):
         return self.settings.framing(camera)
 
     def frame_size(self, take: Take, camera: str) -> Size:
-        return self.settings.frame_size(camera, take.member.schema.cameras[camera])
+        return self.settings.frame_size(camera, self.views(take)[camera])
 
     def estimate_pixels(self, take: Take) -> int:
         """Of all its cameras' kept frames."""
-        pixels = sum(math.prod(self.frame_size(take, camera)) for camera in take.member.schema.cameras)
+        pixels = sum(math.prod(self.frame_size(take, camera)) for camera in self.views(take))
         return take.ref.rows // self.settings.frame_step * pixels

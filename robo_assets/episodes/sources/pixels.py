@@ -13,7 +13,7 @@ from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.record import View
 from robo_assets.media.images.pictures import Pixels
 
-NO_COLOUR = "depth and other pictures that are not RGB do not survive video or JPEG"
+NO_COLOUR = "pictures that are neither RGB nor depth in a known unit do not survive video or JPEG"
 NO_LEVELS = "it has a picture's shape, but its values are not 0 to 1, -1 to 1, or 0 to 255"
 IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
 

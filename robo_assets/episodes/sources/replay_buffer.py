@@ -21,6 +21,7 @@ from robo_assets.engine.remote.fetching import RawFile
 from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.cameras import ImageCamera
 from robo_assets.episodes.clock import clock_among
+from robo_assets.episodes.depth import DepthCamera, depth_view, is_depth, unit_of
 from robo_assets.episodes.record import MAX_ROWS, Camera, Episode, Feature, Meaning, Schema, View, require_modest
 from robo_assets.episodes.source import EPISODES_PER_PARTITION, Ref, Source, chunk_of
 from robo_assets.episodes.sources.labels import (
@@ -49,11 +50,14 @@ from robo_assets.episodes.sources.pixels import (
     says_bgr,
     scale_of,
 )
+from robo_assets.episodes.sources.videos import views_of
+from robo_assets.episodes.sources.zarr_layouts import REAL_ROBOT, frames_at_rows, rate_of, umi_poses, videos_of
 from robo_assets.episodes.sources.zarr_store import ENDS, Array, Frames, Store, open_store, roots_in
 from robo_assets.media.images.decoding import Undecodable, read_header
 
 _STATES = ("state", "robot_eef_pose", "agent_pos")
-_LISTING_VERSION = 3
+_LISTING_VERSION = 4
+_EPISODES_ASKED = 3
 _IMAGE_FILES = 0
 """In place of a scale, for a camera whose rows are JPEG or PNG files."""
 
@@ -64,6 +68,8 @@ class _Index(Struct):
     arrays: dict[str, Array] = {}
     scales: dict[str, int | float] = {}
     """What brings each camera to 0 to 255."""
+    units: dict[str, float] = {}
+    """Of each depth camera, in millimetres."""
     tasks: list[str] = []
     """Each episode's instruction, or none at all."""
     task_array: str = ""
@@ -86,8 +92,12 @@ class ReplayBuffer(Source):
             return bool(roots_in(archive.namelist()))
         return root.name.endswith(".zarr.zip")
 
+    @cached_property
+    def folder(self) -> Path:
+        return self.root.parent if self._has_videos else super().folder
+
     def schema(self) -> Schema:
-        return self._index.schema
+        return structs.replace(self._index.schema, cameras=self._index.schema.cameras | self._videos)
 
     def partitions(self) -> Sequence[str]:
         return [chunk_of(number) for number in range(0, len(self._index.ends), EPISODES_PER_PARTITION)]
@@ -96,10 +106,13 @@ class ReplayBuffer(Source):
         index, is_zip = self._index, self.root.is_file()
         first = int(partition.removeprefix("chunk-")) * EPISODES_PER_PARTITION
         cameras = index.schema.cameras if self.named.cameras is None else self.named.cameras
-        arrays = [array for name, array in index.arrays.items() if name in index.schema.columns or name in cameras]
+        depth = list(filter(self.named.wants_depth, index.schema.depth))
+        videos = [name for name in self._videos if self.named.cameras is None or name in self.named.cameras]
+        above = f"{self.root.name}/" if self._has_videos else ""
+        arrays = [array for name, array in index.arrays.items() if name in (*index.schema.columns, *cameras, *depth)]
         state = index.schema.state if self.named.state is None else self.named.state
         action = index.schema.action if self.named.action is None else self.named.action
-        misfit = next(filter(None, map(index.misfits.get, (*action, *state, *cameras))), "")
+        misfit = next(filter(None, map(index.misfits.get, (*action, *state, *cameras, *depth))), "")
         rows = min((array.shape[0] for array in arrays), default=0)
         for number, stop in enumerate(index.ends[first : first + EPISODES_PER_PARTITION], first):
             start, fault = index.ends[number - 1] if number else 0, misfit
@@ -112,16 +125,20 @@ class ReplayBuffer(Source):
             if fault:
                 yield Ref(str(number), (), fault=fault)
                 continue
-            files = [self.root.name] if is_zip else [key for array in arrays for key in array.keys(start, stop)]
+            files = [self.root.name] if is_zip else [above + key for array in arrays for key in array.keys(start, stop)]
+            files += [f"videos/{number}/{name.removeprefix('camera_')}.mp4" for name in videos]
             place: list[Any] = [start, stop, index.scales]
-            if index.tasks or index.task_array:
+            if index.tasks or index.task_array or depth or videos:
                 place += [index.tasks[number] if index.tasks else "", index.task_array]
+            if depth or videos:
+                place += [{name: index.units[name] for name in depth}, index.schema.fps]
             yield Ref(str(number), files, place, rows=stop - start)
 
     @contextmanager
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:
         (start, stop, scales, *told), store = ref.place, open_store(self.root)
-        rows, (task, task_array) = range(start, stop), told or ("", "")
+        rows, (task, task_array) = range(start, stop), told[:2] or ("", "")
+        units, fps = told[2:] or ({}, None)
         values = {name: _column(store, name, rows) for name in columns}
         cameras: dict[str, Camera] = {}
         for name, scale in scales.items():
@@ -135,6 +152,16 @@ class ReplayBuffer(Source):
             for name in (*columns, *cameras)
             if store.has_omissions(name, rows, name in never_blank)
         ]
+        for name, unit in units.items():
+            cameras[name] = DepthCamera(
+                Frames(store, name, rows, 1).array, len(rows), f"{self.root}: data/{name}", unit
+            )
+        for video in (self.folder / file for file in ref.files if file.endswith(".mp4")):
+            if not (fps or self.named.fps):
+                raise BadInput(f"{self.root} has no data/timestamp by which to pair its rows with {video}; set `fps`")
+            cameras[f"camera_{video.stem}"], repeats = frames_at_rows(video, len(rows), fps or self.named.fps)
+            if repeats:
+                notes.append(f"camera_{video.stem} ends early. As in Diffusion Policy, its last frame is repeated")
         texts = _column(store, task_array, rows).reshape(len(rows), -1)[:, 0] if task_array else [""] * len(rows)
         yield Episode(values, [text if text.strip() else task for text in texts], cameras, notes=notes)
 
@@ -144,6 +171,15 @@ class ReplayBuffer(Source):
             *index.warnings,
             *colour_warnings(index.schema.cameras, index.colours if self.named.finds_colours else {}),
         ]
+
+    @cached_property
+    def _has_videos(self) -> bool:
+        return self.root.name == REAL_ROBOT and (self.root.parent / "videos").is_dir()
+
+    @cached_property
+    def _videos(self) -> dict[str, View]:
+        numbers = range(min(_EPISODES_ASKED, len(self._index.ends)) if self._has_videos else 0)
+        return views_of((video for number in numbers for video in videos_of(self.folder, number).items()), self.cache)
 
     @cached_property
     def _index(self) -> _Index:
@@ -170,7 +206,7 @@ class ReplayBuffer(Source):
 def _read_index(root: Path, side_files: Sequence[Path]) -> _Index:
     store = open_store(root)
     index = _Index(Schema(None, {}), store.ends())
-    columns, cameras, left_out = {}, {}, {}
+    columns, cameras, left_out, depth = {}, {}, {}, {}
     for name in store.names():
         try:
             index.arrays[name] = store.array(name)
@@ -184,6 +220,9 @@ def _read_index(root: Path, side_files: Sequence[Path]) -> _Index:
             cameras[name], index.scales[name] = camera
             if cameras[name].swap_colours:
                 index.colours[name] = "its name or its attributes say BGR"
+        elif is_depth(name, dtype, shape):
+            sample = np.array(list(_sound_rows(store, name, sampled_rows(array.shape[0]))), dtype)
+            depth[name], index.units[name] = depth_view(shape), unit_of(store.attributes(f"data/{name}"), sample)
         elif camera or is_picture(shape):
             left_out[name] = camera or NO_COLOUR
         elif dtype.kind in "biufOSU" and 0 not in shape:
@@ -191,8 +230,15 @@ def _read_index(root: Path, side_files: Sequence[Path]) -> _Index:
         else:
             left_out[name] = "it holds neither numbers nor text"
     state, action = _first(_STATES, columns), _first(("action",), columns)
+    poses = () if state else tuple(umi_poses(columns))
+    state, action = state or poses, action or poses
     _compare_lengths(root, index, [*columns, *cameras])
-    for name in index.misfits.keys() - {*state, *action, *cameras}:
+    for name in (name for name in depth if index.arrays[name].shape[0] != max(index.ends)):
+        if all(index.arrays[name].shape[0] != index.arrays[other].shape[0] for other in (*state, *action)):
+            index.misfits[name] = (
+                f"{root}: data/{name} has not as many rows as the other arrays; leave it out of `depth`"
+            )
+    for name in index.misfits.keys() - {*state, *action, *cameras, *depth}:
         left_out[name] = f"it has {index.arrays[name].shape[0]:,} rows, unlike the other arrays"
         del columns[name]
     texts = [name for name, feature in columns.items() if feature.dtype == "string"]
@@ -200,7 +246,10 @@ def _read_index(root: Path, side_files: Sequence[Path]) -> _Index:
     fps, used = _read_labels(store, index, side_files)
     left_out |= {f"meta/{name}": "it is not per row" for name in store.names("meta") if name not in used}
     clock = "timestamp" if "timestamp" in columns else clock_among(columns)
-    index.schema = Schema(fps, columns, cameras, state, action, dict(sorted(left_out.items())), clock=clock)
+    if not fps and clock == "timestamp" and (root.name == REAL_ROBOT or "robot_eef_pose" in columns):
+        fps = rate_of(np.array(list(_sound_rows(store, clock, range(min(2, index.ends[0]))))))
+    left_out = dict(sorted(left_out.items()))
+    index.schema = Schema(fps, columns, cameras, state, action, left_out, clock=clock, depth=depth)
     index.schema = structs.replace(index.schema, meanings=_meanings(store, index))
     return index
 
@@ -211,12 +260,13 @@ def _meanings(store: Store, index: _Index) -> dict[str, Meaning]:
     meanings = fitting({"robot_eef_pose": Meaning(ROTVEC_POSE)}, schema.columns)
     if meanings and {"stage", "timestamp"} <= schema.columns.keys():  # Diffusion Policy's recorder.
         meanings |= fitting({"action": all_of("absolute", ROTVEC_POSE)}, schema.columns)
-    if "action" in meanings or not (schema.state and schema.action) or Mirror.around(store.root):
+    meanings |= fitting(umi_poses(schema.columns), schema.columns)
+    if "action" in meanings or not schema.state or schema.action != ("action",) or Mirror.around(store.root):
         return meanings
     rows = range(min(index.ends[-1], SAMPLED_ROWS))
     with suppress(BadInput, ValueError):
-        state, action = (_column(store, name, rows).reshape(len(rows), -1) for name in (*schema.state, *schema.action))
-        kinds = kinds_by_values(state, action, schema.labels(schema.action), schema.fps)
+        *parts, action = (_column(store, name, rows).reshape(len(rows), -1) for name in (*schema.state, "action"))
+        kinds = kinds_by_values(np.hstack(parts), action, schema.labels(schema.action), schema.fps)
         meanings["action"] = Meaning(kinds=tuple(kinds))
     return meanings
 

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from robo_assets.engine.files import list_folder
+from robo_assets.episodes.sources.droid_raw import EPISODE_FOLDER
 from robo_assets.episodes.sources.ros.recordings import is_bag_file, is_recording
 from robo_assets.episodes.sources.table import SOURCES, source_class
+from robo_assets.episodes.sources.zarr_layouts import REAL_ROBOT
 from robo_assets.episodes.split_names import plain_split
 
 # The folders in which a format keeps its own files. Any other may hold a dataset.
@@ -17,6 +19,8 @@ _OWN_FOLDERS = {
     "rlds": re.compile(r"manifest"),
     "zarr": re.compile(r"data|meta|videos"),
     "rh20t": re.compile(r"task_\d+_user_.*|calib"),
+    "agibot": re.compile(r"task_info|observations|proprio_stats|parameters"),
+    "droid_raw": re.compile(f"recordings|{EPISODE_FOLDER}"),
     "hdf5": re.compile(r"(?!)"),
 }
 _ARCHIVE = re.compile(r"\.(zip|7z|rar|tgz|tar|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
@@ -56,6 +60,8 @@ class Search:
             entries, names = [entry for entry in entries if not _is_listed_bag(entry)], []
         if not names:
             entries = self._without_dataset(key, entries, around)
+        if any(entry.name == REAL_ROBOT for entry in entries):
+            entries = [entry for entry in entries if entry.name != "videos"]  # They are its cameras.
         for entry in sorted(entries, key=lambda entry: entry.is_symlink()):
             if not (names and self._is_own(names[0], entry.name)):
                 self._look_at(key, entry, names[0] if names else around)
@@ -73,6 +79,8 @@ class Search:
     def _sources_recognising(self, key: str) -> list[str]:
         named = self._source_of(key)
         names = [name for name in ([named] if named else SOURCES) if source_class(name).recognises(self._raw / key)]
+        if "droid_raw" in names:
+            names = [name for name in names if name != "hdf5"]
         # In the folder of another format's dataset, each bag is a dataset of its own.
         return [name for name in names if name != "ros"] or names
 

@@ -10,6 +10,8 @@ SOURCES = {
     "rlds": "robo_assets.episodes.sources.rlds.source:Rlds",
     "zarr": "robo_assets.episodes.sources.replay_buffer:ReplayBuffer",
     "rh20t": "robo_assets.episodes.sources.rh20t.source:Rh20t",
+    "agibot": "robo_assets.episodes.sources.agibot:AgiBot",
+    "droid_raw": "robo_assets.episodes.sources.droid_raw:RawDroid",
     "hdf5": "robo_assets.episodes.sources.hdf5.source:Hdf5",
     "ros": "robo_assets.episodes.sources.ros.source:Ros",
 }

@@ -75,6 +75,9 @@ class Store:
         import numcodecs
         import zarr.storage
 
+        from robo_assets.episodes.sources.jpeg_xl import JpegXl
+
+        numcodecs.register_codec(JpegXl)
         numcodecs.blosc.use_threads = False
         self.root, self._top, self._arrays = root, "", dict[str, Any]()
         self._members: set[str] | None = None
@@ -222,9 +225,12 @@ class Frames(Camera):
             digest.update(np.ascontiguousarray(frame).data)
         return digest.hexdigest()
 
+    def array(self, row: int) -> np.ndarray:
+        return next(self._stored([row]))
+
     def image(self, row: int) -> bytes:
         """For an array of JPEG or PNG files, which may be padded with zeros."""
-        return as_file(next(self._stored([row])))
+        return as_file(self.array(row))
 
     def _stored(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
         step = self.store.array(self.name).chunk[0]

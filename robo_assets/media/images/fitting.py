@@ -47,18 +47,20 @@ def reshaped(pixels: Pixels, size: Size, fit: Fit) -> Pixels:
     top, left = abs(height - down) // 2, abs(width - across) // 2
     if fit == "crop":
         return pixels[top : top + down, left : left + across]
-    padded = np.zeros((down, across, 3), np.uint8)
+    padded = np.zeros((down, across, *pixels.shape[2:]), pixels.dtype)
     padded[top : top + height, left : left + width] = pixels
     return padded
 
 
 def fitted(pixels: Pixels, size: Size, fit: Fit) -> Pixels:
-    """Averages areas where it shrinks, and is bilinear where it grows."""
+    """Averages areas where it shrinks, and is bilinear where it grows. Depth takes the nearest pixel."""
     import cv2
 
     if pixels.shape[:2] == size:
         return pixels
     cv2.setNumThreads(1)
     pixels = reshaped(pixels, size, fit)
+    if pixels.dtype == np.uint16:  # Blending would invent surfaces at edges and holes.
+        return np.asarray(cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT))
     shrinks = pixels.shape[0] >= size[0] and pixels.shape[1] >= size[1]
     return np.asarray(cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR))

@@ -19,8 +19,9 @@ from robo_assets.engine.errors import BadInput
 from robo_assets.engine.planning.last_splits import built_settings
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.step import WHOLE, Upstream
-from robo_assets.episodes.cameras import VideoCamera
+from robo_assets.episodes.cameras import Redrawn, VideoCamera
 from robo_assets.episodes.census import NUMBER_STEPS, Met, built_episodes
+from robo_assets.episodes.depth import in_colour
 from robo_assets.episodes.edits import shown
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.motion import dimension_names
@@ -70,7 +71,7 @@ class Playback:
         return {
             "rows": len(rows),
             "fps": float(_rate(schema)),
-            "cameras": {name: view.width / view.height for name, view in schema.cameras.items()},
+            "cameras": {name: view.width / view.height for name, view in schema.all_cameras.items()},
             "instructions": list(_instructions(rows)),
             "kept_unless_marked": [unmarked.start, unmarked.stop],
             "spans": [span for span in found if span[0] not in minor],
@@ -114,10 +115,11 @@ class Playback:
     def _open(self, episode: Met, name: str) -> Iterator[tuple[Camera, Fraction]]:
         take = self._take(episode)
         schema = take.member.schema
-        if name not in schema.cameras:
+        if name not in schema.all_cameras:
             raise BadInput(f"episode {episode.id} has no camera {name!r}")
         with take.open(()) as source:
-            yield shown(source, {name: schema.cameras[name]}).cameras[name], _rate(schema)
+            camera = shown(source, {name: schema.all_cameras[name]}).cameras[name]
+            yield Redrawn(camera, in_colour) if name in schema.depth else camera, _rate(schema)
 
     def _built(self, episode: Met) -> Upstream:
         with self._lock:

@@ -38,7 +38,7 @@ class LeRobot(Output):
                 even = [side + side % 2 for side in size]
                 raise UsageError(f"{name} would be {list(size)}, and video needs even sides; set `size`, as to {even}")
         if self.settings.groot:
-            modality(features, self.settings.groot)
+            modality(features, self.settings)
         if features.rate.denominator == 1:
             return ()
         return [f"The rate is {features.fps:g}. LeRobot trains on that, but some of its tools cut it to a whole number"]

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from robo_assets.engine.hashing import hash_value
+from robo_assets.episodes.language import PERSISTENT, with_times
+from robo_assets.episodes.outputs.depth import COUNTS, Depth, depth_counts, depth_statistics
 from robo_assets.episodes.outputs.kept import Kept
 from robo_assets.episodes.outputs.lerobot.colours import colour_statistics, read_colours
 from robo_assets.episodes.outputs.lerobot.features import Features
@@ -29,6 +31,7 @@ class Pack:
     """Each episode's. They differ only in the source's names."""
     first_row: int
     tasks: Mapping[str, int]
+    subtasks: Mapping[str, int]
 
     @cached_property
     def starts(self) -> list[int]:
@@ -40,8 +43,9 @@ class Pack:
         """For each episode's rows as they are numbered here."""
         features = self.features[0]
         names = hash_value([features.fps, features.joins, features.carried, *features.for_groot])
+        looked_up = "".join(f" {hash_value(self._columns[key].tolist())}" for key in features.lookups)
         return [
-            f"{names} {episode.key} {episode.index} {start} {[self.tasks[task] for task in episode.tasks]}"
+            f"{names} {episode.key} {episode.index} {start} {[self.tasks[task] for task in episode.tasks]}{looked_up}"
             for episode, start in zip(self.episodes, self.starts, strict=False)
         ]
 
@@ -51,11 +55,33 @@ class Pack:
         clips = [
             at.upstream[Videos.name].receipts[name].outputs[0].hash for at in self.episodes for name in cameras.values()
         ]
-        return hash_value(["lerobot", self.keys, list(cameras), clips])
+        return hash_value(["lerobot", self.keys, list(cameras), clips, *self.depth_keys])
+
+    @property
+    def depth_keys(self) -> list[object]:
+        depth = self.features[0].depth
+        return [[depth, episode.upstream[Depth.name].hashes()] for episode in self.episodes if depth]
+
+    def texts(self, key: str) -> list[str]:
+        """Of each row, for a column in `Features.lookups`."""
+        pairs = zip(self.features, self._read, strict=True)
+        return [text for features, episode in pairs for text in episode.columns[features.carried[key]].ravel()]
 
     @cached_property
     def table(self) -> pa.Table:
-        return pa.table({key: arrow(self._columns[key], at) for key, at in self.features[0].columns.items()})
+        features, columns = self.features[0], {}
+        for key, feature in features.columns.items():
+            columns[key] = self._messages(key) if key in features.messages else arrow(self._columns[key], feature)
+        return pa.table(columns)
+
+    def _messages(self, key: str) -> pa.Array:
+        fields = [(name, pa.string()) for name in ("role", "content", "style")]
+        fields += [("timestamp", pa.float32())] if key == PERSISTENT else []
+        kind = pa.list_(pa.struct([*fields, ("camera", pa.string()), ("tool_calls", pa.list_(pa.string()))]))
+        if key != PERSISTENT:
+            return pa.array(map(json.loads, self._columns[key]), kind)
+        each = [with_times(episode.columns[key].tolist(), self.features[0].fps) for episode in self._read]
+        return pa.array(each, kind).take(np.repeat(np.arange(len(each)), np.diff(self.starts)))
 
     def summary(self) -> dict[str, Arrays]:
         summary, bounds = {}, list(pairwise(start - self.first_row for start in self.starts))
@@ -68,6 +94,14 @@ class Pack:
             colours = np.array([read_colours(episode.upstream[Videos.name], name) for episode in self.episodes])
             each = colour_statistics(colours)
             summary[key] = {"colours": colours.sum(axis=0)} | {EACH + label: at for label, at in each.items()}
+        for key, name in self.features[0].depth.items():
+            total, each_one = np.zeros(COUNTS, np.int64), []
+            for episode in self.episodes:
+                counts = depth_counts(episode.upstream[Depth.name].output(name))
+                total += counts
+                each_one.append(depth_statistics(counts))
+            stacked = {EACH + label: np.stack([found[label] for found in each_one]) for label in each_one[0]}
+            summary[key] = {"counts": total} | stacked
         metadata = json.dumps([json.dumps(episode.metadata) for episode in self._read]).encode()
         return summary | {"": {"metadata": np.frombuffer(metadata, np.uint8)}}
 
@@ -80,7 +114,11 @@ class Pack:
         parts = [features.values(episode) for features, episode in zip(self.features, self._read, strict=True)]
         index, lengths = np.arange(self.starts[0], self.starts[-1]), np.diff(self.starts)
         frame_index = index - np.repeat(self.starts[:-1], lengths)
-        return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]} | {
+        columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        for key, role in self.features[0].lookups.items():
+            table = self.tasks if role == "task" else self.subtasks
+            columns[key] = np.array([table[text] for text in columns[key]])
+        return columns | {
             "timestamp": (frame_index / self.features[0].fps).astype(np.float32),
             "frame_index": frame_index,
             "episode_index": np.repeat([episode.index for episode in self.episodes], lengths),

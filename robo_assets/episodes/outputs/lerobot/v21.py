@@ -11,7 +11,7 @@ from robo_assets.engine.files import link_or_copy
 from robo_assets.engine.hashing import hash_value
 from robo_assets.episodes.outputs.catalog import write_json
 from robo_assets.episodes.outputs.kept import Kept
-from robo_assets.episodes.outputs.lerobot.groot import flat_statistics, modality
+from robo_assets.episodes.outputs.lerobot.groot import flat_statistics
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.lerobot.writer import FILES_PER_CHUNK, Writer
 from robo_assets.episodes.outputs.statistics import Arrays, as_lists
@@ -35,7 +35,8 @@ class Version21(Writer):
                         link_or_copy(clips.output(name), path)
             entries = self.episode_entries(pack, summary)
             rows = (dict(zip(entries, row, strict=True)) for row in zip(*entries.values(), strict=True))
-            _append_lines(self.output("meta/episodes.jsonl"), rows)
+            lines = (row | own | row for row, own in zip(rows, self.own_fields(summary), strict=True))
+            _append_lines(self.output("meta/episodes.jsonl"), lines)
 
     def finish(self, statistics: Mapping[str, Arrays]) -> None:
         tasks = ({"task_index": number, "task": task} for task, number in self.tasks.items())
@@ -46,7 +47,6 @@ class Version21(Writer):
         lines = ({"episode_index": number, "stats": found} for number, found in enumerate(each))
         _append_lines(self.output("meta/episodes_stats.jsonl"), lines)
         if self.settings.groot:
-            write_json(self.output("meta/modality.json"), modality(self.features, self.settings.groot))
             write_json(self.output("meta/stats.json"), flat_statistics(self.features, statistics))
         totals = {"total_videos": self.episodes * len(self.features.cameras)}
         self.write_info("v2.1", _DATA, _VIDEO, **totals, total_chunks=-(-self.episodes // FILES_PER_CHUNK))

@@ -1,9 +1,12 @@
 """LeRobot 3.0: episodes packed into shared Parquet and MP4 files."""
 
 import gc
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ import pyarrow.parquet as pq
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.state.receipts import Receipt
 from robo_assets.episodes.outputs.catalog import write_json
+from robo_assets.episodes.outputs.depth import Depth, stored_depth
 from robo_assets.episodes.outputs.kept import ROW_BYTES_PER_PACK, Kept, packs
 from robo_assets.episodes.outputs.lerobot.pack import Pack, nested
 from robo_assets.episodes.outputs.lerobot.videos import Videos
@@ -26,7 +30,8 @@ _DATA, _VIDEO, _EPISODES = (
     f"meta/episodes/{_FILE}.parquet",
 )
 _VIDEO_MIB = 200
-_ROWS_PER_GROUP = 4096
+_ROWS_PER_GROUP, _DEPTH_ROWS_PER_GROUP = 4096, 64
+_IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 _Places = dict[str, tuple[int, int]]
 """By episode: the number of its video file, and the frames before it there."""
@@ -37,28 +42,69 @@ class Version30(Writer):
     def _video_files(self) -> Counter[str]:
         return Counter()
 
+    @cached_property
+    def _lists(self) -> list[tuple[Pack, Mapping[str, _Places], list[object]]]:
+        """For each episode list: its pack without the rows, its videos, and its key."""
+        return []
+
     def add(self, batch: Sequence[Kept]) -> None:
         places = {key: self._join_clips(batch, key, name) for key, name in self.features.cameras.items()}
-        for pack, summary in self.numbered(batch):
+        for pack, _ in self.numbered(batch):
             number = len(self.summary_files) - 1
-            if path := self.wanted(_DATA.format(**_file(number)), hash_value(pack.keys)):
-                pq.write_table(pack.table, path, row_group_size=_ROWS_PER_GROUP)
+            if path := self.wanted(_DATA.format(**_file(number)), hash_value([*pack.keys, *pack.depth_keys])):
+                self._write_rows(pack, path)
             own = [
                 [episode.id, episode.tasks, *(at[episode.id] for at in places.values())] for episode in pack.episodes
             ]
-            if path := self.wanted(_EPISODES.format(**_file(number)), hash_value([pack.summary_key, number, own])):
-                pq.write_table(self._episode_table(pack, summary, number, places), path)
+            light = replace(pack, episodes=[replace(episode, upstream={}) for episode in pack.episodes])
+            self._lists.append((light, places, [pack.summary_key, number, own]))
 
     def finish(self, statistics: Mapping[str, Arrays]) -> None:
-        if path := self.wanted("meta/tasks.parquet", hash_value(["tasks", *self.tasks])):
-            import pandas as pd
-
-            # LeRobot takes the text from pandas' index, and a plain column would silently give it row numbers.
-            tasks = pd.Index(list(self.tasks), name="task", dtype=object)
-            pd.DataFrame({"task_index": range(len(tasks))}, tasks).to_parquet(path)
+        self._write_lists()
+        self._write_texts("task", self.tasks)
+        if self.subtasks:
+            self._write_texts("subtask", self.subtasks)
         write_json(self.output("meta/stats.json"), {key: as_lists(found) for key, found in statistics.items()})
         sizes = {"data_files_size_in_mb": ROW_BYTES_PER_PACK >> 20, "video_files_size_in_mb": _VIDEO_MIB}
         self.write_info("v3.0", _DATA, _VIDEO, **sizes)
+
+    def _write_rows(self, pack: Pack, path: Path) -> None:
+        if not self.features.depth:
+            pq.write_table(pack.table, path, row_group_size=_ROWS_PER_GROUP)
+            return
+        schema, images = pack.table.schema, {}
+        for key, name in self.features.depth.items():
+            files = [episode.upstream[Depth.name].output(name) for episode in pack.episodes]
+            schema, images[key] = schema.append(pa.field(key, _IMAGE)), chain.from_iterable(map(stored_depth, files))
+        with pq.ParquetWriter(path, schema) as writer:
+            for start in range(0, len(pack.table), _DEPTH_ROWS_PER_GROUP):
+                rows = pack.table.slice(start, _DEPTH_ROWS_PER_GROUP)
+                for key, pngs in images.items():
+                    rows = rows.append_column(
+                        key, pa.array([{"bytes": png} for png in islice(pngs, len(rows))], _IMAGE)
+                    )
+                writer.write_table(rows)
+
+    def _write_lists(self) -> None:
+        """Last, since LeRobot needs all of them to have the same columns, and any episode may bring a field."""
+        fields = [own for summary in self.summary_files for own in self.own_fields(summary)]
+        names = dict.fromkeys(name for own in fields for name in own)
+        columns = {name: _one_column([own.get(name) for own in fields]) for name in names}
+        types = [f"{name} {column.type}" for name, column in columns.items()]
+        for number, (pack, places, key) in enumerate(self._lists):
+            if path := self.wanted(_EPISODES.format(**_file(number)), hash_value([*key, *types])):
+                table = self._episode_table(pack, self.summary_files[number], number, places)
+                for name, column in columns.items():
+                    table = table.append_column(name, column.slice(pack.episodes[0].index, len(table)))
+                pq.write_table(table, path)
+
+    def _write_texts(self, noun: str, texts: Mapping[str, int]) -> None:
+        if path := self.wanted(f"meta/{noun}s.parquet", hash_value([f"{noun}s", *texts])):
+            import pandas as pd
+
+            # LeRobot takes the text from pandas' index, and a plain column would silently give it row numbers.
+            index = pd.Index(list(texts), name=noun, dtype=object)
+            pd.DataFrame({f"{noun}_index": range(len(index))}, index).to_parquet(path)
 
     def _join_clips(self, batch: Sequence[Kept], key: str, name: str) -> _Places:
         alike: dict[str, list[Kept]] = {}
@@ -98,6 +144,16 @@ class Version30(Writer):
         for key, arrays in self.episode_statistics(summary).items():
             columns |= {f"stats/{key}/{label}": nested(values) for label, values in arrays.items()}
         return pa.table(columns)
+
+
+def _one_column(values: Sequence[Any]) -> pa.Array:
+    """As JSON, if the values have no type in common that Parquet can store."""
+    try:
+        column = pa.array(values)
+        pq.write_table(pa.table({"trial": column[:0]}), pa.BufferOutputStream())
+    except (pa.ArrowException, OverflowError):
+        return pa.array([None if value is None else json.dumps(value) for value in values], pa.string())
+    return column
 
 
 def _file(number: int) -> dict[str, int]:

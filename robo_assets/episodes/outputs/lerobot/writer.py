@@ -11,15 +11,17 @@ from robo_assets.engine.errors import UsageError, first_few
 from robo_assets.engine.splitter import SplitRun
 from robo_assets.engine.step import WHOLE
 from robo_assets.episodes.outputs.catalog import write_json
-from robo_assets.episodes.outputs.kept import Kept, packs
+from robo_assets.episodes.outputs.depth import Depth, depth_statistics
+from robo_assets.episodes.outputs.kept import ROW_BYTES_PER_PACK, Kept, packs, row_load
 from robo_assets.episodes.outputs.lerobot.colours import colour_statistics
 from robo_assets.episodes.outputs.lerobot.features import INFO, Features
+from robo_assets.episodes.outputs.lerobot.groot import modality
 from robo_assets.episodes.outputs.lerobot.pack import EACH, Pack, shaped
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.statistics import Arrays, Summaries, read_summary, statistics
 from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.sources.lerobot.metadata import KINDS
+from robo_assets.episodes.sources.lerobot.metadata import KINDS, MODALITY, is_own_field
 
 FILES_PER_CHUNK = 1000
 # Past 1,024 s, a step of float32 is more than the 0.0001 s that readers tolerate.
@@ -34,6 +36,7 @@ class Writer(ABC):
         self.split, self.folder = first.split, folder
         self.features, self._first_id = Features(first.read()[0], settings), first.id
         self.tasks: dict[str, int] = {}
+        self.subtasks: dict[str, int] = {}
         self.episodes = self.rows = 0
         self.summary_files: list[Path] = []
         self._by_schema: dict[str, Features] = {}
@@ -56,6 +59,8 @@ class Writer(ABC):
             first, *others = self.summary_files
             colours = sum((read_summary(at, key)["colours"] for at in others), read_summary(first, key)["colours"])
             found[key] = colour_statistics(colours)
+        for key in self.features.depth:
+            found[key] = depth_statistics(sum(read_summary(file, key)["counts"] for file in self.summary_files))
         return found
 
     def numbered(self, batch: Sequence[Kept]) -> Iterator[tuple[Pack, Path]]:
@@ -64,10 +69,14 @@ class Writer(ABC):
         self._too_long += [episode.id for episode in batch if len(episode.rows) > longest]
         for key, name in self.features.cameras.items():
             self._codecs[key].update(episode.upstream[Videos.name].facts(name)["codec"] for episode in batch)
-        for episodes in packs(batch):
+        for episodes in packs(batch, self._pack_load):
             for task in (task for episode in episodes for task in episode.tasks):
                 self.tasks.setdefault(task, len(self.tasks))
-            pack = Pack(episodes, list(map(self._features_of, episodes)), self.rows, self.tasks)
+            pack = Pack(episodes, list(map(self._features_of, episodes)), self.rows, self.tasks, self.subtasks)
+            for key, role in self.features.lookups.items():
+                table = self.tasks if role == "task" else self.subtasks
+                for text in pack.texts(key):
+                    table.setdefault(text, len(table))
             self.episodes, self.rows = self.episodes + len(episodes), pack.starts[-1]
             self.summary_files.append(self._summaries.get(pack.summary_key, pack.summary))
             yield pack, self.summary_files[-1]
@@ -81,7 +90,10 @@ class Writer(ABC):
         return self.run.output(self.folder + relative)
 
     def episode_statistics(self, summary: Path) -> dict[str, Arrays]:
-        found = {key: read_summary(summary, key) for key in (*self.features.numeric, *self.features.cameras)}
+        found = {
+            key: read_summary(summary, key)
+            for key in (*self.features.numeric, *self.features.cameras, *self.features.depth)
+        }
         return {
             key: {label.removeprefix(EACH): at.copy() for label, at in arrays.items() if label.startswith(EACH)}
             for key, arrays in found.items()
@@ -96,6 +108,17 @@ class Writer(ABC):
             "source_id": [episode.id for episode in pack.episodes],
             "source_metadata": json.loads(read_summary(summary, "")["metadata"].tobytes()),
         }
+
+    def own_fields(self, summary: Path) -> list[dict[str, Any]]:
+        """What a LeRobot source's entries had beside LeRobot's fields, for each episode of a pack."""
+        schema, texts = self.features.schema, json.loads(read_summary(summary, "")["metadata"].tobytes())
+        if not schema.has_lerobot_names:
+            return [{}] * len(texts)
+        in_rows = ["success"] if schema.columns.keys() & {"is_episode_successful", "next.success"} else []
+        return [
+            {name: value for name, value in json.loads(text).items() if is_own_field(name) and name not in in_rows}
+            for text in texts
+        ]
 
     def write_info(self, version: str, data_path: str, video_path: str, **own: Any) -> None:
         info = {
@@ -113,6 +136,12 @@ class Writer(ABC):
             "features": self.features.declared({key: at.most_common(1)[0][0] for key, at in self._codecs.items()}),
         }
         write_json(self.output(INFO), info)
+        features = next((each for each in self._by_schema.values() if each.schema.modality), self.features)
+        if self.settings.groot or features.schema.modality:
+            groups, lost = modality(features, self.settings)
+            write_json(self.output(MODALITY), groups)
+            if lost and self.split == "train":
+                self.run.warn(f"Not carried: {', '.join(lost)} of {MODALITY} (the output has no place for it)")
         kinds = self.features.schema.known_kinds(self.features.sources)
         if kinds:
             write_json(self.output(KINDS), kinds)
@@ -123,6 +152,11 @@ class Writer(ABC):
                 f"{self.split}: episode {first_few(self._too_long)} lasts over {MOST_SECONDS:,} s, which LeRobot's "
                 "float32 timestamps cannot tell to 0.0001 s; open the dataset with tolerance_s=0.001"
             )
+
+    def _pack_load(self, episode: Kept) -> float:
+        """Depth lies in the tables."""
+        receipts = episode.upstream[Depth.name].receipts.values() if self.features.depth else ()
+        return row_load(episode) + sum(receipt.outputs[0].size for receipt in receipts) / ROW_BYTES_PER_PACK
 
     def _features_of(self, episode: Kept) -> Features:
         schema = episode.upstream[Rows.name].receipts[WHOLE].values["schema"]

@@ -29,7 +29,8 @@ class Fields:
         self._wholes = {_STATE: schema.state, _ACTION: schema.action}
         joins = {name: parts for name, parts in self._wholes.items() if parts}
         cameras = [(_camera_name(name, schema), name) for name in schema.cameras]
-        made = [*joins, _INSTRUCTION, *(default for default, _ in cameras)]
+        depth = [(_camera_name(name, schema), name) for name in schema.depth]
+        made = [*joins, _INSTRUCTION, *(default for default, _ in cameras + depth)]
         # Loaders that were written for the source, as openpi's is for DROID, ask for the parts of its state.
         asked = {part for part in schema.state if len(schema.state) > 1 and part.startswith("observation/")}
         dropped = {*schema.state, *schema.action, *_PLACES} - asked
@@ -44,6 +45,7 @@ class Fields:
         self.joins = {final[name]: parts for name, parts in joins.items()}
         self.carried = {final[default]: name for default, name in carried}
         self.cameras = {final[default]: name for default, name in cameras}
+        self.depth = {final[default]: name for default, name in depth}
         self.spare = {STEPS + key for key, name in self.carried.items() if name in asked}
         """The paths that merged datasets need not share."""
         self.filled = [name for name in _USUAL if not any(_clash(name, taken) for taken in final.values())]
@@ -52,6 +54,8 @@ class Fields:
         for key, name in self.cameras.items():
             size = settings.frame_size(name, schema.cameras[name])
             leaves[key] = Leaf("uint8", (*size, 3), "jpeg")
+        for key, name in self.depth.items():
+            leaves[key] = Leaf("uint16", (*settings.frame_size(name, schema.depth[name]), 1), "png")
         leaves |= {name: Leaf(_USUAL.get(name, "bool")) for name in (*_PLACES, *self.filled)}
         self.leaves = {STEPS + name: leaf for name, leaf in (leaves | {final[_INSTRUCTION]: Leaf("string")}).items()}
 
@@ -63,7 +67,9 @@ class Fields:
         steps |= {key: episode.joined(parts) for key, parts in self.joins.items()}
         steps |= {key: episode.columns[column] for key, column in self.carried.items()}
         steps[self._final[_INSTRUCTION]] = np.array(episode.instructions, object)
-        lists: dict[str, np.ndarray | Path] = {STEPS + key: images[camera] for key, camera in self.cameras.items()}
+        lists: dict[str, np.ndarray | Path] = {
+            STEPS + key: images[camera] for key, camera in (self.cameras | self.depth).items()
+        }
         lists |= {STEPS + key: self.leaves[STEPS + key].stored(values) for key, values in steps.items()}
         for path, (leaf, value) in metadata_fields(name, episode.metadata).items():
             lists[path] = leaf.stored(np.array([value], object if leaf.dtype == "string" else None))

@@ -35,7 +35,7 @@ class Images(MediaStep):
     def write(self, job: Job[Take], part: str, camera: Camera) -> None:
         take, numbers = job.item.source, job.upstream[Rows.name].receipts[WHOLE].outputs[0]
         # Cameras are built apart, so each gets an equal share of a record. Numbers take at most twice their room.
-        room = (MAX_EXAMPLE_BYTES - 2 * numbers.size) // len(take.member.schema.cameras)
+        room = (MAX_EXAMPLE_BYTES - 2 * numbers.size) // len(take.member.schema.all_cameras)
         size, where = self.frame_size(take, part), f"{take.where}: {part}"
         with open(job.output(part), "wb") as file:
             for image, how in _files(camera, size, where):

@@ -33,6 +33,10 @@ class Rlds(Output):
         if (name := tfds_name(self.name)) != self.name:
             problem = "has a dataset of its own" if self.name.lower() in TFDS_OWN else "cannot open a dataset"
             warnings.append(f"TFDS {problem} called {self.name!r}, so give trainers this one as {name!r}")
+        if schema.modality:
+            warnings.append(
+                "Not carried: meta/modality.json (RLDS has no place for it, but for the names that it gives)"
+            )
         if is_libero(schema) and not self.settings.has_transforms:
             warnings.append(
                 "LIBERO's gripper is -1 open and +1 closed, and OpenVLA and Octo want 1 open and 0 closed. "

@@ -12,8 +12,9 @@ import numpy as np
 from robo_assets.engine.errors import UsageError, first_few
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.splitter import SplitRun
-from robo_assets.engine.step import WHOLE
+from robo_assets.engine.step import WHOLE, Built
 from robo_assets.episodes.outputs.catalog import write_json
+from robo_assets.episodes.outputs.depth import Depth
 from robo_assets.episodes.outputs.kept import Kept, packs, row_load
 from robo_assets.episodes.outputs.rlds.fields import Fields, metadata_fields
 from robo_assets.episodes.outputs.rlds.images import Images
@@ -132,18 +133,24 @@ def is_libero(schema: Schema) -> bool:
 
 
 def _load(episode: Kept) -> float:
-    size = sum(file.size for receipt in episode.upstream[Images.name].receipts.values() for file in receipt.outputs)
+    receipts = (receipt for built in _pictures(episode) for receipt in built.receipts.values())
+    size = sum(file.size for receipt in receipts for file in receipt.outputs)
     return max((size + episode.row_bytes) / SHARD_BYTES, row_load(episode))
 
 
 def _key(episode: Kept) -> list[object]:
-    return [episode.id, episode.key, episode.upstream[Images.name].hashes()]
+    return [episode.id, episode.key, *(built.hashes() for built in _pictures(episode))]
+
+
+def _pictures(episode: Kept) -> list[Built]:
+    return [episode.upstream[step] for step in (Images.name, Depth.name) if step in episode.upstream]
 
 
 def _write_shard(path: Path, pack: Sequence[Kept], fields: Sequence[Fields]) -> None:
     with open(path, "wb") as file:
         for episode, own in zip(pack, fields, strict=True):
             images = {name: episode.upstream[Images.name].output(name) for name in own.schema.cameras}
+            images |= {name: episode.upstream[Depth.name].output(name) for name in own.schema.depth}
             try:
                 write_example(file, own.lists(episode.id, episode.read()[1], images))
             except OverflowError as error:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from robo_assets.episodes.record import Meaning
 from robo_assets.episodes.rotations import FORMS
 from robo_assets.episodes.sources.hdf5.attributes import attributes
 from robo_assets.episodes.sources.hdf5.file import where_is
-from robo_assets.episodes.sources.hdf5.outline import LIBERO, OTHER, ROBOTWIN, Layout
+from robo_assets.episodes.sources.hdf5.outline import ISAAC_LAB, LIBERO, MANISKILL, OTHER, ROBOTWIN, Layout, leaf
 from robo_assets.episodes.sources.labels import as_record, find_rate, is_colour_order
 from robo_assets.episodes.sources.meanings import FINGERS, ROTVEC_POSE, SCALED_DELTAS, XYZ, all_of, numbered
 from robo_assets.episodes.sources.pixels import says_bgr
@@ -29,6 +30,7 @@ NEXT = "next_"
 
 _MAX_METADATA_TEXT = 4096
 _MAX_JOINTS = 256
+_ISAAC_LAB_TYPE = 2
 _ROBOTWIN_CAMERA = re.compile(r"observation/\w+/rgb")
 _ROBOTWIN_JOINTS = (
     ("joint_action/vector",),
@@ -61,7 +63,10 @@ def layout_of(group: h5py.Group, paths: Mapping[str, h5py.Dataset], has_cameras:
             state = ("obs/ee_states", "obs/gripper_states")
             is_upright = above.get("macros_image_convention") == "opencv"
             return Layout(LIBERO, state, ("actions",), True, "none" if is_upright else "vertical", _LIBERO, "panda")
-        arguments = _json(above, "env_args", group).get("env_kwargs")
+        environment = _json(above, "env_args", group)
+        if environment.get("type") == _ISAAC_LAB_TYPE and "obs/robot0_eef_pos" not in paths:
+            return _isaac_lab(str(environment.get("env_name")), attributes(group.file) | above, paths)
+        arguments = environment.get("env_kwargs")
         arms = [f"obs/robot{robot}_{key}" for robot in (0, 1) for key in _ARM]
         arms = [path for path in arms if path in paths]
         # As robomimic trains: a policy is told where the objects are only if it cannot see them.
@@ -69,6 +74,8 @@ def layout_of(group: h5py.Group, paths: Mapping[str, h5py.Dataset], has_cameras:
         is_delta = bool(arguments) and not _ABSOLUTE.search(json.dumps(arguments))
         meanings, robot = _robosuite_meanings(as_record(arguments), is_delta, paths), _robosuite_robot(arguments)
         return Layout("robomimic", (*arms, *objects), ("actions",), is_delta, meanings=meanings, robot=robot)
+    if group.name.startswith("/traj_") and {"actions", "terminated", "truncated"} <= paths.keys():
+        return _maniskill(paths)
     if QPOS in paths and "action" in paths:
         if has_rdt_texts or ("instruction" in paths and "base_action" in paths):
             return Layout("RDT", (QPOS,), ("action",), meanings=_ALOHA, robot="aloha")
@@ -82,6 +89,29 @@ def layout_of(group: h5py.Group, paths: Mapping[str, h5py.Dataset], has_cameras:
                 targets = {NEXT + path: Meaning(kinds=("absolute",) * _width(paths[path])) for path in joints}
                 return Layout(ROBOTWIN, joints, tuple(targets), meanings=tuple(targets.items()))
     return Layout(OTHER)
+
+
+def _isaac_lab(task: str, found: Mapping[str, Any], paths: Mapping[str, h5py.Dataset]) -> Layout:
+    """Its tasks' ids say how the arm is controlled. `obs/actions` is the action before, and so no state."""
+    hand = ("obs/eef_pos", "obs/eef_quat", "obs/gripper_pos")
+    state = hand if paths.keys() >= {*hand} else tuple({"obs/joint_pos"} & paths.keys())
+    quaternion = FORMS["quat_xyzw" if found.get("format_version") else "quat_wxyz"]
+    meanings = dict(zip(hand, map(Meaning, (XYZ, quaternion, FINGERS)), strict=True))
+    if "-IK-Rel" in task:
+        meanings["actions"] = SCALED_DELTAS
+    elif "-IK-Abs" in task:
+        meanings["actions"] = all_of("absolute", (*XYZ, *quaternion, "gripper"))
+    robot = "franka" if "-Franka" in task else None
+    return Layout(ISAAC_LAB, state, ("actions",), "-IK-Rel" in task, meanings=tuple(meanings.items()), robot=robot)
+
+
+def _maniskill(paths: Mapping[str, h5py.Dataset]) -> Layout:
+    """Its own demonstrations have no observations until they are replayed, but have the robot's simulated state."""
+    bodies = [path for path in paths if path.startswith("env_states/articulations/")]
+    robots = [path for path in bodies if leaf(path).startswith("panda")] or bodies
+    robots = robots if len(robots) == 1 else []
+    choices = (path for path in ("obs/agent/qpos", "obs", *robots) if path in paths and paths[path].size)
+    return Layout(MANISKILL, tuple(islice(choices, 1)), ("actions",), robot=leaf(robots[0]) if robots else None)
 
 
 def _robosuite_meanings(
@@ -164,6 +194,8 @@ def read_rdt_texts(path: Path) -> dict[str, list[str]]:
 
 def metadata_of(group: h5py.Group) -> dict[str, Any]:
     found = {name: value for name, value in attributes(group).items() if len(str(value)) <= _MAX_METADATA_TEXT}
+    if "robot_serial_number" in found:  # Raw DROID names its operator.
+        found = {name: value for name, value in found.items() if not name.startswith("user")}
     if (success := found.pop("success", None)) in (0, 1):
         found["success"] = bool(success)
     return found

@@ -16,6 +16,7 @@ from robo_assets.episodes.sources.meanings import fitting
 H = TypeVar("H", bound=Hashable)
 
 LIBERO, ROBOTWIN, OTHER = "LIBERO", "RoboTwin", "another layout"
+MANISKILL, ISAAC_LAB = "ManiSkill", "Isaac Lab"
 RDT_TEXTS = "expanded_instruction_gpt-4-turbo.json"
 
 
@@ -48,6 +49,7 @@ class Outline(Struct):
     """The evidence for each camera's colour order, where there is a doubt."""
     notes: list[str] = []
     """For the report, each as a clause."""
+    depth: dict[str, View] = {}
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -85,14 +87,22 @@ def agreed(votes: Votes, named: Named) -> tuple[Layout, Schema]:
     total = sum(count for _, count in votes)
     left_out = {path: reason for outline, _ in votes for path, reason in outline.left_out.items()}
 
-    cameras = {}
-    for path in dict.fromkeys(path for outline, _ in votes for path in outline.cameras):
-        views = [(outline.cameras[path], count) for outline, count in votes if path in outline.cameras]
-        have = sum(count for _, count in views)
-        if 2 * have >= total or {path, leaf(path)} & {*(named.cameras or ())}:
-            cameras[path] = _commonest([vote for vote in views if vote[0].height] or views)
-        else:
-            left_out[path] = f"only {have:,} of {total:,} episodes have it; name it in `cameras` to keep just those"
+    def usual_views(each: Sequence[tuple[dict[str, View], int]], asked: Sequence[str], setting: str) -> dict[str, View]:
+        found = {}
+        for path in dict.fromkeys(path for own, _ in each for path in own):
+            views = [(own[path], count) for own, count in each if path in own]
+            have = sum(count for _, count in views)
+            if 2 * have >= total or {path, leaf(path)} & {*asked}:
+                found[path] = _commonest([vote for vote in views if vote[0].height] or views)
+            else:
+                left_out[path] = (
+                    f"only {have:,} of {total:,} episodes have it; name it in `{setting}` to keep just those"
+                )
+        return found
+
+    cameras = usual_views([(outline.cameras, count) for outline, count in votes], named.cameras or (), "cameras")
+    asked = () if isinstance(named.depth, bool) else named.depth
+    depth = usual_views([(outline.depth, count) for outline, count in votes], asked, "depth")
 
     shapes = {
         path: _commonest((outline.columns[path].shape, count) for outline, count in votes if path in outline.columns)
@@ -115,7 +125,7 @@ def agreed(votes: Votes, named: Named) -> tuple[Layout, Schema]:
             left_out[path] = "some episodes lack it, or have it in another shape"
         else:
             columns[path] = Feature("string" if "string" in dtypes else np.result_type(*dtypes).name, found[0].shape)
-    left_out = {path: reason for path, reason in left_out.items() if path not in columns and path not in cameras}
+    left_out = {path: reason for path, reason in left_out.items() if path not in (*columns, *cameras, *depth)}
     state, action = (paths if columns.keys() >= {*paths} else () for paths in (layout.state, layout.action))
     return layout, Schema(
         None,
@@ -128,6 +138,7 @@ def agreed(votes: Votes, named: Named) -> tuple[Layout, Schema]:
         layout.robot,
         clock=clock_among(columns),
         meanings=fitting(dict(layout.meanings), columns),
+        depth=depth,
         has_inferred_robot=not layout.is_aloha,
     )
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import mode
@@ -11,10 +12,12 @@ import numpy as np
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.cameras import ArrayCamera, ImageCamera
+from robo_assets.episodes.depth import DepthCamera, decode_depth, depth_view, is_depth, unit_of
 from robo_assets.episodes.record import MAX_COLUMN_VALUES, MAX_ROWS, Camera, Episode, Feature, View
 from robo_assets.episodes.source import Named
 from robo_assets.episodes.sources.hdf5 import file, layouts
-from robo_assets.episodes.sources.hdf5.outline import LIBERO, Outline, leaf, libero_task, needed
+from robo_assets.episodes.sources.hdf5.attributes import attributes
+from robo_assets.episodes.sources.hdf5.outline import ISAAC_LAB, LIBERO, MANISKILL, Outline, leaf, libero_task, needed
 from robo_assets.episodes.sources.labels import INSTRUCTION_NAMES, RATE_NAMES, instruction_names, last_word
 from robo_assets.episodes.sources.pixels import (
     IMAGE_SIGNATURES,
@@ -42,6 +45,7 @@ class Recording:
         has_cameras = any(array.ndim <= 2 or _is_rgb(array) for array in self.cameras.values())
         self.layout = layouts.layout_of(group, self.arrays, has_cameras, has_rdt_texts)
         wanted = needed(self.layout, named)
+        self._named = named
         self._shifted = [path for path in self.layout.action if path in wanted and path not in self.arrays]
         self.arrays |= {path: self.arrays[path.removeprefix(layouts.NEXT)] for path in self._shifted}
         self.needed = [path for path in wanted if path in self.arrays]
@@ -52,6 +56,8 @@ class Recording:
 
     def outline(self) -> Outline:
         outline = Outline(self.layout, notes=list(self._notes))
+        if self.layout.name == ISAAC_LAB and any(path.startswith("states/") for path in self.arrays):
+            outline.notes.append("each row of states/ was taken after its action, and each of obs/ before")
         if _NEXT in list(self.group):
             outline.left_out[_NEXT] = "it is `obs`, one step later"
         for path, array in self.arrays.items():
@@ -61,6 +67,8 @@ class Recording:
                     raise BadInput(f"{file.where_is(array)} declares {declared}, so it is no column: {problem}")
                 if path in self.cameras:
                     self._add_camera(outline, path, array)
+                elif view := self._depth_view(path, array):
+                    outline.depth[path] = view
                 elif last_word(path) not in (*INSTRUCTION_NAMES, *RATE_NAMES):
                     outline.left_out[path] = problem
                 continue
@@ -78,7 +86,14 @@ class Recording:
             task = libero_task(path.name)
         texts = self.usual_instructions() or self._rows_that_begin(task) or [task] * self.rows
         by_leaf = {leaf(name): camera for name, camera in cameras.items()}
-        return Episode(values, texts, by_leaf | cameras, layouts.metadata_of(self.group), notes)
+        for name, array in self.pictures.items() if self._named.depth else ():
+            if name not in self.cameras and self._depth_view(name, array):
+                cameras[name] = self._depth_camera(array)
+                by_leaf.setdefault(leaf(name), cameras[name])
+        metadata = layouts.metadata_of(self.group)
+        if self.layout.name == MANISKILL and "success" in self.arrays:
+            metadata["success"] = bool(self._column("success")[-1:].any())
+        return Episode(values, texts, by_leaf | cameras, metadata, notes)
 
     def usual_instructions(self) -> list[str]:
         """One for each row, or none."""
@@ -159,6 +174,26 @@ class Recording:
         return ArrayCamera(
             RgbReader(partial(_recorded_frame, rows) if self.layout.is_aloha else rows, length, where), length
         )
+
+    def _depth_view(self, path: str, array: h5py.Dataset) -> View | None:
+        """LIBERO keeps the renderer's buffer, which is no distance."""
+        if path not in self.pictures or "depth" not in path.lower() or self.layout.name == LIBERO:
+            return None
+        dtype, shape = array.dtype, array.shape[1:]
+        if array.ndim <= 2:
+            with suppress(ValueError):
+                frame = decode_depth(as_file(file.first_row(array)))
+                dtype, shape = frame.dtype, frame.shape
+        return depth_view(shape, self.layout.flip) if is_depth(path, dtype, shape) else None
+
+    def _depth_camera(self, array: h5py.Dataset) -> Camera:
+        rows, where, length = file.RowReader(array), file.where_is(array), self._length(array)
+        told = attributes(array.file) | attributes(array.parent) | attributes(array)
+        # A file's `unit` may be its joints'.
+        told = {name: value for name, value in told.items() if name.startswith("depth")} | attributes(array)
+        if array.ndim <= 2:
+            return DepthCamera(partial(_image, rows), length, where, unit_of(told, np.zeros(1, np.uint16)))
+        return DepthCamera(rows, length, where, unit_of(told, rows(len(array) // 2)))
 
     def _texts(self, path: str) -> list[str]:
         array = self.arrays.get(path)

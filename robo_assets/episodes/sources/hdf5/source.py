@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import mode
 
 from msgspec import Struct, structs
 
@@ -15,10 +16,12 @@ from robo_assets.engine.errors import BadInput, UsageError, first_few
 from robo_assets.engine.files import list_folder, printable
 from robo_assets.episodes.clock import is_same_rate, usual_rate
 from robo_assets.episodes.notes import some_episodes
-from robo_assets.episodes.record import Episode, Schema
+from robo_assets.episodes.record import Episode, Schema, View
 from robo_assets.episodes.source import Ref, Source, chunk_of
+from robo_assets.episodes.sources.hdf5.maniskill import read_control, with_mode
 from robo_assets.episodes.sources.hdf5.outline import (
     LIBERO,
+    MANISKILL,
     OTHER,
     RDT_TEXTS,
     Contents,
@@ -36,7 +39,7 @@ from robo_assets.episodes.sources.pixels import colour_warnings
 from robo_assets.episodes.split_names import plain_split
 
 _SUFFIXES = (".hdf5", ".h5", ".hdf")
-_LISTING_VERSION = 3
+_LISTING_VERSION = 4
 _LIBERO_FPS = 20.0
 # A longer number is a time or a hash, and would give each episode a partition of its own.
 _NUMBER = re.compile(r"(?<![0-9a-f])\d{1,5}$|(?<=episode)\d{1,6}$|(?<=episode_)\d{1,6}$|(?<=demo_)\d{1,6}$", re.ASCII)
@@ -178,7 +181,9 @@ class Hdf5(Source):
 
         # Two levels: an unchanged folder costs one read, and a changed one opens only the files that changed.
         paths = [*self._files.values(), *side_files.paths]
-        return self.cache.get("index", paths, [key, named.cameras, list(map(_readable, self._names))], _Index, each)
+        return self.cache.get(
+            "index", paths, [key, named.cameras, named.depth, list(map(_readable, self._names))], _Index, each
+        )
 
     def _indexed(self, files: dict[str, Contents], side_files: SideFiles) -> _Index:
         has_aloha = any(outline.layout.is_aloha for each in files.values() for outline in each.outlines)
@@ -213,6 +218,8 @@ class Hdf5(Source):
         """Gives the index the schema of most episodes, and each of the others its fault."""
         self._require_alike({name: each for name, each in files.items() if each.outlines and each.episodes[0].group})
         index.layout, schema = agreed([vote for each in files.values() for vote in _votes(each)], self.named)
+        if index.layout.name == MANISKILL:
+            schema = with_mode(schema, self._control_mode(files))
         names = self._camera_names(schema)
         rate = usual_rate(entry.fps for _, entry in _sound_entries(files))
         noted, without_rate, with_rate = defaultdict(list), list[str](), list[str]()
@@ -236,7 +243,30 @@ class Hdf5(Source):
             index.warnings.append(f"No rate is recorded for {some_episodes(without_rate)}; the rest have {rate:g} Hz")
             rate = None
         cameras = {names[path]: view for path, view in schema.cameras.items()}
-        index.schema = structs.replace(schema, fps=rate, cameras=cameras)
+        index.schema = structs.replace(schema, fps=rate, cameras=cameras, depth=self._named_depth(schema))
+
+    def _control_mode(self, files: dict[str, Contents]) -> str:
+        """ManiSkill's, of most episodes. Gives each its rate, and those in another mode their fault."""
+        told = {name: read_control(Path(self._files[name])) for name, each in files.items() if each.outlines}
+        modes = [(name, entry, told[name][0].get(entry.group, "")) for name, entry in _sound_entries(files)]
+        usual = mode([own for _, _, own in modes if own] or [""])
+        for name, entry, own in modes:
+            entry.fps = entry.fps or told[name][1]
+            if own not in ("", usual):
+                problem = f"is in the control mode {own}, and the other episodes in {usual}; move it elsewhere"
+                entry.outline = f"{self._files[name]}: {entry.group} {problem}"
+        return usual
+
+    def _named_depth(self, schema: Schema) -> dict[str, View]:
+        """As for colour, but the end of a path must also say that it is depth."""
+        leaves, asked = (
+            Counter(map(leaf, schema.all_cameras)),
+            () if isinstance(self.named.depth, bool) else self.named.depth,
+        )
+        short = [
+            path for path in schema.depth if path not in asked and leaves[leaf(path)] == 1 and "depth" in leaf(path)
+        ]
+        return {leaf(path) if path in short else path: view for path, view in schema.depth.items()}
 
     def _camera_names(self, schema: Schema) -> dict[str, str]:
         """The end of a camera's path, unless that is ambiguous or the settings give all of it."""

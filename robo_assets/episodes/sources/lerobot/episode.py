@@ -1,20 +1,24 @@
 """Reads one episode of a LeRobot dataset: its columns, the task of each row, and the frame of each row."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.cameras import Picked
+from robo_assets.episodes.language import EVENTS, PERSISTENT, in_effect
 from robo_assets.episodes.record import MAX_ROWS, Camera, Episode
 from robo_assets.episodes.source import Named
 from robo_assets.episodes.sources.labels import instruction_names
+from robo_assets.episodes.sources.lerobot.cameras import camera_of
 from robo_assets.episodes.sources.lerobot.columns import integers, is_text, numbers_with_gaps, stored_numbers, texts
-from robo_assets.episodes.sources.lerobot.features import CLOCK, state_and_action
+from robo_assets.episodes.sources.lerobot.features import CLOCK, SUBTASK, state_and_action
 from robo_assets.episodes.sources.lerobot.parquet import open_parquet
 from robo_assets.episodes.sources.lerobot.place import Place
 from robo_assets.episodes.sources.lerobot.tables import read_rows
@@ -26,25 +30,44 @@ _SUCCESS_IN_SIMULATION = "next.success"
 
 
 def read_episode(root: Path, place: Place, columns: Sequence[str], named: Named) -> Episode:
-    table = read_rows(root, place, [*columns, TASK, *INSTRUCTIONS, SUCCESS, _SUCCESS_IN_SIMULATION])
+    numbering = {name: f"{name}_index" if name == SUBTASK else name for name in place.lookups}
+    table = read_rows(
+        root, place, [*columns, *numbering.values(), TASK, *INSTRUCTIONS, SUCCESS, _SUCCESS_IN_SIMULATION]
+    )
     path, (state, action) = root / place.table, state_and_action(columns)
     needed = {*(named.state or state), *(named.action or action)}
     values = {}
     for name in columns:
-        if name in table.column_names and is_text(table.column(name).type):
+        if numbering.get(name) in table.column_names:
+            listed, numbers = read_tasks(root / place.lookups[name]), numbers_with_gaps(table, numbering[name], path)
+            values[name] = np.array([listed.get(number, "") for number in numbers[:, 0].tolist()], object)
+        elif name in (PERSISTENT, EVENTS) and name in table.column_names and pa.types.is_nested(table[name].type):
+            values[name] = _messages(table, name, path, place.fps)
+        elif name in table.column_names and is_text(table.column(name).type):
             values[name] = texts(table, name)
         elif name in table.column_names:
             values[name] = (stored_numbers if name in needed else numbers_with_gaps)(table, name, path)
     timing, notes = Timing.of(table, path), []
     if columns and CLOCK not in columns and timing.has_clock(place.fps):
         notes.append("timestamp does not step by 1 / fps, and the real times are not carried")
-    cameras = {name: place.camera(root, name) for name in (*place.videos, *place.images)}
+    cameras = {name: camera_of(place, root, name) for name in (*place.videos, *place.images)}
     for name in place.videos:
         picked = _picked_by_time(root, place, name, timing)
         if picked:
             cameras[name] = picked
             notes.append(f"{name} has not one frame for each row. As in LeRobot, each row gets the frame of its time")
     return Episode(values, _instructions(root, place, table), cameras, _metadata(root, place, table), notes)
+
+
+def _messages(table: pa.Table, name: str, path: Path, fps: float) -> np.ndarray:
+    try:
+        if name == EVENTS:
+            return np.array([json.dumps(row or []) for row in table.column(name).to_pylist()], object)
+        has_times = CLOCK in table.column_names
+        times = stored_numbers(table, CLOCK, path)[:, 0] if has_times else np.arange(len(table)) / fps
+        return in_effect(table.column(name)[0].as_py() or [], times.astype(np.float64))
+    except (TypeError, KeyError, AttributeError):
+        raise BadInput(f"{path}: {name} holds {table.column(name).type}; wanted LeRobot's messages") from None
 
 
 def _picked_by_time(root: Path, place: Place, name: str, timing: Timing) -> Camera | None:
@@ -61,7 +84,7 @@ def _picked_by_time(root: Path, place: Place, name: str, timing: Timing) -> Came
         return None
     picks = timing.picks(frames, rate, place.fps, video.drops_extra)
     whole = msgspec.structs.replace(place, length=frames, fps=rate)
-    return Picked(whole.camera(root, name), picks) if picks else None
+    return Picked(camera_of(whole, root, name), picks) if picks else None
 
 
 def _instructions(root: Path, place: Place, table: pa.Table) -> list[str]:

@@ -9,8 +9,9 @@ from pathlib import Path
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.episodes.clock import clock_among
-from robo_assets.episodes.record import MAX_COLUMN_VALUES, Feature, Schema, View
-from robo_assets.episodes.sources.lerobot.metadata import Info
+from robo_assets.episodes.language import EVENTS, PERSISTENT
+from robo_assets.episodes.record import MAX_COLUMN_VALUES, Feature, Meaning, Schema, View
+from robo_assets.episodes.sources.lerobot.metadata import SUBTASKS, Info
 from robo_assets.episodes.sources.pixels import NO_COLOUR, says_bgr
 from robo_assets.media.images.fitting import Size
 
@@ -20,6 +21,7 @@ STATES = ("observation.state", "state", "observation.states", "observation.qpos"
 _NUMBERING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _NUMBERS = {"bool", "float16", "float32", "float64", *(f"{sign}int{8 << n}" for sign in ("", "u") for n in range(4))}
 _TABLES_ASKED = 3
+SUBTASK = "subtask"
 CLOCK, CLOCK_FEATURE = "timestamp", Feature("float64")
 """Carried where it holds real times. Outputs number their own rows, and keep this one under another name."""
 
@@ -49,11 +51,26 @@ def misdeclared(info: Info, stored: list[Stored]) -> dict[str, Feature]:
     return {name: feature for name, feature in found.items() if all(table.get(name) == feature for table in stored)}
 
 
-def schema_of(info: Info, stored: list[Stored], sizes: Mapping[str, Size | None], has_clock: bool) -> Schema:
+def lookups_of(root: Path, info: Info) -> dict[str, str]:
+    """The columns that are read as the texts that they number, each with the file that lists those."""
+    tasks = "meta/tasks.parquet" if info.shares_files else "meta/tasks.jsonl"
+    numbers = (name for name, feature in info.features.items() if feature.dtype == "int64" and feature.width == 1)
+    files = {name: tasks for name in numbers if name.startswith("annotation.")}
+    if f"{SUBTASK}_index" in info.features:
+        files[SUBTASK] = SUBTASKS
+    return {name: file for name, file in files.items() if (root / file).is_file()}
+
+
+def schema_of(
+    info: Info, stored: list[Stored], sizes: Mapping[str, Size | None], has_clock: bool, lookups: Collection[str]
+) -> Schema:
     """`sizes` lacks the cameras that have no video."""
-    columns, cameras, left_out = {}, {}, {}
+    columns, cameras, left_out, depth, meanings = {}, {}, {}, {}, {}
+    forms = info.depth
     for name, declared in info.features.items():
-        if name in info.columns:
+        if name in forms and declared.size:
+            depth[name] = View(*declared.size)
+        elif name in info.columns:
             sides = () if declared.sides in (None, (1,)) or declared.dtype == "string" else declared.sides
             columns[name] = Feature(declared.dtype, sides or (), declared.names)
         elif name not in info.cameras:
@@ -72,8 +89,13 @@ def schema_of(info: Info, stored: list[Stored], sizes: Mapping[str, Size | None]
     for name in (name for table in stored for name in table):
         if name not in info.features and name not in (*columns, *_NUMBERING):
             left_out[name] = "meta/info.json does not declare it, and only some tables have it"
+    for name, feature in columns.items():
+        if name in lookups or (name in (PERSISTENT, EVENTS) and feature.dtype == "language"):
+            columns[name], meanings[name] = Feature("string"), Meaning(role="task" if name in lookups else "language")
     left_out |= {name: why for name, feature in columns.items() if (why := _why_left_out(name, feature, stored))}
     columns = {name: feature for name, feature in columns.items() if name not in left_out}
+    if SUBTASK in lookups and columns.pop(f"{SUBTASK}_index", None):
+        columns[SUBTASK], meanings[SUBTASK] = Feature("string"), Meaning(role="subtask")
     numeric = [name for name, feature in columns.items() if feature.dtype != "string"]
     clock = CLOCK if has_clock else clock_among(columns)
     if has_clock:
@@ -87,6 +109,8 @@ def schema_of(info: Info, stored: list[Stored], sizes: Mapping[str, Size | None]
         robot_type=info.robot_type if isinstance(info.robot_type, str) else None,
         has_lerobot_names=True,
         clock=clock,
+        meanings=meanings,
+        depth=depth,
     )
 
 
@@ -100,7 +124,7 @@ def _why_left_out(name: str, feature: Feature, stored: list[Stored]) -> str | No
     if feature.dtype not in (*_NUMBERS, "string"):
         return "it holds neither numbers nor text"
     if name.startswith("annotation.") and feature.dtype == "int64":
-        return "it counts in the source's table of tasks, which the output numbers anew"
+        return "it counts in a table of tasks that is missing, or has several numbers in a row"
     if sum(side >= 16 for side in feature.shape) >= 2 and feature.width > 4096:
         return NO_COLOUR
     return "it is too wide" if feature.width > MAX_COLUMN_VALUES else None

@@ -30,15 +30,25 @@ class Listing:
 
     takes_cut_lists = False
 
-    def __init__(self, raw: Path, info: Info, cameras: Sequence[str], cache: ListingCache, allow_extra: bool) -> None:
+    def __init__(
+        self,
+        raw: Path,
+        info: Info,
+        cameras: Sequence[str],
+        cache: ListingCache,
+        allow_extra: bool,
+        depth: Sequence[str] = (),
+    ) -> None:
         self.raw, self.info, self._allow_extra = raw, info, allow_extra
         for camera in cameras:
             if camera in info.features and camera not in info.cameras:
                 raise UsageError(f"{raw}: {info.why_no_camera(camera)}")
         self._images = [camera for camera in cameras if camera in info.cameras and camera not in info.videos]
+        self._depth = {camera: info.depth[camera] for camera in depth}
+        self._images += [camera for camera in depth if info.features[camera].dtype != "video"]
         arrays = (camera for camera in self._images if info.features[camera].dtype != "image")
         self._arrays = {camera: list(info.features[camera].sides or ()) for camera in arrays}
-        self.cameras = videos = [camera for camera in cameras if camera not in self._images]
+        self.cameras = videos = [camera for camera in (*cameras, *depth) if camera not in self._images]
         """Those that are videos."""
         self._folders: dict[str, frozenset[str]] = {}
         self._layout_warnings: dict[str, str] = {}
@@ -49,7 +59,7 @@ class Listing:
             return settle_spans(listed, videos, info.fps), cut
 
         shape: Any = tuple[list[Listed], dict[str, str]]
-        self._listed, self.cut_lists = cache.get("episodes", files, [2, videos, info.fps], shape, read)
+        self._listed, self.cut_lists = cache.get("episodes", files, [3, videos, info.fps], shape, read)
         if self.cut_lists and not self.takes_cut_lists:
             raise UsageError(next(iter(self.cut_lists.values())))
         tasks = "meta/tasks.parquet" if info.shares_files else "meta/tasks.jsonl"
@@ -116,6 +126,7 @@ class Listing:
             entry.metadata,
             self._fault(entry, videos),
             self._arrays,
+            depth=self._depth,
         )
 
     def is_absent(self, place: Place) -> bool:

@@ -25,7 +25,7 @@ from robo_assets.episodes.sources.meanings import (
     numbered,
 )
 
-_USUAL_COLUMNS = {"state": "observation.state", "action": "action"}
+USUAL_COLUMNS = {"state": "observation.state", "action": "action"}
 _TABLES_ASKED = 3
 
 
@@ -78,7 +78,7 @@ def _with_groups(schema: Schema, modality: Mapping[str, dict[str, Any]], left_ou
         labels[start:end] = numbered(name, end - start) if end - start > 1 else [name]
     meanings = schema.meanings | {column: Meaning(tuple(labels)) for column, labels in names.items()}
     schema = structs.replace(schema, meanings=meanings)
-    carried = {noun: entries for noun, entries in modality.items() if noun not in _USUAL_COLUMNS}
+    carried = {noun: entries for noun, entries in modality.items() if noun not in USUAL_COLUMNS}
     for noun, name, group in groups:
         carried.setdefault(noun, {})[name] = group | {"names": schema.labels([group["original_key"]])}
     return structs.replace(schema, modality=carried)
@@ -87,7 +87,7 @@ def _with_groups(schema: Schema, modality: Mapping[str, dict[str, Any]], left_ou
 def _sound_groups(
     schema: Schema, modality: Mapping[str, dict[str, Any]], left_out: dict[str, str]
 ) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    for noun, usual in _USUAL_COLUMNS.items():
+    for noun, usual in USUAL_COLUMNS.items():
         for name, group in modality.get(noun, {}).items():
             column, start, end = str(group.get("original_key") or usual), group.get("start"), group.get("end")
             width = schema.columns[column].width if column in schema.columns else 0

@@ -13,8 +13,9 @@ from msgspec import Meta, Struct
 
 from robo_assets.engine.errors import BadInput, UsageError, unknown
 from robo_assets.engine.files import lfs_complaint, list_folder, read_text
-from robo_assets.episodes.sources.labels import as_record, find_instruction, instruction_names
-from robo_assets.episodes.sources.pixels import camera_size
+from robo_assets.episodes.depth import METRES
+from robo_assets.episodes.sources.labels import as_record, find_instruction
+from robo_assets.episodes.sources.pixels import camera_size, is_picture
 
 MODALITY, SUBTASKS = "meta/modality.json", "meta/subtasks.parquet"
 KINDS = "meta/action_kinds.json"
@@ -23,9 +24,33 @@ MAX_INFO_MIB = 16
 MAX_LINE_LENGTH = 1 << 20
 
 _PICTURES = ("video", "image")
+_DEPTH_TYPES = r"u?int(16|32|64)|float(16|32|64)"
+# Of an episode's entry, with all that have a slash in their names. Outputs make them anew.
+_LEROBOT_FIELDS = frozenset(
+    (
+        "episode_index",
+        "length",
+        "tasks",
+        "stats",
+        "dataset_from_index",
+        "dataset_to_index",
+        "source_id",
+        "source_metadata",
+    )
+)
 
 Index = Annotated[int, Meta(ge=0, lt=2**53)]
 T = TypeVar("T")
+
+
+class DepthForm(Struct, frozen=True):
+    """How a camera's depth is stored. All but the unit is for video, in metres, with LeRobot's defaults."""
+
+    unit: float | None = None
+    depth_min: float = 0.01
+    depth_max: float = 10.0
+    shift: float = 3.5
+    use_log: bool = True
 
 
 class Feature(Struct):
@@ -64,7 +89,23 @@ class Feature(Struct):
     def is_depth(self, key: str) -> bool:
         """Images are seldom marked, so their name and their single channel count too."""
         is_flat = len(self.sides or ()) == 2 or 1 in (self.sides or ())
+        if "depth" in key.lower() and re.fullmatch(_DEPTH_TYPES, self.dtype):
+            return is_flat and is_picture(self.sides or ())
         return "is_depth_map" in self.notes or (self.dtype == "image" and (is_flat or "depth" in key.lower()))
+
+    @property
+    def depth_form(self) -> DepthForm | None:
+        """None for a video that does not say what its levels stand for."""
+        notes: dict[str, Any] = self.info if isinstance(self.info, dict) else {}
+        if self.dtype != "video":
+            return DepthForm({"m": METRES, "mm": 1}.get(str(notes.get("depth_unit"))))
+        if self.notes.get("pix_fmt") != "gray12le":
+            return None
+        told = {name: notes[f"video.{name}"] for name in DepthForm.__struct_fields__ if f"video.{name}" in notes}
+        try:
+            return msgspec.convert(told, DepthForm)
+        except msgspec.ValidationError:
+            return None
 
     @property
     def width(self) -> int | None:
@@ -98,6 +139,11 @@ class Info(Struct):
             for key, feature in self.features.items()
             if (feature.dtype in _PICTURES and not feature.is_depth(key)) or feature.is_pixel_array(key)
         ]
+
+    @property
+    def depth(self) -> dict[str, DepthForm]:
+        features = {key: feature for key, feature in self.features.items() if feature.is_depth(key)}
+        return {key: each.depth_form for key, each in features.items() if each.depth_form and each.size}
 
     @property
     def videos(self) -> list[str]:
@@ -156,7 +202,7 @@ class Listed(Struct, array_like=True, frozen=True, gc=False):
     has_one_task: bool = True
     """Otherwise only its rows can say which comes first: LeRobot lists an episode's tasks in the order of a set."""
     metadata: str = ""
-    """A JSON object, which our own output keeps of its source."""
+    """A JSON object: its entry's own fields, and what our output keeps of its source."""
 
 
 class _Line(Struct, gc=False):
@@ -178,7 +224,21 @@ class _Line(Struct, gc=False):
             task = (
                 find_instruction({name: value for name, value in fields.items() if name != "source_metadata"}) or task
             )
-        return Listed(self.episode_index, self.length, task, spans, fault, has_one_task, self.source_metadata or "")
+        return Listed(self.episode_index, self.length, task, spans, fault, has_one_task, self._metadata(fields))
+
+    def _metadata(self, fields: Mapping[str, Any]) -> str:
+        own = {name: value for name, value in fields.items() if is_own_field(name) and value is not None}
+        kept = as_record(self.source_metadata) if own else {}
+        if own.keys() <= kept.keys():
+            return self.source_metadata or ""
+        if own.get("success") in (0, 1):
+            own["success"] = bool(own["success"])
+        return msgspec.json.encode({**own, **kept}).decode()
+
+
+def is_own_field(name: str) -> bool:
+    """Whether a field of an episode's entry is its dataset's addition to LeRobot's."""
+    return name not in _LEROBOT_FIELDS and "/" not in name
 
 
 def read_info(raw: Path) -> Info:
@@ -240,7 +300,7 @@ class _CutShort(BadInput):
 
 def _read_lines_of_episodes(file: str) -> Iterator[Listed]:
     for line, text in _decoded_lines(file, _Line, "episode"):
-        yield line.listed(as_record(text) if line.is_untold else {})
+        yield line.listed(as_record(text))
 
 
 def read_lines(file: str | Path, shape: type[T], noun: str) -> Iterator[T]:
@@ -278,13 +338,11 @@ def _read_table(file: str, info: Info, cameras: Sequence[str]) -> Iterator[Liste
     with open_parquet(Path(file)) as table:
         names = table.schema_arrow.names
         for camera, group in zip(cameras, groups[1:], strict=True):
-            if group[0] not in names and camera not in info.cameras:
+            if group[0] not in names and camera not in (*info.cameras, *info.depth):
                 raise UsageError(f"{Path(file).parents[3]}: {info.why_no_camera(camera)}")
         if missing := [name for name in required if name not in names]:
             raise UsageError(f"{file} has no column {missing[0]!r}; it declares the cameras {_cameras_in(names)}")
-        texts = dict.fromkeys(
-            ["tasks", "source_metadata", *instruction_names(name for name in names if "/" not in name)]
-        )
+        texts = ["tasks", "source_metadata", *filter(is_own_field, names)]
         for batch in table.iter_batches(4096, columns=[*required, *texts], use_threads=False):
             yield from (_listed_row(file, row, groups) for row in batch.to_pylist())
 

@@ -32,8 +32,16 @@ Contents = dict[str, list[Stretch] | str]
 class ReconciledListing(Listing):
     takes_cut_lists = True
 
-    def __init__(self, raw: Path, info: Info, cameras: Sequence[str], cache: ListingCache, allow_extra: bool) -> None:
-        super().__init__(raw, info, cameras, cache, allow_extra)
+    def __init__(
+        self,
+        raw: Path,
+        info: Info,
+        cameras: Sequence[str],
+        cache: ListingCache,
+        allow_extra: bool,
+        depth: Sequence[str] = (),
+    ) -> None:
+        super().__init__(raw, info, cameras, cache, allow_extra, depth)
         self._cache = cache
         self._stretches: dict[int, Stretch] = {}
         self._moved: dict[int, str] = {}

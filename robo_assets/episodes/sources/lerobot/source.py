@@ -1,5 +1,6 @@
 """A LeRobot dataset as a source of episodes."""
 
+import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,12 +10,14 @@ import msgspec
 import numpy as np
 from msgspec import structs
 
+from robo_assets.engine.files import list_folder, printable
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.source import Ref, Source
 from robo_assets.episodes.sources.lerobot.features import (
     CLOCK,
     CLOCK_FEATURE,
     Stored,
+    lookups_of,
     misdeclared,
     schema_of,
     stored_columns,
@@ -30,6 +33,7 @@ from robo_assets.media.images.fitting import Size
 
 _CUT_LISTS = "meta"
 """The partition in which each episode list that was cut short is a reject."""
+_KNOWN_FILES = re.compile(r"meta/(info|episodes|tasks|modality|action_kinds|\w*stats\w*)(\.\w+)?")
 
 
 class LeRobot(Source):
@@ -59,7 +63,8 @@ class LeRobot(Source):
         return list(self._splits)
 
     def episodes(self, partition: str) -> Iterable[Ref]:
-        unusable = [camera for camera in self._listing.cameras if not self._sizes.get(camera)]
+        depth = self._info.depth
+        unusable = [camera for camera in self._listing.cameras if not self._sizes.get(camera) and camera not in depth]
         for file, cause in self._listing.cut_lists.items() if partition == _CUT_LISTS else ():
             name = Path(file).relative_to(self.root).as_posix()
             yield Ref(name, [], fault=f"{cause}. The episodes that only it lists are not built")
@@ -67,6 +72,7 @@ class LeRobot(Source):
             for camera in unusable:
                 place.videos.pop(camera, None)
             split = next((split for split, numbers in self._splits.items() if place.number in numbers), "train")
+            place = structs.replace(place, lookups=self._lookups) if self._lookups else place
             yield place.ref(split, self._listing.is_absent(place))
 
     @contextmanager
@@ -97,7 +103,8 @@ class LeRobot(Source):
 
     @cached_property
     def _schema(self) -> Schema:
-        schema = schema_of(self._info, self._stored, self._sizes, self._listing.has_clock)
+        schema = schema_of(self._info, self._stored, self._sizes, self._listing.has_clock, self._lookups)
+        schema = structs.replace(schema, left_out=schema.left_out | self._unknown_files())
         return with_meanings(schema, self.root, self._listing.tables(), self.cache)
 
     @cached_property
@@ -108,7 +115,17 @@ class LeRobot(Source):
     def _listing(self) -> ReconciledListing:
         info, named = self._info, self.named.cameras
         cameras = [name for name in info.cameras if named is None or name in named]
-        return ReconciledListing(self.root, info, cameras, self.cache, self.named.allow_extra_frames)
+        depth = list(filter(self.named.wants_depth, info.depth))
+        return ReconciledListing(self.root, info, cameras, self.cache, self.named.allow_extra_frames, depth)
+
+    @cached_property
+    def _lookups(self) -> dict[str, str]:
+        return lookups_of(self.root, self._info)
+
+    def _unknown_files(self) -> dict[str, str]:
+        names = (f"meta/{entry.name}" for entry in list_folder(self.root / "meta"))
+        unknown = (name for name in names if not _KNOWN_FILES.fullmatch(name) and name not in self._lookups.values())
+        return dict.fromkeys(map(printable, unknown), "no output has a place for it")
 
     @cached_property
     def _stored(self) -> list[Stored]:

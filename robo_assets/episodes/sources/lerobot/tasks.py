@@ -14,8 +14,8 @@ from robo_assets.episodes.sources.lerobot.parquet import Stamp, open_parquet, st
 
 TASK = "task_index"
 INSTRUCTIONS = ("language_instruction", "language_instruction_2", "language_instruction_3")
-# pandas stores the text, which is its index, under the second name if the index has none.
-_TEXT_COLUMNS = ("task", "__index_level_0__")
+# pandas stores the text, which is its index, under this name if the index has none.
+_UNNAMED = "__index_level_0__"
 
 
 class _Task(msgspec.Struct, gc=False):
@@ -41,19 +41,21 @@ def spare_instruction(table: pa.Table) -> str:
     return next((text for text in texts if isinstance(text, str) and text.strip()), "")
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _read_tasks(path: Path, stamp: Stamp) -> dict[int, str]:
     tasks = read_lines(path, _Task, "task") if path.suffix == ".jsonl" else _read_table(path)
     return {each.task_index: each.task or "" for each in tasks}
 
 
 def _read_table(path: Path) -> list[_Task]:
+    """Of tasks or of subtasks."""
+    noun = path.stem.removesuffix("s")
     with open_parquet(path) as file:
         names = file.schema_arrow.names
-        text = next((name for name in _TEXT_COLUMNS if name in names), None)
-        if text is None or "task_index" not in names:
-            raise BadInput(f"{path} has the columns {names}; wanted task_index and task")
-        rows = file.read(["task_index", text], use_threads=False).rename_columns(["task_index", "task"]).to_pylist()
+        text = next((name for name in (noun, _UNNAMED) if name in names), None)
+        if text is None or f"{noun}_index" not in names:
+            raise BadInput(f"{path} has the columns {names}; wanted {noun}_index and {noun}")
+        rows = file.read([f"{noun}_index", text], use_threads=False).rename_columns(["task_index", "task"]).to_pylist()
     try:
         return msgspec.convert(rows, list[_Task], strict=False)
     except msgspec.ValidationError as error:

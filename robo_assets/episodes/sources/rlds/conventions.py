@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from robo_assets.episodes.clock import clock_among
+from robo_assets.episodes.depth import depth_view, is_depth
 from robo_assets.episodes.record import ActionKind, Feature, Meaning, Schema, View
 from robo_assets.episodes.rotations import FORMS
 from robo_assets.episodes.source import Named
@@ -116,6 +117,7 @@ class Fields:
         texts = [name for name, leaf in self.steps.items() if _is_instruction(leaf)]
         self.instruction = next((name for name in ([legend.instruction] if legend else usual) if name in texts), None)
         self.columns, self.cameras, self.metadata = dict[str, Leaf](), dict[str, str](), dict[str, Leaf]()
+        self.depth: dict[str, str] = {}
         self.left_out: dict[str, str] = {}
         for path, leaf in leaves.items():
             name = path.removeprefix(STEPS)
@@ -123,6 +125,8 @@ class Fields:
                 continue
             if name != path and _is_camera(name, leaf):
                 self.cameras[name.removeprefix(OBSERVATION)] = name
+            elif name != path and _is_depth(name, leaf, legend):
+                self.depth[name.removeprefix(OBSERVATION)] = name
             elif why := _why_not(leaf, name != path):
                 self.left_out[name] = why
             else:
@@ -134,7 +138,8 @@ class Fields:
     def schema(self, views: dict[str, View], named: Named) -> Schema:
         names = self.legend.names if self.legend else {}
         columns = {name: Feature(leaf.dtype, leaf.shape, names.get(name)) for name, leaf in self.columns.items()}
-        schema = Schema(None, columns, views, left_out=self.left_out)
+        depth = {camera: depth_view(self.steps[name].shape) for camera, name in self.depth.items()}
+        schema = Schema(None, columns, views, left_out=self.left_out, depth=depth)
         numeric = {name for name, feature in columns.items() if feature.dtype != "string"}
         if legend := self.legend:
             state, action = _first([legend.state], numeric), _first([legend.action], numeric)
@@ -191,6 +196,13 @@ def _is_camera(name: str, leaf: Leaf) -> bool:
         return is_colour and leaf.dtype == "uint8"
     is_small_column = leaf.encoding == "none" and not is_picture(leaf.shape) and not is_named_as_camera(name)
     return min(leaf.shape) > 0 and not is_small_column and bool(camera_size(name, np.dtype(leaf.dtype), leaf.shape))
+
+
+def _is_depth(name: str, leaf: Leaf, legend: Legend | None) -> bool:
+    """In our own, a depth camera may have any name."""
+    if leaf.dtype in ("", "string") or leaf.suffix or min(leaf.shape, default=0) < 1:
+        return False
+    return (bool(legend) and leaf.is_image) or is_depth(name, np.dtype(leaf.dtype), leaf.shape)
 
 
 def _why_not(leaf: Leaf, is_per_step: bool) -> str:

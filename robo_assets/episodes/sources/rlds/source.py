@@ -18,6 +18,7 @@ from robo_assets.engine.files import broken_link, lfs_complaint, list_folder
 from robo_assets.engine.remote.fetching import RawFile
 from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.cameras import ArrayCamera, ImageCamera
+from robo_assets.episodes.depth import DepthCamera, decode_depth, unit_of
 from robo_assets.episodes.record import Camera, Episode, Schema, View, require_modest
 from robo_assets.episodes.source import Ref, Source
 from robo_assets.episodes.sources.labels import (
@@ -109,6 +110,8 @@ class Rlds(Source):
             }
             counter = next((name for name in ("is_first", *fields.columns) if name in fields.steps), None)
             rows = len(self._column(example, counter)) if counter else max(map(len, cameras.values()), default=0)
+            for name in filter(self.named.wants_depth, fields.depth):
+                cameras[name] = self._depth_camera(example, fields.depth[name])
             values = {name: self._column(example, name, rows) for name in columns}
             metadata = self._metadata(example)
             told = "" if fields.legend else best_instruction(find_instruction(metadata), *ref.place[3:4])
@@ -282,6 +285,30 @@ class Rlds(Source):
         if leaf.is_image:
             return ImageCamera(entries.__getitem__, len(entries), where)
         return ArrayCamera(RgbReader(lambda row: leaf.unpack(entries[row], where), len(entries), where), len(entries))
+
+    def _depth_camera(self, example: LargeExample, name: str) -> Camera:
+        leaf, where = self._fields.steps[name], f"{example.where}: {name}"
+        stored = (
+            example.rows(STEPS + name, math.prod(leaf.shape))
+            if leaf.encoding == "none"
+            else example.entries(STEPS + name)
+        )
+
+        def read(row: int) -> np.ndarray:
+            value: Any = stored[row]
+            if not leaf.is_image:
+                return (
+                    leaf.unpack(value, where)
+                    if isinstance(value, bytes)
+                    else value.astype(leaf.dtype).reshape(leaf.shape)
+                )
+            try:
+                # TFDS keeps a float in the four bytes of an RGBA pixel.
+                return decode_depth(value).view("<f4") if leaf.dtype == "float32" else decode_depth(value)
+            except ValueError as error:
+                raise BadInput(f"{where}, frame {row}: {error}") from None
+
+        return DepthCamera(read, len(stored), where, unit_of({}, read(0)) if len(stored) else None)
 
     def _column(self, example: LargeExample, name: str, rows: int | None = None) -> np.ndarray:
         leaf = self._fields.steps[name]
