@@ -16,6 +16,7 @@ SCALED_DELTAS = Meaning((*ROTVEC_POSE, "gripper"), (*["delta"] * 6, "absolute"))
 SAMPLED_ROWS = 2000
 
 _FEWEST_ROWS = 16
+WIDEST = 4096
 # Of a match's error to the spread of what is matched. Unrelated numbers give 1 or more.
 _CLOSE = 0.5
 _WORDS: dict[ActionKind, re.Pattern[str]] = {
@@ -41,6 +42,12 @@ def fitting(meanings: Mapping[str, Meaning], columns: Mapping[str, Feature]) -> 
         for name, meaning in meanings.items()
         if name in columns and {len(meaning.names), len(meaning.kinds)} <= {0, columns[name].width}
     }
+
+
+def commands_among(columns: Mapping[str, Feature]) -> list[str]:
+    """Not one that is declared so wide that listing its dimensions would fill the memory."""
+    numeric = (name for name, feature in columns.items() if feature.dtype != "string" and feature.width <= WIDEST)
+    return [name for name in numeric if name.startswith("action")]
 
 
 def has_steps(kinds: Sequence[str]) -> bool:

@@ -37,7 +37,14 @@ from robo_assets.episodes.sources.labels import (
     last_word,
     own_file_names,
 )
-from robo_assets.episodes.sources.meanings import ROTVEC_POSE, SAMPLED_ROWS, all_of, fitting, kinds_by_values
+from robo_assets.episodes.sources.meanings import (
+    ROTVEC_POSE,
+    SAMPLED_ROWS,
+    all_of,
+    commands_among,
+    fitting,
+    kinds_by_values,
+)
 from robo_assets.episodes.sources.pixels import (
     IMAGE_SIGNATURES,
     NO_COLOUR,
@@ -261,7 +268,8 @@ def _meanings(store: Store, index: _Index) -> dict[str, Meaning]:
     if meanings and {"stage", "timestamp"} <= schema.columns.keys():  # Diffusion Policy's recorder.
         meanings |= fitting({"action": all_of("absolute", ROTVEC_POSE)}, schema.columns)
     meanings |= fitting(umi_poses(schema.columns), schema.columns)
-    if "action" in meanings or not schema.state or schema.action != ("action",) or Mirror.around(store.root):
+    is_open = "action" in commands_among(schema.columns) and "action" not in meanings
+    if not (is_open and schema.state) or Mirror.around(store.root):
         return meanings
     rows = range(min(index.ends[-1], SAMPLED_ROWS))
     with suppress(BadInput, ValueError):

@@ -18,6 +18,8 @@ from robo_assets.episodes.record import ActionKind, Meaning, Schema
 from robo_assets.episodes.sources.lerobot.metadata import KINDS, MAX_INFO_MIB, MODALITY
 from robo_assets.episodes.sources.meanings import (
     SAMPLED_ROWS,
+    WIDEST,
+    commands_among,
     fitting,
     has_steps,
     kinds_by_name,
@@ -34,14 +36,14 @@ def with_meanings(schema: Schema, root: Path, tables: Iterable[Path], cache: Lis
     left_out = dict(schema.left_out)
     modality = _read(root, MODALITY, dict[str, dict[str, dict[str, Any]]], left_out)
     schema = _with_groups(schema, modality, left_out)
-    commands = [name for name, each in schema.columns.items() if name.startswith("action") and each.dtype != "string"]
+    commands = commands_among(schema.columns)
     kinds = {name: list(kinds_by_name(name, schema.labels([name]))) for name in commands}
     for group in schema.modality.get("action", {}).values():
         if isinstance(group.get("absolute"), bool) and group["original_key"] in kinds:
             kind = "absolute" if group["absolute"] else "unknown" if group.get("rotation_type") else "delta"
             kinds[group["original_key"]][group["start"] : group["end"]] = [kind] * (group["end"] - group["start"])  # type: ignore[list-item]
     recorded = _read(root, KINDS, dict[str, list[ActionKind]], left_out)
-    is_open = any("unknown" in kinds[name] for name in schema.action)
+    is_open = kinds.keys() >= {*schema.action} and any("unknown" in kinds[name] for name in schema.action)
     if is_open and schema.state and not recorded and not Mirror.around(root):
         found = iter(_kinds_in_tables(schema, list(islice(tables, _TABLES_ASKED)), cache))
         for name in schema.action:
@@ -91,7 +93,7 @@ def _sound_groups(
         for name, group in modality.get(noun, {}).items():
             column, start, end = str(group.get("original_key") or usual), group.get("start"), group.get("end")
             width = schema.columns[column].width if column in schema.columns else 0
-            if type(start) is int and type(end) is int and 0 <= start < end <= width:
+            if type(start) is int and type(end) is int and 0 <= start < end <= width <= WIDEST:
                 yield noun, name, group | {"original_key": column}
             else:
                 left_out[f"{noun}.{name} of {MODALITY}"] = "it is no range within a column"

@@ -21,6 +21,7 @@ from robo_assets.episodes.sources.meanings import (
     SCALED_DELTAS,
     XYZ,
     all_of,
+    commands_among,
     fitting,
     has_steps,
     kinds_by_name,
@@ -149,7 +150,7 @@ class Fields:
         known = {*self.steps, *self.metadata}
         builders = (each for each in _BUILDERS if fitting(each.meanings, columns) == each.meanings)
         builder = next((each for each in builders if known.issuperset(each.fields)), _Builder((), "", {}))
-        commands = [name for name in columns if name.startswith("action") and name in numeric]
+        commands = commands_among(columns)
         meanings = {name: Meaning(kinds=kinds_by_name(name, schema.labels([name]))) for name in commands}
         meanings |= fitting(_USUAL, columns) | builder.meanings
         velocities = named.action if named.action and any("velocity" in name for name in named.action) else ()
