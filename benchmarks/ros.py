@@ -22,7 +22,8 @@ from robo_assets.episodes.outputs.lerobot.codecs import ENCODERS
 from robo_assets.media.video.writer import write_video
 
 FPS, JOINT_RATE, LOOP_FRAMES = 30, 500, 60
-SHORT, LONG = 2, 32
+MANY = 4
+SHORT, LONG, EACH = 2, 32, 10
 """In seconds."""
 JOINTS = [f"joint_{number}" for number in range(7)]
 SETTINGS = f"--set=fps={FPS}", '--set=action_columns=["/joint_commands.position"]', "--set=instruction=Move it."
@@ -33,6 +34,7 @@ Jpegs = Sequence[Sequence[bytes]]
 
 def run(bench: Bench) -> None:
     speed(bench)
+    added_bags(bench)
     memory(bench)
 
 
@@ -54,9 +56,27 @@ def speed(bench: Bench) -> None:
             cost[name] = per_added_item(timings[f"{name} {LONG}"], timings[f"{name} {SHORT}"], LONG - SHORT, clock)
             bench.report(name, cost[name], f"{unit} per added second of bag")
         bench.report(f"against refiner, in {unit}", ratios(cost["refiner"], cost["ours"]), "times", at_least=3)
-    bench.report("in CPU s", ratios(floor, cost["ours"]), "of the floor's speed", at_least=0.85)
+    bench.report("a single bag, in CPU s", ratios(floor, cost["ours"]), "of the floor's speed")
     for name in ("ours", "refiner"):
         bench.report(f"{name}, largest process", [each.peak_mb for each in timings[f"{name} {LONG}"]], "MB")
+
+
+def added_bags(bench: Bench) -> None:
+    """A build decodes one episode in a hundred again to check it. For a single bag, that is all of them."""
+    cameras, contenders = _cameras((640, 480)), {}
+    for count in (1, MANY):
+        (bench.folder / f"{count}-bags").mkdir()
+        for number in range(count):
+            # Equal frames would be encoded only once.
+            own = [[*files[number:], *files[:number]] for files in cameras]
+            _write_bag(bench.folder / f"{count}-bags/take{number}.mcap", EACH, own)
+        contenders[str(count)] = partial(_ours, bench, EACH, count)
+    timings = bench.in_turn(contenders)
+    floor = [_floor(bench.folder, cameras) for _ in range(bench.repeats)]
+    cost = per_added_item(timings[str(MANY)], timings["1"], (MANY - 1) * EACH, "cpu_seconds")
+    bench.report("floor", floor, "CPU s per second of bag")
+    bench.report("added bags", cost, "CPU s per second of bag")
+    bench.report("added bags", ratios(floor, cost), "of the floor's speed", at_least=0.85)
 
 
 def memory(bench: Bench, size: tuple[int, int] = (640, 480)) -> None:
@@ -108,21 +128,23 @@ def _write_bag(path: Path, seconds: int, cameras: Jpegs) -> None:
         writer.finish()
 
 
-def _ours(bench: Bench, seconds: int) -> Timing:
+def _ours(bench: Bench, seconds: int, bags: int = 0) -> Timing:
+    """Of the one bag of that length, or of a folder of `bags`."""
     shutil.rmtree(bench.folder / "ours", ignore_errors=True)
-    timing = robo_assets("convert", f"{seconds}.mcap", "ours", "--to=lerobot", *SETTINGS, cwd=bench.folder)
-    return _holding(bench.folder / "ours", seconds, timing)
+    raw = f"{bags}-bags" if bags else f"{seconds}.mcap"
+    timing = robo_assets("convert", raw, "ours", "--to=lerobot", *SETTINGS, cwd=bench.folder)
+    return _holding(bench.folder / "ours", (bags or 1) * (seconds * FPS + 1), timing)
 
 
 def _refiner(bench: Bench, seconds: int) -> Timing:
     shutil.rmtree(bench.folder / "refiner", ignore_errors=True)
     options = json.dumps(ENCODERS["h264"][1])
     timing = run_peer("converters", "refiner_mcap.py", f"{seconds}.mcap", options, "refiner", cwd=bench.folder)
-    return _holding(bench.folder / "refiner", seconds, timing)
+    return _holding(bench.folder / "refiner", seconds * FPS + 1, timing)
 
 
-def _holding(root: Path, seconds: int, timing: Timing) -> Timing:
-    assert json.loads((root / "meta/info.json").read_bytes())["total_frames"] == seconds * FPS + 1, f"{root} is short"
+def _holding(root: Path, frames: int, timing: Timing) -> Timing:
+    assert json.loads((root / "meta/info.json").read_bytes())["total_frames"] == frames, f"{root} is short"
     return timing
 
 

@@ -45,6 +45,7 @@ from robo_assets_tests.episodes.bags import (
     write_ros2,
 )
 from robo_assets_tests.episodes.recordings import decoded, manifest_of, rows_of
+from robo_assets_tests.judges.lerobot import read_with_lerobot
 from robo_assets_tests.support import build, configure, outcomes, published, without_start_up_costs
 
 TICKS = list(range(0, 1001, 100))
@@ -350,6 +351,19 @@ def test_a_bag_without_commands_converts_once(tmp_path, output):
     if output == "lerobot":
         assert [row[0] for row in rows_of(out)["action"]] == TICKS[1:]
         assert times_shown(decoded(next(out.glob("videos/*/*/*.mp4")))) == TICKS[:-1]
+
+
+@pytest.mark.readers
+def test_the_newest_lerobot_reads_a_bag_with_exact_depth(tmp_path):
+    depth = np.random.default_rng(0).choice(np.array([0, 1, 437, 12_001, 65_535], "u2"), (len(TICKS), 32, 48))
+    frames = [raw_picture(ms, frame, "16UC1", "/cam/depth") for ms, frame in zip(TICKS, depth, strict=True)]
+    commands = [joints(ms, JOINTS[::-1], "/commands") for ms in TICKS]
+    write_mcap(tmp_path / "raw/take.mcap", [*session(), *frames, *commands, plain(0, "/task", "Wave.")])
+    convert(tmp_path / "raw", tmp_path / "out", depth=True, action_columns=["/commands.position"])
+    rows = read_with_lerobot(tmp_path / "out", newest=True).rows
+    assert np.array_equal(rows["observation.images.cam.depth"][:, 0], depth)
+    assert times_shown(rows["observation.images.cam.compressed"]) == TICKS and set(rows["task"]) == {"Wave."}
+    assert rows["action"].tolist() == [[value_of(joint, ms) for joint in JOINTS] for ms in TICKS]
 
 
 def test_more_cameras_are_no_more_passes(tmp_path, monkeypatch):
