@@ -323,6 +323,12 @@ def test_rows_in_a_wal_file_count_and_no_raw_file_changes(tmp_path):
     assert "side file" in notes_of(episode) and published(raw) == before
 
 
+def test_a_database_that_was_copied_without_its_wal_file_is_not_silently_shorter(tmp_path):
+    with closing(sqlite3.connect(write_ros2(tmp_path / "take", session()) / "take.db3")) as database, database:
+        database.execute("DELETE FROM messages WHERE timestamp > ?", [START + 500 * MS])
+    assert "fewer messages than metadata.yaml" in notes_of(episodes_of(tmp_path)[0])
+
+
 def test_parts_are_one_recording_and_damage_costs_only_its_own(tmp_path):
     raw = tmp_path / "raw"
     for name in ("whole", "holed", "cut"):

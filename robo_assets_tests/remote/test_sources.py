@@ -7,6 +7,7 @@ import pytest
 
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.datasets.episodes.sample import push, write_replay_buffer
+from robo_assets.datasets.episodes.sample_bags import write_sample_bags
 from robo_assets.datasets.rh20t.dataset import Rh20tDataset
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import plan_dataset
@@ -43,6 +44,7 @@ WRITERS = {
     "zarr": zarr,
     "zarr in a zip": zipped,
     "rh20t": lambda folder: folder.mkdir() or Rh20tDataset.write_sample(folder),
+    "ros": write_sample_bags,
     "hdf5": lambda folder: write_aloha_task(folder / "fold_towel", size=(240, 320)),
     "hdf5 as one file": lambda folder: write_robomimic(folder / "lift.hdf5"),
 }
@@ -57,6 +59,8 @@ def test_it_converts_as_from_a_disk(source, tmp_path, requests):  # noqa: F811
     WRITERS[source](raw := tmp_path / "raw")
     raw = next(raw.iterdir()) if source.endswith("one file") else raw
     settings = {"fps": 10, "size": (32, 48), "raw_cache": tmp_path / "cache", "raw_cache_gb": 1e-9}
+    if source == "ros":
+        settings["action_columns"] = ["/joint_commands.position"]
     local = build(configure(EpisodesDataset, raw, tmp_path / "local", **settings))
     remote = configure(EpisodesDataset, f"file://{raw}", tmp_path / "out", **settings)
     plan_dataset(remote.fresh(), Options())
@@ -69,7 +73,9 @@ def test_it_converts_as_from_a_disk(source, tmp_path, requests):  # noqa: F811
     requests.clear()
     assert not plan_dataset(remote.fresh(), Options()).partitions_with_work()
     assert not [
-        path for path, _ in requests if path.endswith((".mp4", ".hdf5")) or "tfrecord" in path or "top/0" in path
+        path
+        for path, _ in requests
+        if path.endswith((".mp4", ".hdf5", ".mcap")) or "tfrecord" in path or "top/0" in path
     ]
 
 

@@ -136,7 +136,7 @@ class BagCamera(Camera):
         for row in rows:
             try:
                 yield decode(self._read(self._picks[row]))
-            except (ValueError, KeyError) as error:
+            except (ValueError, KeyError, TypeError) as error:
                 raise BadInput(f"{self._where}, frame {row}: {error}") from None
 
     def _video(self, rows: Sequence[int]) -> Iterator[VideoFrame]:

@@ -9,6 +9,7 @@ from robo_assets.episodes.record import ActionKind
 from robo_assets.episodes.sources.ros.decoding import Fields, Unreadable, fields_of
 
 _NAME_LISTS = ("name", "joint_names", "names")
+_PER_JOINT = ("position", "velocity", "effort", "positions", "velocities", "accelerations")
 _NOT_DATA = ("header", "timestamp", "layout", "time_from_start", "structure_needs_at_least_one_member")
 _KINDS: dict[str, ActionKind] = {
     **dict.fromkeys(("position", "positions", "pose", "orientation"), "absolute"),
@@ -45,7 +46,7 @@ def read(message: Fields, path: Sequence[str]) -> Reading | None:
             return None
         if names and len(value) == len(names) == len(set(names)):
             return Reading(tuple(names), value, are_joints=True)
-        if names:
+        if names and (path[-1] in _PER_JOINT or len(value) == len(names)):
             raise Unreadable(f"has {len(value)} values of {path[-1]} for {len(set(names))} different joint names")
         return Reading((), value)
     leaves = dict(_leaves(value, list(path[-1:]))) if fields_of(value) else {}

@@ -17,6 +17,8 @@ from zstandard import ZstdError
 
 from robo_assets.engine.errors import BadInput, first_few
 from robo_assets.engine.files import lfs_complaint, list_folder, printable, read_text
+from robo_assets.engine.remote.fetching import fetched
+from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.sources.ros.bag_file import BagFile
 from robo_assets.episodes.sources.ros.container import Container, Damaged, Message
 from robo_assets.episodes.sources.ros.db3_file import Db3File, side_files
@@ -25,6 +27,7 @@ from robo_assets.episodes.sources.ros.mcap_file import McapFile
 QUIET_SECONDS = 30
 """An unfinished recording that changed more lately is taken to be still running."""
 _METADATA = "metadata.yaml"
+_LAST_TIME = 1 << 62
 _ENDING = re.compile(r"\.(bag|mcap|db3)(\.active|\.zstd)?$", re.IGNORECASE)
 _PART = re.compile(r"(.+)_(\d+)\.(mcap|db3)(\.zstd)?")
 _CONTAINERS: dict[str, type[Container]] = {"bag": BagFile, "mcap": McapFile, "db3": Db3File}
@@ -37,6 +40,8 @@ class Recording(NamedTuple):
     """A file, or a ROS 2 bag's folder."""
     parts: list[Path]
     fault: str = ""
+    counts: dict[str, int] | None = None
+    """Each topic's messages, as `metadata.yaml` has them."""
 
     @property
     def files(self) -> list[Path]:
@@ -49,6 +54,8 @@ class Recording(NamedTuple):
         return self.path.is_dir() and not (self.path / _METADATA).is_file()
 
     def is_running(self) -> bool:
+        if Mirror.around(self.path):  # An upload shows only once it is whole.
+            return False
         with suppress(BadInput, FileNotFoundError, ValueError):
             if abs(time.time() - max(file.stat().st_mtime for file in self.files)) < QUIET_SECONDS:
                 with Bag(self) as bag:
@@ -64,6 +71,7 @@ class Bag(ExitStack):
         if recording.fault:
             raise BadInput(recording.fault)
         self.recording = recording
+        self.enter_context(fetched(recording.path, recording.files))
         self.parts = [_CONTAINERS[_kind(path.name)](path, self) for path in recording.parts]
 
     def why_unfinished(self) -> str | None:
@@ -80,6 +88,8 @@ class Bag(ExitStack):
         return f"it has no {_METADATA}" if self.recording.lacks_metadata else None
 
     def topics(self) -> set[str] | None:
+        if self.recording.counts:
+            return {topic for topic, count in self.recording.counts.items() if count}
         found: set[str] = set()
         for part in self.parts:
             with naming(part):
@@ -94,6 +104,8 @@ class Bag(ExitStack):
         for number, part in enumerate(self.parts):
             with naming(part):
                 for message in part.messages():
+                    if not 0 <= message.log_time < _LAST_TIME:
+                        raise Damaged(f"is damaged: it has a message at {message.log_time} ns")
                     yield number, message
 
 
@@ -144,7 +156,8 @@ def recording_at(path: Path) -> Recording:
     present = {name.removesuffix(".zstd"): path / name for name in sorted(_ros2_files(path), reverse=True)}
     name = Path(os.path.abspath(path)).name
     try:
-        listed = _listed_parts(path / _METADATA) if (path / _METADATA).is_file() else _numbered_parts(list(present))
+        has_metadata = (path / _METADATA).is_file()
+        listed, counts = _read_metadata(path / _METADATA) if has_metadata else (_numbered_parts(list(present)), None)
     except BadInput as error:
         return Recording(name, path, sorted(present.values()), str(error))
     fault = ""
@@ -155,7 +168,7 @@ def recording_at(path: Path) -> Recording:
         fault = f"{path} has {first_few(unlisted, 3)}, which its {_METADATA} does not list. Move one of them away"
     elif not listed:
         fault = f"{path} has no .db3 or .mcap file"
-    return Recording(name, path, [present[part] for part in listed if part in present], fault)
+    return Recording(name, path, [present[part] for part in listed if part in present], fault, counts)
 
 
 def _kind(name: str) -> str:
@@ -173,7 +186,7 @@ def _are_parts(folder: Path, names: Sequence[str]) -> bool:
         return False
     if matches[0][3] == "db3" or matches[0][1] == Path(os.path.abspath(folder)).name:
         return True
-    with suppress(OSError), open(folder / names[0], "rb") as file:
+    with fetched(folder, names[:1]), suppress(OSError), open(folder / names[0], "rb") as file:
         return bool(re.search(b"ros2.{4}libmcap", file.read(64), re.DOTALL))
     return False
 
@@ -186,10 +199,14 @@ def _numbered_parts(names: Sequence[str]) -> list[str]:
     return [matches[number][0] if number in matches else f"{last[1]}_{number}.{last[3]}" for number in numbers]
 
 
-def _listed_parts(metadata: Path) -> list[str]:
+def _read_metadata(metadata: Path) -> tuple[list[str], dict[str, int]]:
+    """The parts, and each topic's number of messages."""
     try:
-        paths = yaml.safe_load(read_text(metadata, 64))["rosbag2_bagfile_information"]["relative_file_paths"]
+        about = yaml.safe_load(read_text(metadata, 64))["rosbag2_bagfile_information"]
         # Old recorders put the folder's name first.
-        return list(dict.fromkeys(PurePosixPath(path).name.removesuffix(".zstd") for path in paths))
-    except (yaml.YAMLError, TypeError, KeyError):
+        parts = (PurePosixPath(path).name.removesuffix(".zstd") for path in about["relative_file_paths"])
+        topics = about.get("topics_with_message_count") or ()
+        counts = {topic["topic_metadata"]["name"]: int(topic["message_count"]) for topic in topics}
+        return list(dict.fromkeys(parts)), counts
+    except (yaml.YAMLError, TypeError, KeyError, ValueError):
         raise BadInput(f"{metadata} does not list the bag's files. Without it, they are read by number") from None

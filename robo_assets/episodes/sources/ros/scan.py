@@ -97,6 +97,9 @@ class _Scan:
         self._texts = sorted((each for each in self._texts if isinstance(each[1], str)), key=lambda each: each[0])
         if plan.instruction and plan.needs_instruction and not self._texts:
             raise BadInput(f"{self._where} has no text on {plan.instruction.topic}; `instruction` gives it a task")
+        for topic, count in (self._bag.recording.counts or {}).items():
+            if topic in self._tracks and len(self._tracks[topic].log_times) < count:
+                self._notes.append(f"{topic} has fewer messages than metadata.yaml counts, so some have been lost")
         streams = self._streams()
         if not plan.marker:
             return Scanned(list(self._channels), self._pieces(streams, None))
@@ -109,7 +112,7 @@ class _Scan:
     def _naming(self, topic: str) -> Iterator[None]:
         try:
             yield
-        except (Unreadable, ValueError) as error:
+        except (Unreadable, ValueError, TypeError) as error:
             raise BadInput(f"{self._where}: {topic} {error}") from None
 
     def _add(self, part: int, message: Message) -> None:

@@ -9,10 +9,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from robo_assets.engine.errors import BadInput, UsageError, first_few
+from robo_assets.engine.errors import BadInput, first_few
 from robo_assets.engine.files import list_folder
 from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.record import Camera, Episode, Schema
 from robo_assets.episodes.source import Ref, Source
 from robo_assets.episodes.sources.ros.cameras import BagCamera, Messages
@@ -36,6 +35,7 @@ _VERSION = 1
 
 class Ros(Source):
     nests = True
+    reads_urls = True
     caches_in_open = True
 
     @classmethod
@@ -43,8 +43,6 @@ class Ros(Source):
         return is_recording(root) or any(is_recording(Path(entry.path)) for entry in list_folder(root))
 
     def schema(self) -> Schema:
-        if Mirror.around(self.root):
-            raise UsageError(f"{self.root.name} holds ROS bags, which are read only from a local folder; copy them")
         return self._layout.schema
 
     def needs(self) -> Mapping[str, str]:

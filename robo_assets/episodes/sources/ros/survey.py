@@ -106,7 +106,7 @@ def _note(topic: Topic, message: Message, decode: Decoder, whole: bool) -> None:
             _look_at_picture(topic, decoded)
     except Unreadable as error:
         topic.fault = "" if topic.samples or topic.view else f"it {error}"
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         topic.fault = f"its picture {error}"
 
 
