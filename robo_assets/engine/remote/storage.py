@@ -172,7 +172,8 @@ class Storage:
                 return call()
             except Exception as error:  # Each back end has errors of its own.
                 said = f"{self.name(path)}: {_SECRETS.sub('', ' '.join(str(error).split())) or type(error).__name__}"
-                if isinstance(error, FileNotFoundError):
+                # The hub says so with an error of its own, whose class has moved between releases.
+                if isinstance(error, FileNotFoundError) or "EntryNotFound" in type(error).__name__:
                     raise Missing(f"{self.name(path)} is not there") from None
                 if _is_lasting(error):
                     raise RunFailed(said) from None
