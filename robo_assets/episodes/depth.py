@@ -10,7 +10,6 @@ import xxhash
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.record import MAX_PIXELS, Camera, Flip, View
-from robo_assets.episodes.sources.pixels import is_picture
 from robo_assets.media.images.pictures import Pixels
 
 METRES = 1000.0
@@ -65,12 +64,6 @@ def millimetres(values: np.ndarray, unit: float | None = None) -> np.ndarray:
     with np.errstate(all="ignore"):
         distances = np.rint(values.astype(np.float64) * unit)
         return np.where((distances > 0) & (distances <= _FARTHEST), distances, 0).astype(np.uint16)
-
-
-def is_depth(name: str, dtype: np.dtype, shape: Sequence[int]) -> bool:
-    """For an array's name, and the type and shape of one row. Bytes are a picture of depth, and no distances."""
-    is_flat = len(shape) == 2 or (len(shape) == 3 and 1 in (shape[0], shape[2]))
-    return "depth" in name.lower() and dtype.kind in "iuf" and dtype.itemsize > 1 and is_flat and is_picture(shape)
 
 
 def depth_view(shape: Sequence[int], flip: Flip = "none") -> View:

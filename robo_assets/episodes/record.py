@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 MAX_ROWS = 1_000_000
 MAX_COLUMN_VALUES = 1 << 27
 MAX_PIXELS = 4096 * 4096
+# Of a column's dimensions. A small file can declare billions, and is only refused when its rows are read.
+_MOST_LISTED = 1 << 20
 PLACEHOLDER = re.compile(r"((.*[./])?(motor|dim|state|actions?|qpos|value)s?_?)?\d+", re.IGNORECASE)
 """A dimension's name that only numbers it, as converters do: motor_0, state_1."""
 
@@ -119,14 +121,15 @@ class Schema(Struct, frozen=True):
         """A name for each dimension of these columns side by side, made up where there is none."""
         labels = []
         for column in columns:
-            width = self.columns[column].width
+            width = min(self.columns[column].width, _MOST_LISTED)
             labels += self.names_of(column) or ([column] if width == 1 else [f"{column}_{n}" for n in range(width)])
         return labels
 
     def kinds(self, columns: Sequence[str]) -> list[ActionKind]:
         found: list[ActionKind] = []
         for column in columns:
-            found += self.meanings.get(column, Meaning()).kinds or ["unknown"] * self.columns[column].width
+            width = min(self.columns[column].width, _MOST_LISTED)
+            found += self.meanings.get(column, Meaning()).kinds or ["unknown"] * width
         return found
 
     def known_kinds(self, joins: Mapping[str, Sequence[str]]) -> dict[str, list[ActionKind]]:

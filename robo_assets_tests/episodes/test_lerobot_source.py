@@ -138,9 +138,9 @@ def test_what_cannot_be_carried_is_named_with_the_reason(tmp_path):
     episodes = open_episodes(raw)
     assert episodes.schema.left_out == {
         DROID_CAMERAS[0]: "meta/info.json declares it, and it has no video",
-        "depth": "depth and other pictures that are not RGB do not survive video or JPEG",
+        "depth": "pictures that are neither RGB nor depth in a known unit do not survive video or JPEG",
         "force": "meta/info.json declares it, and the tables lack it",
-        "annotation.human.validity": "it counts in the source's table of tasks, which the output numbers anew",
+        "annotation.human.validity": "it counts in a table of tasks that is missing, or has several numbers in a row",
         "raw": "it holds neither numbers nor text",
     }
     assert episodes.schema.columns["building"] == Feature("string")

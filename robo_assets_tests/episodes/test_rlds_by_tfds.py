@@ -55,7 +55,7 @@ def assert_converted_unchanged(data_dir, name, out, as_name, splits=None, **sett
 def test_what_tfds_writes_is_read_as_it_reads_it_and_can_be_written_again(tmp_path):
     write_with_tfds(tmp_path / "raw")
     schema = assert_read_as_tfds_reads(tmp_path / "raw", "odd_features").schema
-    assert schema.left_out.keys() == {"contacts", "observation/depth"} and len(schema.cameras) == 3
+    assert schema.left_out.keys() == {"contacts", "depth"} and len(schema.cameras) == 3
     settings = {"cameras": ["image", "any_size"]}
     assert assert_converted_unchanged(tmp_path / "raw", "odd_features", tmp_path / "out", "again", **settings) == {
         *("steps/contacts", "steps/observation/depth", "steps/observation/packed_image"),

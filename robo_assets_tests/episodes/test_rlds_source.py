@@ -105,7 +105,8 @@ def test_what_cannot_be_carried_is_named(tmp_path):
     root = write_rlds(tmp_path / "raw", {"train": [episode]})
     edit(root / "features.json", lambda at: step_features(at)["points"]["tensor"]["shape"].update(dimensions=["-1"]))
     said = "\n".join(configure(EpisodesDataset, root, tmp_path / "out", fps=5).warnings())
-    assert "observation/depth, observation/range (depth and other" in said and "points (its shape varies)" in said
+    assert "observation/range (pictures that are neither" in said and "depth (depth, which `depth`" in said
+    assert "points (its shape varies)" in said
 
 
 def test_a_size_that_is_not_declared_is_taken_from_a_frame(tmp_path):

@@ -12,13 +12,13 @@ from robo_assets.episodes.outputs.media import MediaStep
 from robo_assets.episodes.outputs.statistics import QUANTILES, Arrays
 from robo_assets.episodes.record import Camera, View
 from robo_assets.episodes.rows import Rows
-from robo_assets.episodes.sources.pixels import sampled_rows
 from robo_assets.episodes.take import Take
 from robo_assets.formats.large_example import MAX_EXAMPLE_BYTES, Entries, write_entries
 
 COUNTS = (1 << 16) + 1
 """For statistics: a count of pixels for each distance, and then the number of frames."""
 _BYTES_PER_PIXEL = 0.75
+_SAMPLED_FRAMES = 8
 
 
 class Depth(MediaStep):
@@ -60,7 +60,7 @@ class Depth(MediaStep):
 def stored_depth(path: Path, sample: bool = False) -> Iterator[bytes]:
     with open(path, "rb") as file:
         entries = Entries(file, 0, path.stat().st_size, str(path))
-        for row in sampled_rows(len(entries)) if sample else range(len(entries)):
+        for row in range(0, len(entries), max(1, len(entries) // _SAMPLED_FRAMES) if sample else 1):
             yield entries[row]
 
 

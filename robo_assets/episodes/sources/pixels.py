@@ -55,6 +55,13 @@ def camera_size(name: str, dtype: np.dtype, shape: Sequence[int], small_too: boo
     return (sides[0], sides[1]) if is_camera else None
 
 
+def is_depth(name: str, dtype: np.dtype, shape: Sequence[int]) -> bool:
+    """For an array's name, and the type and shape of one row. Bytes are a picture of depth, and no distances."""
+    sides = [side for side in shape if side > 1]
+    is_flat = len(sides) == 2 and min(sides) >= _SMALLEST_SIDE and len(shape) <= 3 and shape[1] > 1
+    return "depth" in name.lower() and dtype.kind in "iuf" and dtype.itemsize > 1 and is_flat
+
+
 def is_named_as_camera(name: str) -> bool:
     return bool(_CAMERA.search(name.lower()))
 

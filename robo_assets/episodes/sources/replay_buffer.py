@@ -21,7 +21,7 @@ from robo_assets.engine.remote.fetching import RawFile
 from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.cameras import ImageCamera
 from robo_assets.episodes.clock import clock_among
-from robo_assets.episodes.depth import DepthCamera, depth_view, is_depth, unit_of
+from robo_assets.episodes.depth import DepthCamera, depth_view, unit_of
 from robo_assets.episodes.record import MAX_ROWS, Camera, Episode, Feature, Meaning, Schema, View, require_modest
 from robo_assets.episodes.source import EPISODES_PER_PARTITION, Ref, Source, chunk_of
 from robo_assets.episodes.sources.labels import (
@@ -52,6 +52,7 @@ from robo_assets.episodes.sources.pixels import (
     as_file,
     camera_size,
     colour_warnings,
+    is_depth,
     is_picture,
     sampled_rows,
     says_bgr,
@@ -138,7 +139,7 @@ class ReplayBuffer(Source):
             if index.tasks or index.task_array or depth or videos:
                 place += [index.tasks[number] if index.tasks else "", index.task_array]
             if depth or videos:
-                place += [{name: index.units[name] for name in depth}, index.schema.fps]
+                place += [{name: index.units[name] for name in depth}, index.schema.fps or self.named.fps]
             yield Ref(str(number), files, place, rows=stop - start)
 
     @contextmanager
@@ -164,9 +165,9 @@ class ReplayBuffer(Source):
                 Frames(store, name, rows, 1).array, len(rows), f"{self.root}: data/{name}", unit
             )
         for video in (self.folder / file for file in ref.files if file.endswith(".mp4")):
-            if not (fps or self.named.fps):
+            if not fps:
                 raise BadInput(f"{self.root} has no data/timestamp by which to pair its rows with {video}; set `fps`")
-            cameras[f"camera_{video.stem}"], repeats = frames_at_rows(video, len(rows), fps or self.named.fps)
+            cameras[f"camera_{video.stem}"], repeats = frames_at_rows(video, len(rows), fps)
             if repeats:
                 notes.append(f"camera_{video.stem} ends early. As in Diffusion Policy, its last frame is repeated")
         texts = _column(store, task_array, rows).reshape(len(rows), -1)[:, 0] if task_array else [""] * len(rows)
@@ -227,7 +228,7 @@ def _read_index(root: Path, side_files: Sequence[Path]) -> _Index:
             cameras[name], index.scales[name] = camera
             if cameras[name].swap_colours:
                 index.colours[name] = "its name or its attributes say BGR"
-        elif is_depth(name, dtype, shape):
+        elif is_picture(shape) and is_depth(name, dtype, shape):
             sample = np.array(list(_sound_rows(store, name, sampled_rows(array.shape[0]))), dtype)
             depth[name], index.units[name] = depth_view(shape), unit_of(store.attributes(f"data/{name}"), sample)
         elif camera or is_picture(shape):

@@ -16,6 +16,7 @@ from robo_assets.orchestration.cards import serving_cards
 from robo_assets.orchestration.definitions import project_definitions
 from robo_assets.project import load_project
 from robo_assets_tests.datasets.droid.trees import write_v2
+from robo_assets_tests.episodes import test_depth
 from robo_assets_tests.episodes.faults import record_reach, rows_shown
 from robo_assets_tests.episodes.recordings import SOURCE, decoded, manifest_of, record
 from robo_assets_tests.pages.review.conftest import rebuild
@@ -176,3 +177,14 @@ def test_the_page_shows_what_transforms_make_and_a_trim_keeps_its_moment_at_anot
     assert [mark.trim for mark in read_marks(project / "marks.txt").values()] == [(21, 28)]
     rebuild(project)
     assert manifest_of(project / "out").frames[["2/0", "2/1"]].tolist() == [6, 3]
+
+
+def test_depth_is_shown_in_colour(project, client):
+    test_depth.record(project / "deep", np.repeat(np.array([300, 5000], "u2"), 48) * np.ones((6, 64, 1), "u2"))
+    table = 'kind = "episodes"\nraw = "deep"\nout = "prepared"\nfps = 10\ndepth = true\n'
+    (project / "robo_assets.toml").write_text(f"[datasets.deep]\n{table}")
+    build(load_project(project / "robo_assets.toml").datasets["deep"])
+    assert list(client.get("episode", id="episode_0")["cameras"]) == ["top", "top_depth"]
+    (project / "seen.mp4").write_bytes(client.ask("api/video", id="episode_0", camera="top_depth")[1])
+    near, far = decoded(project / "seen.mp4")[0][10, [5, -5]].astype(int)
+    assert near[0] > near[2] + 50 and far[2] > far[0] + 50

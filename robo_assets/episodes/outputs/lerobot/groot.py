@@ -10,7 +10,7 @@ from robo_assets.episodes.outputs.lerobot.features import Features
 from robo_assets.episodes.outputs.statistics import Arrays, as_lists
 from robo_assets.episodes.record import Feature
 from robo_assets.episodes.settings import EpisodeSettings, Groot
-from robo_assets.episodes.sources.lerobot.meanings import USUAL_COLUMNS
+from robo_assets.formats.lerobot import USUAL_COLUMNS
 
 
 def modality(features: Features, settings: EpisodeSettings) -> tuple[dict[str, Any], list[str]]:

@@ -14,8 +14,8 @@ from robo_assets.episodes.outputs.lerobot.groot import modality
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.output import Output
 from robo_assets.episodes.record import Schema
-from robo_assets.episodes.sources.lerobot.metadata import KINDS, MODALITY
 from robo_assets.episodes.take import Take
+from robo_assets.formats.lerobot import KINDS, MODALITY
 
 if TYPE_CHECKING:
     from robo_assets.episodes.outputs.lerobot.writer import Writer

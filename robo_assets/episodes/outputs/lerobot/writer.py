@@ -21,7 +21,7 @@ from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.statistics import Arrays, Summaries, read_summary, statistics
 from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.sources.lerobot.metadata import KINDS, MODALITY, is_own_field
+from robo_assets.formats.lerobot import KINDS, MODALITY, is_own_field
 
 FILES_PER_CHUNK = 1000
 # Past 1,024 s, a step of float32 is more than the 0.0001 s that readers tolerate.
@@ -60,7 +60,8 @@ class Writer(ABC):
             colours = sum((read_summary(at, key)["colours"] for at in others), read_summary(first, key)["colours"])
             found[key] = colour_statistics(colours)
         for key in self.features.depth:
-            found[key] = depth_statistics(sum(read_summary(file, key)["counts"] for file in self.summary_files))
+            counts = (read_summary(file, key)["counts"] for file in self.summary_files)
+            found[key] = depth_statistics(sum(counts, next(counts)))
         return found
 
     def numbered(self, batch: Sequence[Kept]) -> Iterator[tuple[Pack, Path]]:

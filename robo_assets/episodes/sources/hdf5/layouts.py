@@ -86,7 +86,7 @@ def layout_of(group: h5py.Group, paths: Mapping[str, h5py.Dataset], has_cameras:
         for joints in _ROBOTWIN_JOINTS:
             if all(path in paths for path in joints):
                 # It stores no action. Its trainers take the joints of the next row.
-                targets = {NEXT + path: Meaning(kinds=("absolute",) * _width(paths[path])) for path in joints}
+                targets = {NEXT + path: _targets(paths[path]) for path in joints}
                 return Layout(ROBOTWIN, joints, tuple(targets), meanings=tuple(targets.items()))
     return Layout(OTHER)
 
@@ -136,8 +136,9 @@ def _robosuite_robot(arguments: object) -> str | None:
     return "+".join(map(str, robots if isinstance(robots, list) else [robots])).lower() if robots else None
 
 
-def _width(array: h5py.Dataset) -> int:
-    return min(math.prod((array.shape or ())[1:]), _MAX_JOINTS)
+def _targets(array: h5py.Dataset) -> Meaning:
+    width = min(math.prod((array.shape or ())[1:]), _MAX_JOINTS)
+    return Meaning(kinds=tuple("absolute" for _ in range(width)))
 
 
 def simulator_rate(labels: Mapping[str, Any]) -> float | None:

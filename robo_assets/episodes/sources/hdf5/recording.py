@@ -12,7 +12,7 @@ import numpy as np
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.cameras import ArrayCamera, ImageCamera
-from robo_assets.episodes.depth import DepthCamera, decode_depth, depth_view, is_depth, unit_of
+from robo_assets.episodes.depth import DepthCamera, decode_depth, depth_view, unit_of
 from robo_assets.episodes.record import MAX_COLUMN_VALUES, MAX_ROWS, Camera, Episode, Feature, View
 from robo_assets.episodes.source import Named
 from robo_assets.episodes.sources.hdf5 import file, layouts
@@ -26,6 +26,7 @@ from robo_assets.episodes.sources.pixels import (
     RgbReader,
     as_file,
     camera_size,
+    is_depth,
     is_picture,
     scale_of,
 )

@@ -11,8 +11,9 @@ from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.episodes.clock import clock_among
 from robo_assets.episodes.language import EVENTS, PERSISTENT
 from robo_assets.episodes.record import MAX_COLUMN_VALUES, Feature, Meaning, Schema, View
-from robo_assets.episodes.sources.lerobot.metadata import SUBTASKS, Info
+from robo_assets.episodes.sources.lerobot.metadata import Info
 from robo_assets.episodes.sources.pixels import NO_COLOUR, says_bgr
+from robo_assets.formats.lerobot import SUBTASKS
 from robo_assets.media.images.fitting import Size
 
 _DROID_STATE = ("observation.state.cartesian_position", "observation.state.gripper_position")
@@ -94,7 +95,8 @@ def schema_of(
             columns[name], meanings[name] = Feature("string"), Meaning(role="task" if name in lookups else "language")
     left_out |= {name: why for name, feature in columns.items() if (why := _why_left_out(name, feature, stored))}
     columns = {name: feature for name, feature in columns.items() if name not in left_out}
-    if SUBTASK in lookups and columns.pop(f"{SUBTASK}_index", None):
+    if SUBTASK in lookups and f"{SUBTASK}_index" in columns:
+        del columns[f"{SUBTASK}_index"]
         columns[SUBTASK], meanings[SUBTASK] = Feature("string"), Meaning(role="subtask")
     numeric = [name for name, feature in columns.items() if feature.dtype != "string"]
     clock = CLOCK if has_clock else clock_among(columns)

@@ -15,7 +15,7 @@ from robo_assets.engine.files import read_text
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.record import ActionKind, Meaning, Schema
-from robo_assets.episodes.sources.lerobot.metadata import KINDS, MAX_INFO_MIB, MODALITY
+from robo_assets.episodes.sources.lerobot.metadata import MAX_INFO_MIB
 from robo_assets.episodes.sources.meanings import (
     SAMPLED_ROWS,
     WIDEST,
@@ -26,8 +26,8 @@ from robo_assets.episodes.sources.meanings import (
     kinds_by_values,
     numbered,
 )
+from robo_assets.formats.lerobot import KINDS, MODALITY, USUAL_COLUMNS
 
-USUAL_COLUMNS = {"state": "observation.state", "action": "action"}
 _TABLES_ASKED = 3
 
 

@@ -16,28 +16,13 @@ from robo_assets.engine.files import lfs_complaint, list_folder, read_text
 from robo_assets.episodes.depth import METRES
 from robo_assets.episodes.sources.labels import as_record, find_instruction
 from robo_assets.episodes.sources.pixels import camera_size, is_picture
+from robo_assets.formats.lerobot import is_own_field
 
-MODALITY, SUBTASKS = "meta/modality.json", "meta/subtasks.parquet"
-KINDS = "meta/action_kinds.json"
-"""Our own output's. Another key in `info.json` would draw a warning from LeRobot, or keep it from merging."""
 MAX_INFO_MIB = 16
 MAX_LINE_LENGTH = 1 << 20
 
 _PICTURES = ("video", "image")
 _DEPTH_TYPES = r"u?int(16|32|64)|float(16|32|64)"
-# Of an episode's entry, with all that have a slash in their names. Outputs make them anew.
-_LEROBOT_FIELDS = frozenset(
-    (
-        "episode_index",
-        "length",
-        "tasks",
-        "stats",
-        "dataset_from_index",
-        "dataset_to_index",
-        "source_id",
-        "source_metadata",
-    )
-)
 
 Index = Annotated[int, Meta(ge=0, lt=2**53)]
 T = TypeVar("T")
@@ -234,11 +219,6 @@ class _Line(Struct, gc=False):
         if own.get("success") in (0, 1):
             own["success"] = bool(own["success"])
         return msgspec.json.encode({**own, **kept}).decode()
-
-
-def is_own_field(name: str) -> bool:
-    """Whether a field of an episode's entry is its dataset's addition to LeRobot's."""
-    return name not in _LEROBOT_FIELDS and "/" not in name
 
 
 def read_info(raw: Path) -> Info:

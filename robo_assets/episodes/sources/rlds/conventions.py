@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from robo_assets.episodes.clock import clock_among
-from robo_assets.episodes.depth import depth_view, is_depth
+from robo_assets.episodes.depth import depth_view
 from robo_assets.episodes.record import ActionKind, Feature, Meaning, Schema, View
 from robo_assets.episodes.rotations import FORMS
 from robo_assets.episodes.source import Named
@@ -27,7 +27,7 @@ from robo_assets.episodes.sources.meanings import (
     kinds_by_name,
     numbered,
 )
-from robo_assets.episodes.sources.pixels import NO_COLOUR, camera_size, is_named_as_camera, is_picture
+from robo_assets.episodes.sources.pixels import NO_COLOUR, camera_size, is_depth, is_named_as_camera, is_picture
 from robo_assets.formats.tfds import EPISODE_METADATA, STEPS, Leaf, Legend
 
 OBSERVATION = "observation/"
@@ -203,7 +203,9 @@ def _is_depth(name: str, leaf: Leaf, legend: Legend | None) -> bool:
     """In our own, a depth camera may have any name."""
     if leaf.dtype in ("", "string") or leaf.suffix or min(leaf.shape, default=0) < 1:
         return False
-    return (bool(legend) and leaf.is_image) or is_depth(name, np.dtype(leaf.dtype), leaf.shape)
+    if legend and leaf.is_image:
+        return True
+    return (leaf.is_image or is_picture(leaf.shape)) and is_depth(name, np.dtype(leaf.dtype), leaf.shape)
 
 
 def _why_not(leaf: Leaf, is_per_step: bool) -> str:
