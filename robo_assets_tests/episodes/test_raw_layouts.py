@@ -133,25 +133,32 @@ def test_raw_droid_has_cameras_by_place_and_never_its_operator(tmp_path):
     assert not [path for path in files if b"Lovelace" in path.read_bytes() or b"ada1815" in path.read_bytes()]
 
 
-def test_agibot_world_holds_sparse_commands_and_has_subtasks_and_depth(tmp_path):
-    raw, out = tmp_path / "raw", tmp_path / "out"
+def write_agibot(raw, task=327, number=7):
+    """A task that lists two episodes, of which one is there."""
     steps = [
         {"start_frame": 0, "end_frame": 2, "action_text": "Reach"},
         {"start_frame": 2, "end_frame": 6, "action_text": "Lift"},
     ]
-    listed = [{"episode_id": number, "task_name": "Shop", "label_info": {"action_config": steps}} for number in (7, 8)]
-    for folder in ("task_info", "proprio_stats/327/7", "observations/327/7/depth"):
-        (raw / folder).mkdir(parents=True)
-    (raw / "task_info/task_327.json").write_text(json.dumps(listed))
-    with h5py.File(raw / "proprio_stats/327/7/proprio_stats.h5", "w") as file:
-        file["state/joint/position"], file["action/joint/position"] = numbers(0, 6, 14), numbers(1, 6, 14)
+    listed = [
+        {"episode_id": each, "task_name": "Shop", "label_info": {"action_config": steps}} for each in (number, 99)
+    ]
+    for folder in ("task_info", f"proprio_stats/{task}/{number}", f"observations/{task}/{number}/depth"):
+        (raw / folder).mkdir(parents=True, exist_ok=True)
+    (raw / f"task_info/task_{task}.json").write_text(json.dumps(listed))
+    with h5py.File(raw / f"proprio_stats/{task}/{number}/proprio_stats.h5", "w") as file:
+        file["state/joint/position"], file["action/joint/position"] = numbers(number, 6, 14), numbers(1, 6, 14)
         file["state/effector/position"], file["state/effector/force"] = np.full((6, 2), 35.0), np.empty(0)
         file["action/effector/position"], file["action/effector/index"] = [[1.0, 1], [2, 2]], [1, 4]
-    write_counting_video(raw / "observations/327/7/videos/head_color.mp4", 6, 30)
+    write_counting_video(raw / f"observations/{task}/{number}/videos/head_color.mp4", 6, 30)
     for row in range(6):
         Image.fromarray(np.full((20, 20), 900 + row, "u2")).save(
-            raw / f"observations/327/7/depth/head_depth_{row:06}.png"
+            raw / f"observations/{task}/{number}/depth/head_depth_{row:06}.png"
         )
+
+
+def test_agibot_world_holds_sparse_commands_and_has_subtasks_and_depth(tmp_path):
+    raw, out = tmp_path / "raw", tmp_path / "out"
+    write_agibot(raw)
     assert outcomes(build(configure(EpisodesDataset, raw, out, depth=True)), "rows") == (1, 0, 1, 0)
     assert rows_of(out)["action"][:, -1].tolist() == [35, 1, 1, 1, 2, 2]
     (episode,) = open_episodes(out, depth=True)

@@ -15,6 +15,7 @@ from robo_assets.episodes.sources.table import SOURCES
 from robo_assets_tests.datasets.droid.trees import write_v3
 from robo_assets_tests.episodes.hdf5_files import write_aloha_task, write_robomimic
 from robo_assets_tests.episodes.rlds_files import plain_episode, write_rlds
+from robo_assets_tests.episodes.test_raw_layouts import write_agibot, write_raw_droid
 from robo_assets_tests.remote.test_mirror import requests  # noqa: F401
 from robo_assets_tests.support import build, configure, published
 
@@ -45,6 +46,10 @@ WRITERS = {
     "zarr in a zip": zipped,
     "rh20t": lambda folder: folder.mkdir() or Rh20tDataset.write_sample(folder),
     "ros": write_sample_bags,
+    "agibot": lambda folder: [write_agibot(folder, task, number) for task, number in ((327, 7), (352, 8))],
+    "droid_raw": lambda folder: [
+        write_raw_droid(folder / f"Tue_Nov__7_19_29_0{seed}_2023", ["21", "29", "13"], seed) for seed in range(2)
+    ],
     "hdf5": lambda folder: write_aloha_task(folder / "fold_towel", size=(240, 320)),
     "hdf5 as one file": lambda folder: write_robomimic(folder / "lift.hdf5"),
 }

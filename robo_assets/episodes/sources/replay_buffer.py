@@ -18,7 +18,6 @@ from msgspec import Struct, structs
 from robo_assets.engine.errors import BadInput, UsageError, counted
 from robo_assets.engine.files import list_folder
 from robo_assets.engine.remote.fetching import RawFile
-from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.cameras import ImageCamera
 from robo_assets.episodes.clock import clock_among
 from robo_assets.episodes.depth import DepthCamera, depth_view, unit_of
@@ -66,6 +65,8 @@ from robo_assets.media.images.decoding import Undecodable, read_header
 _STATES = ("state", "robot_eef_pose", "agent_pos")
 _LISTING_VERSION = 4
 _EPISODES_ASKED = 3
+# Behind a URL each costs a request.
+_CHUNKS_ASKED = 32
 _IMAGE_FILES = 0
 """In place of a scale, for a camera whose rows are JPEG or PNG files."""
 
@@ -263,16 +264,15 @@ def _read_index(root: Path, side_files: Sequence[Path]) -> _Index:
 
 
 def _meanings(store: Store, index: _Index) -> dict[str, Meaning]:
-    """Behind a URL the rows are not asked, since each chunk costs a request."""
     schema = index.schema
     meanings = fitting({"robot_eef_pose": Meaning(ROTVEC_POSE)}, schema.columns)
     if meanings and {"stage", "timestamp"} <= schema.columns.keys():  # Diffusion Policy's recorder.
         meanings |= fitting({"action": all_of("absolute", ROTVEC_POSE)}, schema.columns)
     meanings |= fitting(umi_poses(schema.columns), schema.columns)
     is_open = "action" in commands_among(schema.columns) and "action" not in meanings
-    if not (is_open and schema.state) or Mirror.around(store.root):
+    if not (is_open and schema.state):
         return meanings
-    rows = range(min(index.ends[-1], SAMPLED_ROWS))
+    rows = range(min(index.ends[-1], SAMPLED_ROWS, _CHUNKS_ASKED * index.arrays["action"].chunk[0]))
     with suppress(BadInput, ValueError):
         *parts, action = (_column(store, name, rows).reshape(len(rows), -1) for name in (*schema.state, "action"))
         kinds = kinds_by_values(np.hstack(parts), action, schema.labels(schema.action), schema.fps)

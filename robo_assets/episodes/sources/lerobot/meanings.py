@@ -13,7 +13,6 @@ from msgspec import structs
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import read_text
 from robo_assets.engine.listing_cache import ListingCache
-from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.record import ActionKind, Meaning, Schema
 from robo_assets.episodes.sources.lerobot.metadata import MAX_INFO_MIB
 from robo_assets.episodes.sources.meanings import (
@@ -44,7 +43,7 @@ def with_meanings(schema: Schema, root: Path, tables: Iterable[Path], cache: Lis
             kinds[group["original_key"]][group["start"] : group["end"]] = [kind] * (group["end"] - group["start"])  # type: ignore[list-item]
     recorded = _read(root, KINDS, dict[str, list[ActionKind]], left_out)
     is_open = kinds.keys() >= {*schema.action} and any("unknown" in kinds[name] for name in schema.action)
-    if is_open and schema.state and not recorded and not Mirror.around(root):
+    if is_open and schema.state and not recorded:
         found = iter(_kinds_in_tables(schema, list(islice(tables, _TABLES_ASKED)), cache))
         for name in schema.action:
             kinds[name] = [seen if told == "unknown" else told for told, seen in zip(kinds[name], found, strict=False)]
