@@ -168,7 +168,7 @@ def _rvl(packed: bytes) -> np.ndarray:
             raise ValueError("is damaged RVL")
         steps[pixel : pixel + readings], is_reading[pixel : pixel + readings] = (zigzag >> 1) ^ -(zigzag & 1), True
         pixel, place = pixel + readings, place + readings
-    return (steps.cumsum() * is_reading).astype(np.uint16).reshape(height, width)
+    return np.asarray(steps.cumsum() * is_reading, np.uint16).reshape(height, width)
 
 
 def _require_modest(height: int, width: int) -> None:
