@@ -61,12 +61,14 @@ class Filters:
 
     def instructions(self, upstream: Upstream) -> list[tuple[int, str]]:
         """Each with the number of rows that it lasts, as a mark or the setting `instructions` corrects it."""
-        facts, corrections = upstream[Rows.name].facts(), self.settings.instructions
+        facts = upstream[Rows.name].facts()
         if (marked := self.instruction(upstream)) is not None:
             return [(facts["rows"], marked)]
-        return [
-            (rows, corrections.get(text, corrections.get(text.strip(), text))) for rows, text in facts["instructions"]
-        ]
+        return [(rows, self.corrected(text)) for rows, text in facts["instructions"]]
+
+    def corrected(self, text: str) -> str:
+        corrections = self.settings.instructions
+        return corrections.get(text, corrections.get(text.strip(), text))
 
     @cached_property
     def corrects_any(self) -> bool:

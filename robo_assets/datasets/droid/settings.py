@@ -17,7 +17,8 @@ from robo_assets.engine.settings import SettingsPath
 from robo_assets.engine.split_rule import Group, SplitSettings
 from robo_assets.episodes.outputs.ctrl_world.layout import id_rule_split
 from robo_assets.episodes.quality import Limit
-from robo_assets.episodes.settings import EpisodeSettings, Preset
+from robo_assets.episodes.record import ActionKind, Flip
+from robo_assets.episodes.settings import Box, EpisodeSettings, Preset, Transform
 from robo_assets.media.encoders.settings import Model
 from robo_assets.media.encoders.vae_source import DEFAULT_VAE
 from robo_assets.media.images.fitting import Fit
@@ -28,11 +29,19 @@ DROID_STATE = ("observation.state.cartesian_position", "observation.state.grippe
 _ID_RULE_VAL_SHARE = 0.01
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _OF_MEASURES = ("measure_pictures", "limits", "marks")
-_LATER = ("fit", "exclude", "measures", *_OF_MEASURES, "drop_duplicates", "split_by_fingerprint")
+_EDITS = ("trim_idle", "transforms", "rate", "crop", "flip", "swap_colours")
+_OF_EPISODES = (*_EDITS, "trim_margin_seconds", "action_kinds", "instructions", "split_names")
+_LATER = ("fit", "exclude", "measures", *_OF_MEASURES, "drop_duplicates", "split_by_fingerprint", *_OF_EPISODES)
 _PASSED_ON = (
     *("raw", "out", "cameras", "size", "fit", "frame_step", "x264_preset", "allow_extra_frames", "latents", "vae"),
-    *("precision", "sample_posterior", "seed", "batch_size", "compile", "drop_duplicates", *_OF_MEASURES),
+    *("precision", "sample_posterior", "seed", "batch_size", "compile", "drop_duplicates", "limits", "marks"),
+    *_OF_EPISODES,
 )
+
+
+def _as_in_episodes(name: str) -> Any:
+    field = EpisodeSettings.model_fields[name]
+    return Field(field.default, description=field.description)
 
 
 class DroidSettings(SplitSettings):
@@ -61,6 +70,18 @@ class DroidSettings(SplitSettings):
         False,
         description="Build an episode whose video has more frames than it has rows from the first frames, as when a "
         "discarded take follows it.",
+    )
+
+    trim_idle: bool = _as_in_episodes("trim_idle")
+    trim_margin_seconds: float = _as_in_episodes("trim_margin_seconds")
+    transforms: tuple[Transform, ...] = _as_in_episodes("transforms")
+    rate: float | None = Field(None, description="The annotations' rows a second, before `frame_step`.")
+    action_kinds: ActionKind | tuple[ActionKind, ...] | None = _as_in_episodes("action_kinds")
+    instructions: dict[str, str] = _as_in_episodes("instructions")
+    crop: Box | dict[str, Box] | None = _as_in_episodes("crop")
+    flip: Flip | None = Field(None, description="Turn frames upside down, or by 180 degrees.")
+    swap_colours: bool | tuple[str, ...] | None = Field(
+        None, description="Exchange red and blue, in all cameras or those listed."
     )
 
     latents: bool = Field(True, description="Encode VAE latents. Turning this on later rebuilds no video.")
@@ -100,6 +121,7 @@ class DroidSettings(SplitSettings):
         False,
         description="Split by seeded shares of fingerprints, so that renumbering moves nothing.",
     )
+    split_names: dict[str, Literal["train", "val", "test"]] = _as_in_episodes("split_names")
     val_share: float = Field(
         _ID_RULE_VAL_SHARE,
         ge=0,
@@ -146,7 +168,9 @@ class DroidSettings(SplitSettings):
         try:
             _ = self.as_episodes
         except ValidationError as error:
-            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+            problem = error.errors()[0]
+            where = "".join(f"{name}: " for name in problem["loc"][:1])
+            raise ValueError(where + problem["msg"].removeprefix("Value error, ")) from None
         return self
 
     @model_serializer(mode="wrap")
@@ -165,15 +189,25 @@ class DroidSettings(SplitSettings):
             source="lerobot",
             output="ctrl_world",
             state_columns=None if self.is_droid else self.state_columns,
-            other_columns=(),
-            exclude=tuple(filter(_FINGERPRINT.fullmatch, self.exclude)),
+            other_columns=None if self.has_edits else (),
+            exclude=self.exclude if self.has_edits else tuple(filter(_FINGERPRINT.fullmatch, self.exclude)),
+            measure_pictures=self.measures and self.measure_pictures,
             **{name: getattr(self, name) for name in _PASSED_ON},
         )
 
     @property
+    def excluded_ids(self) -> list[str]:
+        return [name for name in self.exclude if not _FINGERPRINT.fullmatch(name)]
+
+    @property
+    def has_edits(self) -> bool:
+        """Edits go by what `rows` stores, so that step then comes first."""
+        return not all(map(self._is_default, _EDITS))
+
+    @property
     def needs_fingerprints(self) -> bool:
         """The `rows` step takes them."""
-        asked = self.measures or self.drop_duplicates or self.split_by_fingerprint
+        asked = self.has_edits or self.measures or self.drop_duplicates or self.split_by_fingerprint
         return asked or any(map(_FINGERPRINT.fullmatch, self.exclude))
 
     @property

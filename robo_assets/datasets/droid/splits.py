@@ -18,9 +18,12 @@ from robo_assets.episodes.copies import COPY_OF, Copies, candidates
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.measures.step import COLUMNS, Measures, measured
 from robo_assets.episodes.outputs.account import give_account
+from robo_assets.episodes.outputs.ctrl_world.layout import episode_number
 from robo_assets.episodes.outputs.ctrl_world.lists import window_count, write_lists
 from robo_assets.episodes.outputs.ctrl_world.stats import STAT_FILE, write_stat
+from robo_assets.episodes.outputs.kept import natural
 from robo_assets.episodes.rows import Rows
+from robo_assets.episodes.transforms.pieces import pieces
 
 _COLUMNS = (
     *MANIFEST_COLUMNS,
@@ -67,16 +70,16 @@ class DroidSplitter(Splitter):
 
         schema = pa.schema((column.name, column.type) for column in self.columns())
         copies = _find_copies(run) if self.settings.needs_fingerprints else Copies(())
-        dropped = copies.original if self.settings.drop_duplicates else {}
+        dropped = copies.left_out(self.settings.drop_duplicates)
         windows: dict[str, dict[int, int]] = {split: {} for split in self.wanted()}
         widths: dict[int, str] = {}
         blocks: list[Path] = []
         for partition in run.partitions:
-            episodes = [each for each in run.built(partition) if each[Annotations.name].id not in dropped]
+            episodes = [each for each in _episodes(run, partition) if each[Annotations.name].id not in dropped]
             rows = [self._manifest_row(episode, copies) for episode in episodes]
             run.add(pa.Table.from_pylist(rows, schema))
             for row, episode in zip(rows, episodes, strict=True):
-                windows.setdefault(row["split"], {})[int(row["id"])] = window_count(row["frames"])
+                windows.setdefault(row["split"], {})[episode_number(row["id"])] = window_count(row["frames"])
                 widths.setdefault(episode[Annotations.name].facts()["state_width"], row["id"])
             if len(widths) > 1:
                 found = " and ".join(f"{width} numbers in episode {episode}" for width, episode in widths.items())
@@ -97,15 +100,22 @@ class DroidSplitter(Splitter):
             self._account(run, copies, windows)
 
     def _account(self, run: SplitRun, copies: Copies, windows: Mapping[str, Mapping[int, int]]) -> None:
-        splits = {str(number): split for split, counts in windows.items() for number in counts}
+        splits = {number: split for split, counts in windows.items() for number in counts}
         dropped = copies.left_out(self.settings.drop_duplicates)
         pairs = ((name, first) for name, first in copies.original.items() if name not in dropped)
-        if apart := [f"{name} = {first}" for name, first in pairs if splits[name] != splits[first]]:
+        apart = [
+            f"{name} = {first}"
+            for name, first in pairs
+            if splits[episode_number(name)] != splits[episode_number(first)]
+        ]
+        if apart:
             found = f"Two splits share {counted(len(apart), 'episodes')} ({first_few(apart)})"
             run.note(f"{found}; `split_by_fingerprint` or `drop_duplicates` would end that")
         else:
             for note in copies.notes(self.settings.drop_duplicates):
                 run.note(note)
+        for warning in copies.warnings(set(splits.values())):
+            run.warn(warning)
         give_account(run, Filters(self.settings.as_episodes), dropped)
 
     def _manifest_row(self, episode: Upstream, copies: Copies) -> dict[str, Any]:
@@ -125,7 +135,10 @@ class DroidSplitter(Splitter):
         return row | measured(episode[Measures.name]) if Measures.name in episode else row
 
 
+def _episodes(run: SplitRun, partition: str) -> list[Upstream]:
+    return [episode for recording in run.built(partition) for episode in pieces(recording)]
+
+
 def _find_copies(run: SplitRun) -> Copies:
-    found = (each for partition in run.partitions for each in candidates(run.built(partition)))
-    # This kind has splits of its own, so those of the source part no copies.
-    return Copies(sorted((each._replace(own_split="train") for each in found), key=lambda each: int(each.id)))
+    found = (each for partition in run.partitions for each in candidates(_episodes(run, partition)))
+    return Copies(sorted(found, key=lambda each: natural(each.id)))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from robo_assets.datasets.droid.cameras import RawCameras
-from robo_assets.datasets.droid.episode import Episode, row_values
+from robo_assets.datasets.droid.episode import DroidEpisode, row_values
 from robo_assets.datasets.droid.settings import DroidSettings
 from robo_assets.engine.errors import BadInput, Filtered
 from robo_assets.engine.step import Built, Item, Job, Part, Upstream
@@ -18,7 +18,7 @@ ROWS = "rows"
 class DroidVideos(RawCameras, CtrlWorldVideos):
     def __init__(self, settings: DroidSettings) -> None:
         super().__init__(settings.as_episodes, list)
-        self.decode_all = settings.decode_all_frames
+        self.decode_all, self.has_edits = settings.decode_all_frames, settings.has_edits
         self._own, self._excluded = settings, frozenset(settings.exclude)
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
@@ -34,6 +34,8 @@ class DroidVideos(RawCameras, CtrlWorldVideos):
             raise BadInput(place.fault)
         values = row_values(item.source)
         values["state_width"] = item.source.state_width
+        if item.source.doubts:
+            values["doubts"] = item.source.doubts
         tables = (place.table, place.task_table) if place.task_table else (place.table,)
         return {ROWS: Part(tables, values), **super().describe(item, upstream)}
 
@@ -45,9 +47,14 @@ class DroidVideos(RawCameras, CtrlWorldVideos):
         super().build(job)
 
     def caption(self, item: Item[Any], built: Built) -> str:
-        return instruction_of(item.source, built.facts(ROWS)) or "no instruction"
+        return instruction_of(item.source, built.facts(ROWS), {}) or "no instruction"
 
 
-def instruction_of(episode: Episode, row_facts: Mapping[str, Any]) -> str:
-    task: str = row_facts.get("task", episode.place.task)
-    return task if task.strip() else row_facts["instruction"]
+def instruction_of(episode: DroidEpisode, row_facts: Mapping[str, Any], task_table: Mapping[int, str]) -> str:
+    """As in LeRobot, the rows' `task_index` counts over the episode's entry."""
+    texts = [task_table.get(index) for index in row_facts.get("task_indices", ())]
+    of_rows = [] if None in texts else texts
+    for text in (*of_rows, row_facts.get("task", episode.place.task)):
+        if text and text.strip():
+            return str(text)
+    return str(row_facts["instruction"])

@@ -85,9 +85,15 @@ def _inferred(dataset: AnyDataset) -> _Origin:
     return _origin(type(dataset)(dataset.name, built_settings(dataset)))
 
 
+def _first_built_step(planner: Planner) -> str:
+    """A setting may have put others in front of it since."""
+    names = [step.name for step in planner.steps]
+    return next((name for name in names if recorded_partitions(planner.dataset.layout, name)), names[0])
+
+
 def _built_items(planner: Planner) -> Iterator[tuple[bool, dict[str, int]]]:
     """Whether each is listed today, and the size of each raw file that it had."""
-    layout, step = planner.dataset.layout, planner.steps[0].name
+    layout, step = planner.dataset.layout, _first_built_step(planner)
     for partition in recorded_partitions(layout, step):
         listed = {item.id for item in planner.items(partition)[0]}
         for key, entry in Ledger(layout, step, partition).entries.items():
@@ -112,7 +118,7 @@ def _whereabouts(planner: Planner, old_raw: str) -> Iterator[str]:
 
 def _share_with_same_content(planner: Planner) -> float:
     """Of a sample of the built items whose files are here. Recorders give all their files equal names and sizes."""
-    layout, step, raw = planner.dataset.layout, planner.steps[0].name, str(planner.dataset.settings.raw)
+    layout, step, raw = planner.dataset.layout, _first_built_step(planner), str(planner.dataset.settings.raw)
     items = []
     for partition in recorded_partitions(layout, step):
         for key, entry in Ledger(layout, step, partition).entries.items():

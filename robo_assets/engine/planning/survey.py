@@ -12,6 +12,7 @@ from robo_assets.engine.planning.inputs import InputStates
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.vanished import held_items, missed_files
 from robo_assets.engine.state.ledger import Stamp
+from robo_assets.engine.state.receipts import Entry
 from robo_assets.engine.step import Built, Item
 
 _HELD_REMEDY = "Undo the change or bring the data back, or give up with `build --retire-missing`"
@@ -50,7 +51,7 @@ class Survey:
         for key in sorted(set().union(*(ledger.entries for ledger in self.ledgers.values())) - listed):
             self.follow(key, None)
         first = self._judges[0]
-        entries, decisions = first.ledger.entries, self.open[first.step.name]
+        entries, decisions = self._earliest_entries(), self.open[first.step.name]
         is_damaged = unreadable is not None and not isinstance(unreadable, Unreachable)
         if self.findings.options.retire_missing and not is_damaged:
             self._give_up(entries.keys() - {item.id for item in items if not item.absent})
@@ -64,6 +65,16 @@ class Survey:
             self._hold(key, decisions[key].item, dataset)
         if unreadable is not None and not self.findings.held:
             self._note(first, self.partition, first.settle(self.partition, "rejected", str(unreadable)))
+
+    def _earliest_entries(self) -> dict[str, Entry]:
+        """The first step's. If a setting has only just put that one in front, an item's files are in a later one's."""
+        first, *later = self.ledgers.values()
+        entries = dict(first.entries)
+        for key in self.open[first.header.step]:
+            if not first.entry(key).published:
+                built = [ledger.entry(key) for ledger in later if ledger.entry(key).published]
+                entries |= {key: built[0]} if built else {}
+        return entries
 
     def follow(self, key: str, item: Item[Any] | None, start: int = 0) -> None:
         """Judges an item in the steps from number `start` on. `item` is None if it is not listed."""

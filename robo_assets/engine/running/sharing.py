@@ -51,6 +51,8 @@ class SharedFiles:
 
     def add(self, partition: str, receipt: Receipt) -> None:
         """One that has just been published."""
+        if not _can_be_shared(receipt):
+            return
         key = content_key(receipt.part, receipt.recipe, receipt.values)
         self._partitions[key] = partition
         if partition in self._loaded:
@@ -65,12 +67,16 @@ class SharedFiles:
         receipts = defaultdict(list)
         for entry in Ledger(self._layout, self._step, partition).entries.values():
             for receipt in (*entry.retired, *entry.published):
-                if receipt.outputs and not (receipt.damaged or receipt.is_foreign or receipt.inputs or receipt.uses):
+                if _can_be_shared(receipt):
                     receipts[content_key(receipt.part, receipt.recipe, receipt.values)].append(receipt)
         if len(self._loaded) >= _PARTITIONS_KEPT:
             del self._loaded[next(iter(self._loaded))]
         self._loaded[partition] = receipts
         return receipts
+
+
+def _can_be_shared(receipt: Receipt) -> bool:
+    return bool(receipt.outputs) and not (receipt.damaged or receipt.is_foreign or receipt.inputs or receipt.uses)
 
 
 def _stands_for(receipt: Receipt, part: Part) -> bool:

@@ -137,7 +137,7 @@ class StepRun:
     def _share(self, finished: Set[Call], results: Mapping[PartitionRun, Sequence[Result]]) -> None:
         """Once their files are published."""
         for run, batch in results.items():
-            for receipt in (receipt for _, change in batch for receipt in change.made if receipt.outputs):
+            for receipt in (receipt for _, change in batch for receipt in change.made):
                 self._shared.add(run.partition, receipt)
         self._making = {key: call for key, call in self._making.items() if call not in finished}
         for call in finished:

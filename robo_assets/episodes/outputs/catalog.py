@@ -149,7 +149,7 @@ class EpisodeSplitter(Splitter):
         path, size = f"{built.out}/{file.path}", file.size * len(rows) // facts["rows"]
         key = f"{file.hash} {rows}" + (f" {corrections!r}" if filters.corrects_any else "")
         key += "" if len(rows) == facts["rows"] else " with its end flags"
-        tasks, keeps_embeddings = _tasks(runs, rows), not filters.corrects_any
+        tasks, keeps_embeddings = tasks_in(runs, rows), not filters.corrects_any
         return Kept(built.id, upstream, split, group, rows, tasks, path, size, key, corrections, keeps_embeddings)
 
     def _manifest_row(self, episode: Kept) -> dict[str, Any]:
@@ -188,7 +188,7 @@ def write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n", encoding="ascii")
 
 
-def _tasks(runs: Sequence[tuple[int, str]], rows: range) -> list[str]:
+def tasks_in(runs: Sequence[tuple[int, str]], rows: range) -> list[str]:
     tasks: dict[str, None] = {}
     start = 0
     for length, text in runs:

@@ -19,6 +19,7 @@ from robo_assets.episodes.marks import NO_MARK, Field
 from robo_assets.episodes.measures.step import Measures
 from robo_assets.episodes.outputs.kept import natural
 from robo_assets.episodes.quality import MEASURES
+from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.transforms.pieces import ForEachPiece
 from robo_assets.pages.review.marking import Change, Trim
@@ -44,7 +45,7 @@ class Listing:
 
     def __init__(self, dataset: AnyDataset) -> None:
         self.dataset, self._lock = dataset, threading.Lock()
-        self.can_trim = isinstance(dataset.settings, EpisodeSettings)
+        self.can_trim = dataset.steps()[0].name == Rows.name  # Frames are cut by what it records.
         self.episodes: dict[str, Met] = {}
         self.alike: dict[str, list[Met]] = {}
         """By fingerprint."""
@@ -145,13 +146,7 @@ class Listing:
         ]
 
     def _own_split(self, episode: Met) -> str:
-        """The `droid` kind takes no split from its source."""
-        settings = self.dataset.settings
-        return (
-            settings.split_by_name(episode.id) or episode.own_split
-            if isinstance(settings, EpisodeSettings)
-            else "train"
-        )
+        return self.filters.settings.split_by_name(episode.id) or episode.own_split
 
     def _copies(self, episode: Met) -> list[Met]:
         alike = [] if episode.is_still else self.alike.get(episode.fingerprint, [])

@@ -18,22 +18,23 @@ from robo_assets.episodes.source import Named
 from robo_assets.episodes.sources.labels import instruction_names
 from robo_assets.episodes.sources.lerobot.cameras import camera_of
 from robo_assets.episodes.sources.lerobot.columns import integers, is_text, numbers_with_gaps, stored_numbers, texts
-from robo_assets.episodes.sources.lerobot.features import CLOCK, SUBTASK, state_and_action
+from robo_assets.episodes.sources.lerobot.features import (
+    CLOCK,
+    SUBTASK,
+    SUCCESS,
+    SUCCESS_IN_SIMULATION,
+    state_and_action,
+)
 from robo_assets.episodes.sources.lerobot.parquet import open_parquet
 from robo_assets.episodes.sources.lerobot.place import Place
 from robo_assets.episodes.sources.lerobot.tables import read_rows
 from robo_assets.episodes.sources.lerobot.tasks import INSTRUCTIONS, TASK, read_tasks, spare_instruction, task_texts
 from robo_assets.episodes.sources.lerobot.timing import Timing
 
-SUCCESS = "is_episode_successful"
-_SUCCESS_IN_SIMULATION = "next.success"
-
 
 def read_episode(root: Path, place: Place, columns: Sequence[str], named: Named) -> Episode:
     numbering = {name: f"{name}_index" if name == SUBTASK else name for name in place.lookups}
-    table = read_rows(
-        root, place, [*columns, *numbering.values(), TASK, *INSTRUCTIONS, SUCCESS, _SUCCESS_IN_SIMULATION]
-    )
+    table = read_rows(root, place, [*columns, *numbering.values(), TASK, *INSTRUCTIONS, SUCCESS, SUCCESS_IN_SIMULATION])
     path, (state, action) = root / place.table, state_and_action(columns)
     needed = {*(named.state or state), *(named.action or action)}
     values = {}
@@ -56,7 +57,7 @@ def read_episode(root: Path, place: Place, columns: Sequence[str], named: Named)
         if picked:
             cameras[name] = picked
             notes.append(f"{name} has not one frame for each row. As in LeRobot, each row gets the frame of its time")
-    return Episode(values, _instructions(root, place, table), cameras, _metadata(root, place, table), notes)
+    return Episode(values, _instructions(root, place, table), cameras, episode_metadata(root, place, table), notes)
 
 
 def _messages(table: pa.Table, name: str, path: Path, fps: float) -> np.ndarray:
@@ -118,12 +119,12 @@ def _text_column(root: Path, place: Place) -> list[str]:
     return next((rows for rows in found if any(map(str.strip, rows))), [""] * place.length)
 
 
-def _metadata(root: Path, place: Place, table: pa.Table) -> dict[str, Any]:
+def episode_metadata(root: Path, place: Place, table: pa.Table) -> dict[str, Any]:
     try:
         metadata = msgspec.json.decode(place.metadata or "{}", type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"{root / 'meta'}, source_metadata of episode {place.number}: {error}") from None
-    for name in (SUCCESS, _SUCCESS_IN_SIMULATION):
+    for name in (SUCCESS, SUCCESS_IN_SIMULATION):
         if name in table.column_names:
             metadata.setdefault("success", bool((numbers_with_gaps(table, name, root / place.table) > 0).any()))
     return metadata

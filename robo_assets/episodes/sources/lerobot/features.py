@@ -16,6 +16,7 @@ from robo_assets.episodes.sources.pixels import NO_COLOUR, says_bgr
 from robo_assets.formats.lerobot import SUBTASKS
 from robo_assets.media.images.fitting import Size
 
+SUCCESS, SUCCESS_IN_SIMULATION = "is_episode_successful", "next.success"
 _DROID_STATE = ("observation.state.cartesian_position", "observation.state.gripper_position")
 _DROID_ACTION = ("action.cartesian_position", "action.gripper_position")
 STATES = ("observation.state", "state", "observation.states", "observation.qpos")
