@@ -12,7 +12,7 @@ from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part
 from robo_assets.episodes.edits import taken
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.outputs.catalog import tasks_in
-from robo_assets.episodes.outputs.ctrl_world.annotation import Trajectory, check_aligned, render
+from robo_assets.episodes.outputs.ctrl_world.annotation import AnnotatedRows, check_aligned, render
 from robo_assets.episodes.outputs.ctrl_world.keys import Keys
 from robo_assets.episodes.outputs.ctrl_world.layout import annotation_path, episode_number
 from robo_assets.episodes.rows import Rows, read_rows
@@ -22,7 +22,7 @@ _STATES_KEY = b'\n  "states": '
 _END_OF_VALUE = b"\n  ]"
 
 
-class Annotations(Step[DroidEpisode]):
+class AnnotationStep(Step[DroidEpisode]):
     name = "annotations"
     description = "States, actions, instruction and media paths of each episode whose media are all there."
     version = 1
@@ -85,7 +85,7 @@ class Annotations(Step[DroidEpisode]):
         if job.output().read_bytes() != self._render(job):
             raise BadInput(f"{job.output()} is not what the raw data gives (the reference script's lack `joints`)")
 
-    def _trajectory(self, job: Job[DroidEpisode]) -> Trajectory:
+    def _trajectory(self, job: Job[DroidEpisode]) -> AnnotatedRows:
         from robo_assets.datasets.droid.trajectory import read_trajectory
 
         if not self.settings.has_edits:

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from robo_assets.datasets.droid.annotations import Annotations, recording_of
+from robo_assets.datasets.droid.annotations import AnnotationStep, recording_of
 from robo_assets.datasets.droid.cameras import DroidLatents
 from robo_assets.datasets.droid.episode import SUCCESS_DOUBT, TASK_DOUBT, DroidEntry, DroidEpisode, DroidTake
 from robo_assets.datasets.droid.settings import DROID_CAMERAS, DROID_STATE, DroidSettings
@@ -163,7 +163,7 @@ class DroidDataset(Dataset[DroidSettings, DroidEpisode]):
         rows = [Rows(self._for_rows)] if settings.needs_fingerprints else []
         measures = [Measures(self._for_rows)] if settings.measures or settings.trim_idle else []
         videos = DroidVideos(settings)
-        last = [*filter(None, [self._latents()]), Annotations(settings, lambda: self._tasks)]
+        last = [*filter(None, [self._latents()]), AnnotationStep(settings, lambda: self._tasks)]
         if not settings.has_edits:
             return [videos, *rows, *measures, *last]
         if not self._for_rows.has_transforms:

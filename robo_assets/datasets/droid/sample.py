@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robo_assets.datasets.droid.sample_scene import BLOCKS, Motion, draw, pick_and_place
+from robo_assets.datasets.droid.sample_scene import BLOCKS, ArmMotion, draw, pick_and_place
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
 from robo_assets.episodes.sources.lerobot.listing import V2_TABLES, V2_VIDEOS
 from robo_assets.media.encoders.vae_source import STAND_IN
@@ -48,7 +48,7 @@ def episode_files(folder: Path, number: int) -> list[Path]:
     return [folder / name for name in names]
 
 
-def droid_rows(number: int, motion: Motion, texts: Sequence[str] = ("", ""), success: bool = True) -> pa.Table:
+def droid_rows(number: int, motion: ArmMotion, texts: Sequence[str] = ("", ""), success: bool = True) -> pa.Table:
     x, y, z = motion.hand.T
     pose = np.stack([x, y, z, 3.1 - 0.2 * z, 0.3 * (x - 0.5), np.arctan2(y, x)], axis=1)
     joints = np.stack([np.arctan2(y, x), x - z, 0.2 * y, 2 * x - 3, 0.1 * y, 2 + x - z, y], axis=1)

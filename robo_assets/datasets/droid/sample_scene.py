@@ -17,7 +17,7 @@ _WRIST = 2
 
 
 @dataclass(frozen=True)
-class Motion:
+class ArmMotion:
     """Positions in metres from the arm's base, a row per frame."""
 
     hand: np.ndarray
@@ -26,7 +26,7 @@ class Motion:
     plate: np.ndarray
 
 
-def pick_and_place(frames: int, random: np.random.Generator, succeeds: bool = True) -> Motion:
+def pick_and_place(frames: int, random: np.random.Generator, succeeds: bool = True) -> ArmMotion:
     block, plate = random.uniform((0.4, -0.22, 0), (0.6, -0.1, 0)), random.uniform((0.4, 0.1, 0), (0.6, 0.22, 0))
     goal, low, high = plate if succeeds else (block + plate) / 2, np.array([0, 0, 0.04]), np.array([0, 0, 0.2])
     waypoints = np.array(
@@ -39,7 +39,7 @@ def pick_and_place(frames: int, random: np.random.Generator, succeeds: bool = Tr
         return np.stack([np.interp(times, range(len(waypoints)), axis) for axis in waypoints.T], axis=1)
 
     grip = np.interp(progress, (1.7, 2, 5, 5.3), (0, 1, 1, 0))
-    return Motion(along(eased), grip, along(np.clip(eased, 2, 5)) - low, plate)
+    return ArmMotion(along(eased), grip, along(np.clip(eased, 2, 5)) - low, plate)
 
 
 class _View:
@@ -81,7 +81,7 @@ class _View:
             self.polygon(face, tuple(round(channel * light) for channel in colour))
 
 
-def draw(motion: Motion, frame: int, camera: int, colour: str) -> Pixels:
+def draw(motion: ArmMotion, frame: int, camera: int, colour: str) -> Pixels:
     hand, up = motion.hand[frame], np.array([0, 0, 1.0])
     if camera == _WRIST:
         view = _View(hand + np.array([-0.09, 0, 0.24]), hand + np.array([0.03, 0, -0.05]))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from robo_assets.datasets.droid.annotations import Annotations, group_of
+from robo_assets.datasets.droid.annotations import AnnotationStep, group_of
 from robo_assets.datasets.droid.settings import DroidSettings
 from robo_assets.datasets.droid.states import start_states
 from robo_assets.datasets.droid.videos import ROWS, DroidVideos
@@ -75,17 +75,17 @@ class DroidSplitter(Splitter):
         widths: dict[int, str] = {}
         blocks: list[Path] = []
         for partition in run.partitions:
-            episodes = [each for each in _episodes(run, partition) if each[Annotations.name].id not in dropped]
+            episodes = [each for each in _episodes(run, partition) if each[AnnotationStep.name].id not in dropped]
             rows = [self._manifest_row(episode, copies) for episode in episodes]
             run.add(pa.Table.from_pylist(rows, schema))
             for row, episode in zip(rows, episodes, strict=True):
                 windows.setdefault(row["split"], {})[episode_number(row["id"])] = window_count(row["frames"])
-                widths.setdefault(episode[Annotations.name].facts()["state_width"], row["id"])
+                widths.setdefault(episode[AnnotationStep.name].facts()["state_width"], row["id"])
             if len(widths) > 1:
                 found = " and ".join(f"{width} numbers in episode {episode}" for width, episode in widths.items())
                 raise UsageError(f"`states` has {found}; declare the columns' shapes in meta/info.json and build again")
             train = [
-                built[Annotations.name] for row, built in zip(rows, episodes, strict=True) if row["split"] == "train"
+                built[AnnotationStep.name] for row, built in zip(rows, episodes, strict=True) if row["split"] == "train"
             ]
             if train and not self.settings.stat_file:
                 # The tails to keep depend on the total, which is known only at the end.
@@ -119,7 +119,7 @@ class DroidSplitter(Splitter):
         give_account(run, Filters(self.settings.as_episodes), dropped)
 
     def _manifest_row(self, episode: Upstream, copies: Copies) -> dict[str, Any]:
-        annotation = episode[Annotations.name]
+        annotation = episode[AnnotationStep.name]
         path = annotation.path()
         row = {
             "id": annotation.id,

@@ -7,7 +7,7 @@ import numpy as np
 from robo_assets.datasets.droid.episode import DroidEpisode
 from robo_assets.datasets.droid.settings import DroidSettings
 from robo_assets.engine.errors import BadInput
-from robo_assets.episodes.outputs.ctrl_world.annotation import DROID_WIDTHS, Trajectory
+from robo_assets.episodes.outputs.ctrl_world.annotation import DROID_WIDTHS, AnnotatedRows
 from robo_assets.episodes.sources.lerobot.columns import first_value, integers, numbers
 from robo_assets.episodes.sources.lerobot.episode import episode_metadata
 from robo_assets.episodes.sources.lerobot.features import SUCCESS, SUCCESS_IN_SIMULATION
@@ -16,7 +16,7 @@ from robo_assets.episodes.sources.lerobot.tasks import INSTRUCTIONS, TASK, spare
 from robo_assets.episodes.sources.lerobot.timing import numbers_or_none
 
 
-def read_trajectory(episode: DroidEpisode, settings: DroidSettings) -> tuple[Trajectory, dict[str, Any]]:
+def read_trajectory(episode: DroidEpisode, settings: DroidSettings) -> tuple[AnnotatedRows, dict[str, Any]]:
     """With the facts that filters and splits go by. `BadInput` for rows that no trainer should see."""
     place, is_droid = episode.place, settings.is_droid
     path = settings.raw / place.table
@@ -46,4 +46,4 @@ def read_trajectory(episode: DroidEpisode, settings: DroidSettings) -> tuple[Tra
         facts["task"] = next(filter(str.strip, tasks), "")
     group = str(first_value(table, group_by) if group_by else place.number)
     facts |= {"rows": len(states), "success": success, "instruction": spare_instruction(table), "group": group}
-    return Trajectory(columns, states, success), facts
+    return AnnotatedRows(columns, states, success), facts

@@ -19,7 +19,7 @@ from robo_assets.episodes.output_table import OUTPUTS
 from robo_assets.episodes.outputs.depth import Depth
 from robo_assets.episodes.outputs.lerobot.pooled import pooled_statistics
 from robo_assets.episodes.outputs.openpi import require_fit
-from robo_assets.episodes.outputs.output import Output
+from robo_assets.episodes.outputs.output import EpisodeOutput
 from robo_assets.episodes.rows import EXCLUDED, Rows, read_rows, require_group
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.sources.collection import Collection
@@ -47,10 +47,10 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         return Collection(self.settings, self.cache)
 
     @cached_property
-    def _output(self) -> Output:
+    def _output(self) -> EpisodeOutput:
         has_wan_latents = self.settings.output == "lerobot_v21" and self.settings.vae
         name = _LINGBOT if has_wan_latents else OUTPUTS[self.settings.output]
-        output: Output = resolve_name(name)(self.name, self.settings, self.cache, self._datasets)
+        output: EpisodeOutput = resolve_name(name)(self.name, self.settings, self.cache, self._datasets)
         return output
 
     def _datasets(self) -> Sequence[Iterable[Item[Take]]]:

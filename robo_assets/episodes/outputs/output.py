@@ -14,7 +14,7 @@ Datasets = Callable[[], Sequence[Iterable[Item[Take]]]]
 """Gives the episodes of each dataset that is merged."""
 
 
-class Output(ABC):
+class EpisodeOutput(ABC):
     def __init__(self, name: str, settings: EpisodeSettings, cache: ListingCache, datasets: Datasets) -> None:
         self.name, self.settings, self.cache, self.datasets = name, settings, cache, datasets
 

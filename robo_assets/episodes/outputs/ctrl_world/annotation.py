@@ -30,7 +30,7 @@ OWN_KEYS = (
 
 
 @dataclass(frozen=True)
-class Trajectory:
+class AnnotatedRows:
     """Arrays are [rows, width], at the source's rate."""
 
     columns: Mapping[str, np.ndarray]
@@ -57,7 +57,7 @@ class Annotation(msgspec.Struct):
     states: list[list[float]]
 
 
-def render(number: int, instruction: str, found: Trajectory, cameras: int, settings: EpisodeSettings) -> bytes:
+def render(number: int, instruction: str, found: AnnotatedRows, cameras: int, settings: EpisodeSettings) -> bytes:
     step = settings.frame_step
     states = found.states[::step].tolist()
     content: dict[str, Any] = {

@@ -4,7 +4,14 @@ import numpy as np
 
 from robo_assets.engine.errors import UsageError
 from robo_assets.episodes.edits import renamed
-from robo_assets.episodes.outputs.ctrl_world.annotation import DROID_WIDTHS, GRIPPER, JOINTS, OWN_KEYS, POSE, Trajectory
+from robo_assets.episodes.outputs.ctrl_world.annotation import (
+    DROID_WIDTHS,
+    GRIPPER,
+    JOINTS,
+    OWN_KEYS,
+    POSE,
+    AnnotatedRows,
+)
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.settings import EpisodeSettings
 
@@ -35,6 +42,6 @@ class Keys:
     def states(self, episode: Episode) -> np.ndarray:
         return np.hstack([episode.columns[name].reshape(len(episode), -1) for name in self.state], dtype=np.float64)
 
-    def trajectory(self, episode: Episode) -> Trajectory:
+    def trajectory(self, episode: Episode) -> AnnotatedRows:
         columns = {key: episode.columns[name].reshape(len(episode), -1) for key, name in self.carried.items()}
-        return Trajectory(columns, self.states(episode), bool(episode.metadata.get("success", True)))
+        return AnnotatedRows(columns, self.states(episode), bool(episode.metadata.get("success", True)))

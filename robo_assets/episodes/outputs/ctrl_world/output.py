@@ -24,7 +24,7 @@ from robo_assets.episodes.outputs.ctrl_world.stats import STAT_FILE, write_stat
 from robo_assets.episodes.outputs.ctrl_world.trainer import trainer_warnings
 from robo_assets.episodes.outputs.ctrl_world.videos import CtrlWorldVideos
 from robo_assets.episodes.outputs.kept import Kept, packs
-from robo_assets.episodes.outputs.output import Output
+from robo_assets.episodes.outputs.output import EpisodeOutput
 from robo_assets.episodes.outputs.statistics import Arrays, read_summary
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import Rows
@@ -35,7 +35,7 @@ _ANNOTATION_VERSION = 1
 _SHAPING = {"rename", "state_columns", "other_columns", "latents", "frame_step"}
 
 
-class CtrlWorld(Output):
+class CtrlWorld(EpisodeOutput):
     def steps(self) -> Sequence[Step[Take]]:
         return [CtrlWorldVideos(self.settings, self.datasets), *filter(None, [self._latents()])]
 

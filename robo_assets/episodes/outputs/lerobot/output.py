@@ -12,7 +12,7 @@ from robo_assets.episodes.outputs.kept import Kept
 from robo_assets.episodes.outputs.lerobot.features import FOLDERS, INFO, Features
 from robo_assets.episodes.outputs.lerobot.groot import modality
 from robo_assets.episodes.outputs.lerobot.videos import Videos
-from robo_assets.episodes.outputs.output import Output
+from robo_assets.episodes.outputs.output import EpisodeOutput
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.take import Take
 from robo_assets.formats.lerobot import KINDS, MODALITY
@@ -24,7 +24,7 @@ _METADATA = ("meta/*.jsonl", "meta/*.parquet", "meta/stats.json", MODALITY, KIND
 _BULK = ("data/*/*.parquet", "videos/*/*/*.mp4")
 
 
-class LeRobot(Output):
+class LeRobotOutput(EpisodeOutput):
     def steps(self) -> Sequence[Step[Take]]:
         return [Videos(self.settings, self.cache, self.datasets)]
 

@@ -10,14 +10,14 @@ from robo_assets.engine.step import ANY_PART, Built, Check, Column, Item, Job, P
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.outputs.lingbot.latents import Latents
 from robo_assets.episodes.outputs.lingbot.segments import segments_of
-from robo_assets.episodes.outputs.lingbot.texts import Texts, padded
+from robo_assets.episodes.outputs.lingbot.texts import WanTexts, padded
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 from robo_assets.media.encoders import torch_files
 from robo_assets.media.encoders.text_step import embeddings_of
 
 # Wan's text encoder is 4,096 wide.
-_TEXT_BYTES = 2 * Texts.most_tokens * 4096
+_TEXT_BYTES = 2 * WanTexts.most_tokens * 4096
 
 
 class LatentFiles(Step[Take]):
@@ -35,7 +35,7 @@ class LatentFiles(Step[Take]):
     def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
         take, latents, parts = item.source, upstream[Latents.name], {}
         texts = {segment.start: segment.text for segment in segments_of(self._filters, upstream)}
-        embeddings = [upstream[Texts.name].path()] if self.settings.text_encoder else []
+        embeddings = [upstream[WanTexts.name].path()] if self.settings.text_encoder else []
         for name in latents.receipts:
             # While the latents wait to be rebuilt, theirs may be other segments.
             clips = [[start, end, frames, texts.get(start)] for start, end, frames in latents.facts(name)["clips"]]
@@ -49,7 +49,7 @@ class LatentFiles(Step[Take]):
 
     def build(self, job: Job[Take]) -> None:
         latents, stride = job.upstream[Latents.name], self.settings.latent_frame_step
-        embeddings = embeddings_of(job.upstream[Texts.name]) if self.settings.text_encoder else {}
+        embeddings = embeddings_of(job.upstream[WanTexts.name]) if self.settings.text_encoder else {}
         for name, part in job.parts.items():
             (height, width), fps = latents.facts(name)["size"], part.values["fps"]
             for index, latent in enumerate(torch_files.load(latents.output(name))):
@@ -85,7 +85,9 @@ class LatentFiles(Step[Take]):
             Column("latent", "bfloat16 [frames x height x width, channels]", "The normalised means."),
             Column("frame_ids", "list of int", "The episode's rows that were encoded, evenly spaced."),
             Column("text", "string", "The segment's instruction."),
-            Column("text_emb", f"bfloat16 [{Texts.most_tokens}, width]", "With `text_encoder`. Zero after the text."),
+            Column(
+                "text_emb", f"bfloat16 [{WanTexts.most_tokens}, width]", "With `text_encoder`. Zero after the text."
+            ),
         ]
 
 

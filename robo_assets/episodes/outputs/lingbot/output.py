@@ -10,10 +10,10 @@ from robo_assets.engine.splitter import SplitRun, Splitter
 from robo_assets.engine.step import Step
 from robo_assets.episodes.outputs.kept import Kept
 from robo_assets.episodes.outputs.lerobot.features import Features
-from robo_assets.episodes.outputs.lerobot.output import LeRobot, LeRobotSplits
+from robo_assets.episodes.outputs.lerobot.output import LeRobotOutput, LeRobotSplits
 from robo_assets.episodes.outputs.lingbot.files import LatentFiles
 from robo_assets.episodes.outputs.lingbot.latents import Latents
-from robo_assets.episodes.outputs.lingbot.texts import Texts
+from robo_assets.episodes.outputs.lingbot.texts import WanTexts
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.take import Take
 from robo_assets.media.encoders.diffusers_vaes import ImageVae
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from robo_assets.episodes.outputs.lerobot.writer import Writer
 
 
-class LingBot(LeRobot):
+class LingBot(LeRobotOutput):
     def steps(self) -> Sequence[Step[Take]]:
-        texts = [Texts(self.settings, self.cache)] if self.settings.text_encoder else []
+        texts = [WanTexts(self.settings, self.cache)] if self.settings.text_encoder else []
         return [*super().steps(), Latents(self.settings, self.cache), *texts, LatentFiles(self.settings)]
 
     def splitter(self) -> Splitter:

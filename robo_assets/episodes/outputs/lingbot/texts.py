@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Texts(TextStep[Take]):
+class WanTexts(TextStep[Take]):
     most_tokens = 512
 
     def __init__(self, settings: EpisodeSettings, cache: ListingCache) -> None:
@@ -40,4 +40,4 @@ class Texts(TextStep[Take]):
 def padded(embedding: Tensor) -> Tensor:
     import torch
 
-    return torch.nn.functional.pad(embedding, (0, 0, 0, Texts.most_tokens - len(embedding)))
+    return torch.nn.functional.pad(embedding, (0, 0, 0, WanTexts.most_tokens - len(embedding)))

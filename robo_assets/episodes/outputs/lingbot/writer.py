@@ -14,7 +14,7 @@ from robo_assets.episodes.outputs.lerobot.v21 import Version21
 from robo_assets.episodes.outputs.lerobot.writer import FILES_PER_CHUNK
 from robo_assets.episodes.outputs.lingbot.files import LatentFiles
 from robo_assets.episodes.outputs.lingbot.latents import Latents
-from robo_assets.episodes.outputs.lingbot.texts import Texts, padded
+from robo_assets.episodes.outputs.lingbot.texts import WanTexts, padded
 from robo_assets.episodes.outputs.statistics import Arrays
 from robo_assets.media.encoders import torch_files
 from robo_assets.media.encoders.text_step import embedding_key, embeddings_of
@@ -29,7 +29,7 @@ class LingBotWriter(Version21):
 
     def add(self, batch: Sequence[Kept]) -> None:
         if not self.episodes and self.settings.text_encoder:
-            texts = batch[0].upstream[Texts.name]
+            texts = batch[0].upstream[WanTexts.name]
             if path := self.wanted("empty_emb.pt", embedding_key(texts, "")):
                 torch_files.save(padded(embeddings_of(texts)[""]), path)
         super().add(batch)

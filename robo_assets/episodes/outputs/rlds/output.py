@@ -8,19 +8,19 @@ from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import Step
 from robo_assets.episodes.outputs.catalog import EpisodeSplitter
 from robo_assets.episodes.outputs.kept import Kept
-from robo_assets.episodes.outputs.output import Output
+from robo_assets.episodes.outputs.output import EpisodeOutput
 from robo_assets.episodes.outputs.rlds.check import check_dataset
 from robo_assets.episodes.outputs.rlds.fields import Fields
 from robo_assets.episodes.outputs.rlds.images import Images
 from robo_assets.episodes.outputs.rlds.names import TFDS_OWN, tfds_name
-from robo_assets.episodes.outputs.rlds.writer import VERSION, Writer, is_libero
+from robo_assets.episodes.outputs.rlds.writer import VERSION, RldsWriter, is_libero
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.take import Take
 from robo_assets.formats.tfds import INFO
 
 
-class Rlds(Output):
+class RldsOutput(EpisodeOutput):
     def steps(self) -> Sequence[Step[Take]]:
         return [Images(self.settings)]
 
@@ -54,7 +54,7 @@ class RldsSplits(EpisodeSplitter):
         self.name = name
 
     def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
-        writer = Writer(run, self.name, self.settings, self.summaries)
+        writer = RldsWriter(run, self.name, self.settings, self.summaries)
         for batch in batches:
             writer.add(batch)
         writer.finish()

@@ -36,7 +36,7 @@ _RECORD_VERSION = 1
 _POSE_AND_GRIPPER = 7
 
 
-class Writer:
+class RldsWriter:
     def __init__(self, run: SplitRun, name: str, settings: EpisodeSettings, summaries: Summaries) -> None:
         self._run, self._settings, self._summaries = run, settings, summaries
         self._info, self._folder = tfds.Info(name, VERSION), f"{name}/{VERSION}"
