@@ -150,7 +150,9 @@ def _race(
 
 def _convert(bench: Bench, raw: str, out: str, output: str, frames: int | None, *flags: str) -> Timing:
     shutil.rmtree(bench.folder / out, ignore_errors=True)
-    timing = robo_assets("convert", raw, out, f"--to={output}", f"--workers={WORKERS}", *flags, cwd=bench.folder)
+    # These episodes repeat their footage, which would otherwise be encoded once and then linked.
+    flags = (f"--to={output}", f"--workers={WORKERS}", "--force", *flags)
+    timing = robo_assets("convert", raw, out, *flags, cwd=bench.folder)
     return _holding(bench.folder / out, frames, timing)
 
 

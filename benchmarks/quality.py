@@ -56,7 +56,8 @@ def _share(out: Path, workers: Workers, raw: Path, settings: dict[str, Any]) -> 
     dataset, clocks = configure(EpisodesDataset, raw, out, **settings), [_clocks()]
     # A run has a cost of its own, which a second one with nothing to do shows.
     for steps in (["rows"], ["measures"], ["measures"], ["videos", "splits"]):
-        report = build(dataset, steps=steps, workers=workers)
+        # The episodes repeat their footage, which without `force` is encoded once.
+        report = build(dataset, steps=steps, workers=workers, force="videos" in steps)
         clocks.append(_clocks())
     assert report.steps["videos"].counts["encoded_frames"] and not report.rejects
     return [100 * ((c - b) - (d - c)) / ((b - a) + (e - d) - (d - c)) for a, b, c, d, e in zip(*clocks, strict=True)]

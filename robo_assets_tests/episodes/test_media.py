@@ -9,6 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from robo_assets.engine.errors import UsageError
+from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.workers.crew import Workers
 from robo_assets.episodes.outputs.lerobot.check import check_datasets
@@ -96,6 +97,20 @@ def test_copies_are_encoded_once_even_with_workers_to_spare_and_damage_does_not_
     record(raw, 3, seed=0)
     assert build(recordings(raw, out, size=(32, 48)), steps=["rows", "measures", "videos"]).steps["videos"].built == 1
     assert (out / ".episodes/chunk-000/3/front.mp4").read_bytes() == sound
+
+
+def test_a_retired_link_to_a_damaged_clip_does_not_come_back(raw, out):
+    record(raw, 0)
+    build(dataset := recordings(raw, out))
+    whole = published(out)
+    (raw / "0").rename(raw / "1")
+    build(dataset.fresh())
+    clip = out / ".episodes/chunk-000/1/front.mp4"
+    clip.write_bytes(bytes(clip.stat().st_size))
+    assert verify(dataset.layout).damage
+    (raw / "1").rename(raw / "0")
+    build(dataset.fresh())
+    assert published(out) == whole
 
 
 def test_one_cameras_framing_encodes_only_that_camera(raw, out):

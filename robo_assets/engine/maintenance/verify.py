@@ -63,7 +63,7 @@ def verify(layout: Layout, progress: Progress | None = None, raw: Path | None = 
                 problems = dict(zip(outputs, threads.map(partial(problem_with, layout), outputs), strict=True))
                 swapped = {at for at, found in zip(inputs, threads.map(is_swapped, inputs), strict=True) if found}
                 if result.is_noted:
-                    _note(ledger, partial(_marked, problems, swapped))
+                    _note(ledger, partial(_marked, problems, swapped), partial(_marked_if_spoiled, layout))
             result.files += len(outputs)
             result.bytes += sum(output.size for output in outputs)
             result.damage += [Damage(output.path, problem) for output, problem in problems.items() if problem]
@@ -89,9 +89,21 @@ def _is_swapped(raw: str, state: Input) -> bool:
     return same_stat(state, stat_input(raw, state.path)) and hash_input(raw, state.path) != state.hash
 
 
-def _note(ledger: Ledger, mark: Callable[[Receipt], Receipt]) -> None:
-    entries = (replace(at, receipts=list(map(mark, at.receipts))) for at in ledger.entries.values())
+def _note(ledger: Ledger, mark: Callable[[Receipt], Receipt], mark_retired: Callable[[Receipt], Receipt]) -> None:
+    entries = (
+        replace(entry, receipts=list(map(mark, entry.receipts)), retired=list(map(mark_retired, entry.retired)))
+        for entry in ledger.entries.values()
+    )
     ledger.append([entry for entry in entries if entry != ledger.entries[entry.item]])
+
+
+def _marked_if_spoiled(layout: Layout, retired: Receipt) -> Receipt:
+    """A retired file that is a hard link shares any damage to the file in sight, and must then not come back."""
+    for output in retired.outputs:
+        file = layout.retired_copy(output)
+        if file.exists() and file.stat().st_nlink > 1 and hash_file(file) != output.hash:
+            return replace(retired, damaged=True)
+    return retired
 
 
 def _marked(problems: dict[Output, str | None], swapped: set[Input], receipt: Receipt) -> Receipt:

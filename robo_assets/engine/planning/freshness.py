@@ -228,7 +228,8 @@ class Judge:
 
     def _can_restore(self, receipt: Receipt, part: Part, entry: Entry) -> bool:
         return (
-            [output.path for output in receipt.outputs] == list(part.writes)
+            not receipt.damaged
+            and [output.path for output in receipt.outputs] == list(part.writes)
             and all(size_of(self.ledger.layout.retired_copy(output)) == output.size for output in receipt.outputs)
             and not self._foreign(part.writes, entry)
         )

@@ -83,7 +83,8 @@ def _restoring(planner: Planner, ledgers: Sequence[Ledger], key: str) -> Change 
     found = {
         each.part: each
         for each in entry.retired
-        if recipes.covers(each.part)
+        if not each.damaged
+        and recipes.covers(each.part)
         and each.recipe == recipes[each.part].id
         and inputs.issuperset(state.hash for state in each.inputs if state.hash)
         and outputs.issuperset(each.uses.items())
