@@ -267,7 +267,7 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
     @property
     def thins_actions(self) -> bool:
         """Ctrl-World's annotations keep every row, whatever `frame_step` does to the frames."""
-        return self.output != "ctrl_world"
+        return bool(self.output != "ctrl_world")
 
     @property
     def has_depth(self) -> bool:

@@ -48,8 +48,7 @@ class AnnotationStep(Step[DroidEpisode]):
         if rows is not None and settings.has_edits:
             frames, tasks = len(rows), tasks_in(self._filters.instructions(upstream), rows)
             text = next(filter(str.strip, tasks), "")
-            values = {"instruction": text, "rows": [rows.start, rows.stop]}
-            part = Part(values=values, uses=(upstream[Rows.name].path(),))
+            part = Part((), {"instruction": text, "rows": [rows.start, rows.stop]}, uses=(upstream[Rows.name].path(),))
         else:
             frames, text = settings.kept_frames(episode.place.length), self._instruction(episode, upstream)
             has_failed = SUCCESS_DOUBT in episode.doubts and not facts["success"]

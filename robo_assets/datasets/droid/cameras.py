@@ -4,7 +4,7 @@ Only a camera whose frames an edit changes goes by its digest, as in `episodes`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -85,8 +85,10 @@ class RawCameras(NumberedCameras):
             if part in names and described.reads
         }
         edited = {part: described for part, described in job.parts.items() if not described.reads}
-        with super().open(replace(job, parts=edited)) if edited else nullcontext({}) as others:
-            yield {**cameras, **others}
+        with ExitStack() as stack:
+            if edited:
+                cameras |= stack.enter_context(super().open(replace(job, parts=edited)))
+            yield cameras
 
     def camera_name(self, job: Job[Any], part: str) -> str:
         return self._names[part]

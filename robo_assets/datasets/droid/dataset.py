@@ -163,7 +163,7 @@ class DroidDataset(Dataset[DroidSettings, DroidEpisode]):
         rows = [Rows(self._for_rows)] if settings.needs_fingerprints else []
         measures = [Measures(self._for_rows)] if settings.measures or settings.trim_idle else []
         videos = DroidVideos(settings)
-        last = [*filter(None, [self._latents()]), AnnotationStep(settings, lambda: self._tasks)]
+        last: list[Step[Any]] = [*filter(None, [self._latents()]), AnnotationStep(settings, lambda: self._tasks)]
         if not settings.has_edits:
             return [videos, *rows, *measures, *last]
         if not self._for_rows.has_transforms:
