@@ -13,7 +13,7 @@ import xxhash
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.record import MAX_PIXELS, Camera
-from robo_assets.media.images.decoding import Header, Undecodable, decode, read_header
+from robo_assets.media.images.decoding import ImageHeader, Undecodable, decode, read_header
 from robo_assets.media.images.pictures import Pixels
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class ImageCamera(Camera):
             digest.update(image)
         return digest.hexdigest()
 
-    def _decoded(self, rows: Sequence[int], decoder: Callable[[bytes, Header], T]) -> Iterator[T]:
+    def _decoded(self, rows: Sequence[int], decoder: Callable[[bytes, ImageHeader], T]) -> Iterator[T]:
         for row, data in zip(rows, self.images(rows), strict=True):
             try:
                 header = read_header(data)

@@ -153,7 +153,7 @@ class Camera(ABC):
 
     @abstractmethod
     def digest(self) -> str:
-        """A hash of what it stores, wherever that lies in a shared file. It decodes nothing."""
+        """A hash of all that decides its pixels, wherever that lies in a shared file."""
 
     def video_frames(self, rows: Sequence[int]) -> Iterator[VideoFrame | Pixels]:
         """`frames`, in whichever form is cheapest to encode."""

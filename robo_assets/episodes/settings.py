@@ -149,7 +149,7 @@ class Reading(Settings):
         return names
 
 
-class Input(Reading):
+class InputSettings(Reading):
     rename: dict[str, str] = Field({}, description="From its own name for a camera or column to the shared one.")
     transforms: tuple[Transform, ...] = Field((), description="Applied before those of the whole dataset.")
     split: Literal["train", "val", "test"] | None = Field(None, description="The split of all its episodes.")
@@ -176,7 +176,7 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
     transforms: tuple[Transform, ...] = Field(
         (), description="[Functions](transforms.md) that edit each episode, in order."
     )
-    inputs: dict[str, Input] = Field(
+    inputs: dict[str, InputSettings] = Field(
         {}, description="From a dataset's path under `raw`, or a glob, to settings for that dataset alone."
     )
     instructions: dict[str, str] = Field({}, description="From an instruction to its correction.")
@@ -277,12 +277,12 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
     def has_transforms(self) -> bool:
         return bool(self.rate or self.transforms or any(each.transforms for each in self.inputs.values()))
 
-    def input_of(self, path: str) -> Input:
+    def input_of(self, path: str) -> InputSettings:
         """For a dataset or an episode, by its path under `raw`. Of the tables that match, later ones win."""
-        merged = Input()
+        merged = InputSettings()
         for pattern, own in self.inputs.items():
             if is_named_by(path, pattern):
-                given = {name: value for name, value in own if value != Input.model_fields[name].default}
+                given = {name: value for name, value in own if value != InputSettings.model_fields[name].default}
                 merged = merged.model_copy(update=given | {"transforms": (*merged.transforms, *own.transforms)})
         return merged
 

@@ -16,7 +16,7 @@ from robo_assets.formats.tfrecord import (
     LENGTH_DELIMITED,
     BytesList,
     Int64List,
-    Record,
+    RecordPlace,
     blocks,
     entry_head,
     field_head,
@@ -43,7 +43,7 @@ class Entries:
         return _read(self._file, *self._spans[number])
 
 
-class Rows:
+class ExampleRows:
     """A flat list of numbers as rows of `width`, such as a camera's frames. Each is read when asked for."""
 
     def __init__(self, file: BinaryIO, kind: int, start: int, stop: int, width: int, where: str) -> None:
@@ -77,7 +77,7 @@ class Rows:
 class LargeExample:
     """Tests the record's checksum and finds its lists. `BadInput` begins with `where`."""
 
-    def __init__(self, file: BinaryIO, record: Record, where: str, is_checked: bool = True) -> None:
+    def __init__(self, file: BinaryIO, record: RecordPlace, where: str, is_checked: bool = True) -> None:
         if record.fault or (is_checked and not is_intact(file, record)):
             raise BadInput(f"{where}: {record.fault or 'its data fails its checksum (CRC)'}")
         self.where, self._file, self._lists = where, file, dict[str, tuple[int, int, int]]()
@@ -110,12 +110,12 @@ class LargeExample:
             raise BadInput(f"{self.where}: {key} holds numbers; wanted bytes")
         return Entries(self._file, start, stop, self.where)
 
-    def rows(self, key: str, width: int) -> Rows:
+    def rows(self, key: str, width: int) -> ExampleRows:
         kind, start, stop = self._list(key)
         packed = [span for _, *span in _fields(self._file, start, stop, self.where)] or [[0, 0]]
         if kind == BYTES or len(packed) > 1:
             raise BadInput(f"{self.where}: {key} is not one packed list of numbers")
-        return Rows(self._file, kind, packed[0][0], packed[0][1], width, f"{self.where}: {key}")
+        return ExampleRows(self._file, kind, packed[0][0], packed[0][1], width, f"{self.where}: {key}")
 
     def _list(self, key: str) -> tuple[int, int, int]:
         if key not in self._lists:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.formats.tensor_writer import STORAGES
-from robo_assets.formats.unpickle import DAMAGE, Leaf, unpickle
+from robo_assets.formats.unpickle import DAMAGE, PickleLeaf, unpickle
 from robo_assets.formats.unpickle_numpy import PICKLE_NAMES, Refused, call
 
 MAX_BYTES = 1 << 30
@@ -86,7 +86,7 @@ class _Torch:
         self.tensor_bytes += math.prod(view.shape) * view.itemsize
         if self.tensor_bytes > MAX_BYTES:
             raise Refused(f"has over {MAX_BYTES:,} bytes of tensors")
-        return Leaf(self.wrap(view.copy())), 0
+        return PickleLeaf(self.wrap(view.copy())), 0
 
 
 def _unwrapped(value: Any) -> Any:
@@ -94,7 +94,7 @@ def _unwrapped(value: Any) -> Any:
         return {key: _unwrapped(each) for key, each in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_unwrapped, value))
-    return value.value if type(value) is Leaf else value
+    return value.value if type(value) is PickleLeaf else value
 
 
 def _storage(data: bytes) -> _Storage:

@@ -33,7 +33,7 @@ class Split(Struct, rename="camel"):
     filepath_template: str = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
-class Info(Struct, rename="camel"):
+class TfdsInfo(Struct, rename="camel"):
     name: str
     version: str = ""
     file_format: str = "tfrecord"
@@ -115,12 +115,12 @@ class Legend(Struct, frozen=True):
 LEGEND_KEY, SOURCE_METADATA = "robo_assets", "source_metadata"
 
 
-def read_info(folder: Path) -> Info:
+def read_info(folder: Path) -> TfdsInfo:
     with _json(folder / INFO) as value:
-        return msgspec.convert(value, Info, strict=False)
+        return msgspec.convert(value, TfdsInfo, strict=False)
 
 
-def info_json(info: Info) -> dict[str, Any]:
+def info_json(info: TfdsInfo) -> dict[str, Any]:
     value: dict[str, Any] = msgspec.to_builtins(info)
     for split in value["splits"]:
         split |= {"numBytes": str(split["numBytes"]), "shardLengths": list(map(str, split["shardLengths"]))}

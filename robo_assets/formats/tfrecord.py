@@ -66,7 +66,7 @@ _Example, _Tensor, BytesList, Int64List = map(
 _STRING_TENSOR: bytes = _Tensor(dtype=_DT_STRING, shape={}).SerializeToString()
 
 
-class Record(NamedTuple):
+class RecordPlace(NamedTuple):
     """Where a record's data lies in its file, or why that cannot be told."""
 
     start: int = 0
@@ -116,23 +116,23 @@ def write_pieces(file: BinaryIO, size: int, pieces: Iterable[bytes]) -> None:
     file.write(_CHECKSUM.pack(_masked(crc)))
 
 
-def list_records(file: BinaryIO) -> list[Record]:
+def list_records(file: BinaryIO) -> list[RecordPlace]:
     """Reads only the headers. A damaged one costs its own record: the next is then searched for."""
-    records, at, end = list[Record](), 0, os.fstat(file.fileno()).st_size
+    records, at, end = list[RecordPlace](), 0, os.fstat(file.fileno()).st_size
     while at < end:
         size = _size_in(pread(file, _HEADER.size, at))
         if at + FRAMING_BYTES + (size or 0) > end:
-            return [*records, Record(fault=f"the file is cut short, at {end:,} bytes")]
+            return [*records, RecordPlace(fault=f"the file is cut short, at {end:,} bytes")]
         if size is None:
-            records.append(Record(fault=f"its length, at byte {at:,}, fails its checksum"))
+            records.append(RecordPlace(fault=f"its length, at byte {at:,}, fails its checksum"))
             at = _next_header(file, at)
         else:
-            records.append(Record(at + _HEADER.size, size))
+            records.append(RecordPlace(at + _HEADER.size, size))
             at += FRAMING_BYTES + size
     return records
 
 
-def is_intact(file: BinaryIO, record: Record) -> bool:
+def is_intact(file: BinaryIO, record: RecordPlace) -> bool:
     crc, stop = 0, record.start + record.size
     for block in blocks(file, record.start, stop):
         crc = google_crc32c.extend(crc, block)

@@ -60,7 +60,7 @@ Call = Callable[[object, Any], tuple[Any, int]]
 
 
 @dataclass(frozen=True, slots=True)
-class Leaf:
+class PickleLeaf:
     """A finished value that a caller's own `Call` made and vouches for."""
 
     value: Any
@@ -234,7 +234,7 @@ def _check_plain(root: Any, allowance: int) -> None:
                 groups.append(value)
             elif kind is dict:
                 groups += (value, value.values())
-            elif kind not in _SCALARS and kind is not Leaf:
+            elif kind not in _SCALARS and kind is not PickleLeaf:
                 raise Refused("holds something other than plain data and NumPy arrays")
         allowance -= sum(map(len, groups))
         if allowance < 0:

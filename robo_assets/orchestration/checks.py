@@ -83,7 +83,7 @@ def inspected(check: CheckResult) -> Finding:
     return Finding(check.checked, list(map(printable, check.failures[:5])), measurements)
 
 
-class Findings:
+class CheckFindings:
     """One check's latest finding in each partition of an asset, by key. They are kept in Dagster's database."""
 
     def __init__(self, instance: dg.DagsterInstance, dataset: AnyDataset, asset: dg.AssetKey, check: str) -> None:
@@ -162,7 +162,7 @@ def latest_evaluations(
 def splits_up_to_date(instance: dg.DagsterInstance, dataset: AnyDataset, is_current: bool) -> dg.AssetCheckResult:
     last, awaited = last_splits(dataset), []
     for asset in partitioned_assets(dataset)[1:]:
-        if any(finding.problems for finding in Findings(instance, dataset, asset, UP_TO_DATE).read().values()):
+        if any(finding.problems for finding in CheckFindings(instance, dataset, asset, UP_TO_DATE).read().values()):
             awaited.append(asset.path[-1])
     if awaited:
         problem = f"waiting for {', '.join(awaited)}" + ("" if last else f"; until then {NO_MANIFEST}")
@@ -200,10 +200,10 @@ def failed_checks(
         name = asset.path[-1]
         if asset == splits_key(dataset):
             for check in (NO_LEAKED_GROUP, *(each.name for each in dataset.splitter().checks())):
-                for finding in Findings(instance, dataset, asset, check).read().values():
+                for finding in CheckFindings(instance, dataset, asset, check).read().values():
                     messages += [f"{name}: the check {check} fails: {problem}" for problem in finding.problems]
         for check in own.get(name, ()):
-            found = Findings(instance, dataset, asset, check).read()
+            found = CheckFindings(instance, dataset, asset, check).read()
             if problems := [found[key].problems[0] for key in sorted(keys & found.keys()) if found[key].problems]:
                 share = f"{len(problems):,} of {counted(len(keys), 'partitions')}"
                 messages.append(f"{name}: the check {check} fails in {share}, as on {problems[0]}")
@@ -221,7 +221,7 @@ def of_splits(
     problem, metadata = _leaks(dataset) if check == NO_LEAKED_GROUP else (_own_check(dataset, check), {})
     has_samples = any(report.sizes.values())
     finding = Finding(1, [printable(problem)] if problem and has_samples else [])
-    Findings(instance, dataset, splits_key(dataset), check).update({SPLITS_PARTITION: finding})
+    CheckFindings(instance, dataset, splits_key(dataset), check).update({SPLITS_PARTITION: finding})
     return result(check, problem or (None if has_samples else "the manifest is empty"), metadata)
 
 

@@ -168,7 +168,7 @@ class _StepRun:
             }
             if news:
                 asset = dg.AssetKey([self._dataset.name, later])
-                checks.Findings(self._context.instance, self._dataset, asset, checks.UP_TO_DATE).update(news)
+                checks.CheckFindings(self._context.instance, self._dataset, asset, checks.UP_TO_DATE).update(news)
 
     def _inspect(self) -> dict[str, Inspection]:
         """The first in line get the pictures."""
@@ -198,7 +198,7 @@ class _StepRun:
     def _check(self, inspections: Mapping[str, Inspection], reports: Mapping[str, StepReport]) -> Iterator[Any]:
         dataset = self._dataset
         for check in sorted(self._context.selected_asset_check_keys):
-            findings = checks.Findings(self._context.instance, dataset, check.asset_key, check.name)
+            findings = checks.CheckFindings(self._context.instance, dataset, check.asset_key, check.name)
             if check.name == checks.UP_TO_DATE:
                 news = {
                     # After a build, its changes are those that it has made.

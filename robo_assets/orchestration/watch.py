@@ -135,7 +135,7 @@ class _Watch:
         """True if it is up to date."""
         asset = dg.AssetKey([self._dataset.name, step])
         news = {key: checks.up_to_date(self._dataset, reports[step]) for key, reports in plan.partitions.items()}
-        findings = checks.Findings(self._instance, self._dataset, asset, checks.UP_TO_DATE)
+        findings = checks.CheckFindings(self._instance, self._dataset, asset, checks.UP_TO_DATE)
         return self._report(asset, findings.sum_up(findings.update_among(news, partitions)))
 
     def _mark_splits(self, is_current: bool, partitions: list[str]) -> bool:

@@ -25,7 +25,7 @@ from robo_assets.episodes.rows import EXCLUDED, Rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.sources.collection import Collection
 from robo_assets.episodes.sources.lerobot.features import STATES, SUCCESS, SUCCESS_IN_SIMULATION
-from robo_assets.episodes.sources.lerobot.listing import Listing
+from robo_assets.episodes.sources.lerobot.listing import EpisodeListing
 from robo_assets.episodes.sources.lerobot.metadata import Info, read_info
 from robo_assets.episodes.sources.lerobot.place import Place
 from robo_assets.episodes.sources.lerobot.splits import declared_splits
@@ -46,9 +46,9 @@ class DroidDataset(Dataset[DroidSettings, DroidEpisode]):
     aiding_steps = frozenset({Rows.name, Transforms.name, Measures.name})
 
     @cached_property
-    def _listing(self) -> Listing:
+    def _listing(self) -> EpisodeListing:
         raw, settings = self.settings.raw, self.settings
-        return Listing(raw, read_info(raw), settings.cameras, self.cache, settings.allow_extra_frames)
+        return EpisodeListing(raw, read_info(raw), settings.cameras, self.cache, settings.allow_extra_frames)
 
     @cached_property
     def _for_rows(self) -> EpisodeSettings:
@@ -225,6 +225,6 @@ def _state_columns(info: Info) -> list[str]:
 
 def _cameras_with_videos(folder: Path, info: Info) -> list[str]:
     with suppress(UsageError):
-        listing = Listing(folder, info, info.videos, ListingCache(folder / "meta"), False)
+        listing = EpisodeListing(folder, info, info.videos, ListingCache(folder / "meta"), False)
         return list(filter(listing.has_videos, info.videos))
     return []

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from robo_assets.datasets.rh20t.episode import Recording, align, read_episode
+from robo_assets.datasets.rh20t.episode import CameraRecording, align, read_episode
 from robo_assets.datasets.rh20t.frames import JpegEncoder, decode
 from robo_assets.datasets.rh20t.loader_rules import OPTIONAL_WIDTHS, read_steps
 from robo_assets.datasets.rh20t.moments import Moments
@@ -17,7 +17,7 @@ from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.engine.errors import BadInput, counted
 from robo_assets.engine.step import Job
 from robo_assets.episodes.sources.rh20t.logs import Logs
-from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, Camera
+from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, SceneCamera
 from robo_assets.formats.tfrecord import Value, write_record
 from robo_assets.media.video.frame_runs import in_runs
 
@@ -26,24 +26,24 @@ _SAME_FRAME_TOLERANCE = 2.0
 _START_OF_SCAN = b"\xff\xda"
 
 
-def check_alignment(job: Job[Camera], settings: Rh20tSettings) -> None:
+def check_alignment(job: Job[SceneCamera], settings: Rh20tSettings) -> None:
     align(settings.raw, job.item.source, Logs(job.scratch), settings.max_unmatched_share)
 
 
-def build_record(job: Job[Camera], settings: Rh20tSettings) -> None:
+def build_record(job: Job[SceneCamera], settings: Rh20tSettings) -> None:
     target = job.output(RECORD)
     episode, encoder = _begin(job.item.source, settings, Logs(job.scratch))
     _write(target, episode, encoder)
     _account(job, episode, encoder)
 
 
-def adopt_record(job: Job[Camera], settings: Rh20tSettings) -> None:
+def adopt_record(job: Job[SceneCamera], settings: Rh20tSettings) -> None:
     episode, encoder = _begin(job.item.source, settings, Logs(job.scratch))
     _verify(job.output(RECORD), episode, encoder)
     _account(job, episode, encoder)
 
 
-def _begin(camera: Camera, settings: Rh20tSettings, logs: Logs) -> tuple[Recording, JpegEncoder]:
+def _begin(camera: SceneCamera, settings: Rh20tSettings, logs: Logs) -> tuple[CameraRecording, JpegEncoder]:
     widths = {"joint": DEGREES_OF_FREEDOM[camera.scene.configuration], **OPTIONAL_WIDTHS}
     logs.share_out({settings.raw / camera.scene.log_file(name): width for name, width in widths.items()})
     alignment = align(settings.raw, camera, logs, settings.max_unmatched_share)
@@ -51,7 +51,7 @@ def _begin(camera: Camera, settings: Rh20tSettings, logs: Logs) -> tuple[Recordi
     return episode, JpegEncoder(settings.width, settings.height, settings.jpeg_quality)
 
 
-def _account(job: Job[Camera], episode: Recording, encoder: JpegEncoder) -> None:
+def _account(job: Job[SceneCamera], episode: CameraRecording, encoder: JpegEncoder) -> None:
     times = episode.alignment.times
     job.count(RECORD, **episode.counts)
     if encoder.enlarged:
@@ -63,7 +63,7 @@ def _account(job: Job[Camera], episode: Recording, encoder: JpegEncoder) -> None
             job.record(RECORD, **{name: Moments.of(present).as_json()})
 
 
-def _write(target: Path, episode: Recording, encoder: JpegEncoder) -> None:
+def _write(target: Path, episode: CameraRecording, encoder: JpegEncoder) -> None:
     kept, steps, frames = episode.alignment.kept, _steps_without_images(episode), 0
     with open(target, "wb", buffering=1 << 20) as file, closing(decode(episode.video)) as decoded:
         for run in in_runs(decoded):
@@ -76,7 +76,7 @@ def _write(target: Path, episode: Recording, encoder: JpegEncoder) -> None:
         raise BadInput(f"{episode.video} has {found}, so they cannot be matched")
 
 
-def _verify(found: Path, episode: Recording, encoder: JpegEncoder) -> None:
+def _verify(found: Path, episode: CameraRecording, encoder: JpegEncoder) -> None:
     """`BadInput` unless `found` has exactly this episode's state, and images made from its video in this way."""
     with closing(decode(episode.video)) as decoded:
         first_frame = next(compress(decoded, episode.alignment.kept), None)
@@ -96,7 +96,7 @@ def _verify(found: Path, episode: Recording, encoder: JpegEncoder) -> None:
             raise BadInput(f"{found} does not begin with the first step of {episode.video}")
 
 
-def _steps_without_images(episode: Recording) -> Iterator[dict[str, Value]]:
+def _steps_without_images(episode: CameraRecording) -> Iterator[dict[str, Value]]:
     text, count = episode.instruction.encode(), len(episode.alignment.times)
     present = {name: ~np.isnan(rows[:, 0]) for name, rows in episode.vectors.items()}
     for index in range(count):

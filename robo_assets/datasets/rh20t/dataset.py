@@ -20,8 +20,8 @@ from robo_assets.episodes.sources.rh20t.metadata import read_instructions, read_
 from robo_assets.episodes.sources.rh20t.tree import (
     INSTRUCTIONS_FILE,
     RDT_INSTRUCTIONS_FILE,
-    Camera,
-    Scene,
+    SceneCamera,
+    SceneFolder,
     Tree,
     find_timestamps,
     list_videos,
@@ -32,7 +32,7 @@ from robo_assets.episodes.sources.rh20t.tree import (
 _SCENE_PATTERN = "RH20T_cfg<1-7>/task_NNNN_user_NNNN_scene_NNNN_cfg_NNNN"
 
 
-class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
+class Rh20tDataset(Dataset[Rh20tSettings, SceneCamera]):
     kind = "rh20t"
     settings_model = Rh20tSettings
     source_name = "raw_scenes"
@@ -44,7 +44,7 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
             raise UsageError(f"{self.settings.raw} holds no RH20T scene; looked in it for {_SCENE_PATTERN}")
         return list(self._tree.scenes)
 
-    def items(self, partition: str) -> Sequence[Item[Camera]]:
+    def items(self, partition: str) -> Sequence[Item[SceneCamera]]:
         if self._slip:
             raise UsageError(self._slip)
         scenes = self._tree.scenes.get(partition, [])
@@ -56,13 +56,13 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
         if (scene := parse_scene(folder)) is None:
             return None
         instruction = self._instructions.get(scene.task) if self.settings.instructions_file.exists() else None
-        return unwanted(Camera(scene, serial, "", "", instruction, None), self.settings)
+        return unwanted(SceneCamera(scene, serial, "", "", instruction, None), self.settings)
 
     def contents(self, built: Built) -> Set[str]:
         """Whatever task its folder is named for."""
         return {hash_value(sorted(built.input_hashes()))}
 
-    def steps(self) -> Sequence[Step[Camera]]:
+    def steps(self) -> Sequence[Step[SceneCamera]]:
         texts = [Texts(self.settings, self.cache)] if self.settings.text_encoder else []
         return [TfrecordsStep(self.settings), *texts]
 
@@ -119,17 +119,17 @@ class Rh20tDataset(Dataset[Rh20tSettings, Camera]):
     def _instructions(self) -> dict[str, str]:
         return read_instructions(self.settings.instructions_file)
 
-    def _cameras(self, scene: Scene, rating: int | str | None) -> list[Item[Camera]]:
+    def _cameras(self, scene: SceneFolder, rating: int | str | None) -> list[Item[SceneCamera]]:
         instruction = self._instructions.get(scene.task)
         items = []
         for serial, video_file, size in list_videos(self.settings.raw, scene) or [(None, "", 0)]:
-            camera = Camera(
+            camera = SceneCamera(
                 scene, serial, video_file, find_timestamps(self.settings.raw, video_file), instruction, rating
             )
             items.append(Item(camera.folder, camera, weight=size))
         return items
 
-    def _ratings(self, partition: str, scenes: list[Scene]) -> dict[str, int | str]:
+    def _ratings(self, partition: str, scenes: list[SceneFolder]) -> dict[str, int | str]:
         if self.settings.min_rating is None:
             return {}
         files = {scene.folder: f"{self.settings.raw}/{scene.metadata_file}" for scene in scenes if not scene.human}

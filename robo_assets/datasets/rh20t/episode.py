@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from robo_assets.datasets.rh20t.loader_rules import MIN_STEPS, OPTIONAL_WIDTHS
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.sources.rh20t.logs import MAX_POSE_VALUE, Logs, read_frame_times
-from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, Camera
+from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, SceneCamera
 
 # Trainers cast to float32, where anything larger is infinite.
 _MAX_VALUE = float(np.finfo(np.float32).max)
@@ -29,7 +29,7 @@ class Alignment:
     states_without_frame: int
 
 
-def align(raw: Path, camera: Camera, logs: Logs, max_unmatched_share: float) -> Alignment:
+def align(raw: Path, camera: SceneCamera, logs: Logs, max_unmatched_share: float) -> Alignment:
     joint_file, timestamps_file = raw / camera.scene.log_file("joint"), raw / camera.timestamps_file
     track = logs.track(joint_file, str(camera.serial), DEGREES_OF_FREEDOM[camera.scene.configuration])
     if not len(track.times):
@@ -59,7 +59,7 @@ def align(raw: Path, camera: Camera, logs: Logs, max_unmatched_share: float) -> 
 
 
 @dataclass(frozen=True)
-class Recording:
+class CameraRecording:
     video: Path
     instruction: str
     alignment: Alignment
@@ -70,7 +70,9 @@ class Recording:
     """Every camera of the scene that has joints, whether or not it has a folder."""
 
 
-def read_episode(raw: Path, camera: Camera, logs: Logs, alignment: Alignment, quaternion_order: str) -> Recording:
+def read_episode(
+    raw: Path, camera: SceneCamera, logs: Logs, alignment: Alignment, quaternion_order: str
+) -> CameraRecording:
     vectors = {"joint": alignment.joints}
     counts = {
         "frames": len(alignment.times),
@@ -92,4 +94,4 @@ def read_episode(raw: Path, camera: Camera, logs: Logs, alignment: Alignment, qu
         counts[f"implausible_{name}"] = int((logged & ~usable).sum())
     counts = {name: count for name, count in counts.items() if count}
     serials = logs.serials(raw / camera.scene.log_file("joint"), alignment.joints.shape[1])
-    return Recording(raw / camera.video_file, camera.instruction or "", alignment, vectors, counts, serials)
+    return CameraRecording(raw / camera.video_file, camera.instruction or "", alignment, vectors, counts, serials)

@@ -3,10 +3,10 @@
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.engine.errors import BadInput, Filtered
 from robo_assets.episodes.sources.rh20t.metadata import is_undescribed
-from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, FIRST_NON_COMMERCIAL_SCENE, Camera
+from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, FIRST_NON_COMMERCIAL_SCENE, SceneCamera
 
 
-def screen(camera: Camera, settings: Rh20tSettings) -> None:
+def screen(camera: SceneCamera, settings: Rh20tSettings) -> None:
     """Raises `Filtered` or `BadInput`. Filters come first: a fault in something unwanted is no reject."""
     if reason := unwanted(camera, settings):
         raise Filtered(reason)
@@ -24,7 +24,7 @@ def screen(camera: Camera, settings: Rh20tSettings) -> None:
         raise BadInput(f"{scene.folder} has no cam_* folder; unpack the archive of its videos too")
 
 
-def unwanted(camera: Camera, settings: Rh20tSettings) -> str | None:
+def unwanted(camera: SceneCamera, settings: Rh20tSettings) -> str | None:
     scene = camera.scene
     if scene.human:
         return "human demonstration"

@@ -8,20 +8,20 @@ from robo_assets.datasets.rh20t.tfrecords import TfrecordsStep
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.splitter import SplitRun
 from robo_assets.engine.step import Built, Item, Upstream
-from robo_assets.episodes.sources.rh20t.tree import Camera
+from robo_assets.episodes.sources.rh20t.tree import SceneCamera
 from robo_assets.media.encoders import torch_files
 from robo_assets.media.encoders.text_step import TextStep, embeddings_of
 
 TABLE = "lang_embeds.json"
 
 
-class Texts(TextStep[Camera]):
+class Texts(TextStep[SceneCamera]):
     most_tokens = 1024
 
-    def instructions(self, item: Item[Camera], upstream: Upstream) -> list[str]:
+    def instructions(self, item: Item[SceneCamera], upstream: Upstream) -> list[str]:
         return [upstream[TfrecordsStep.name].receipts[RECORD].values["instruction"]]
 
-    def file(self, item: Item[Camera]) -> str:
+    def file(self, item: Item[SceneCamera]) -> str:
         return f".texts/{item.id}.pt"
 
 

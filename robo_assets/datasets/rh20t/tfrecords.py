@@ -9,13 +9,13 @@ from robo_assets.datasets.rh20t.parts import ALIGNMENT, RECORD
 from robo_assets.datasets.rh20t.settings import Rh20tSettings
 from robo_assets.engine.files import size_of
 from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Picture, Step, Upstream
-from robo_assets.episodes.sources.rh20t.tree import Camera
+from robo_assets.episodes.sources.rh20t.tree import SceneCamera
 
 # RH20T's 640x360 release is about 0.5 TB as video and 5 TB as images.
 _BYTES_PER_VIDEO_BYTE = 10
 
 
-class TfrecordsStep(Step[Camera]):
+class TfrecordsStep(Step[SceneCamera]):
     name = "tfrecords"
     description = "One TFRecord for each scene and camera, with frames joined to the robot's state by timestamp."
     version = 1
@@ -31,7 +31,7 @@ class TfrecordsStep(Step[Camera]):
             RECORD: self.settings.model_dump(include={"width", "height", "jpeg_quality", "quaternion_order"}),
         }
 
-    def describe(self, item: Item[Camera], upstream: Upstream) -> Mapping[str, Part]:
+    def describe(self, item: Item[SceneCamera], upstream: Upstream) -> Mapping[str, Part]:
         camera = item.source
         screen(camera, self.settings)
         log_file = camera.scene.log_file
@@ -48,7 +48,7 @@ class TfrecordsStep(Step[Camera]):
     def prepare(self) -> None:
         import_module("robo_assets.datasets.rh20t.convert")
 
-    def build(self, job: Job[Camera]) -> None:
+    def build(self, job: Job[SceneCamera]) -> None:
         from robo_assets.datasets.rh20t import convert
 
         if RECORD in job.parts:
@@ -56,12 +56,12 @@ class TfrecordsStep(Step[Camera]):
         else:
             convert.check_alignment(job, self.settings)
 
-    def adopt(self, job: Job[Camera], part: str) -> None:
+    def adopt(self, job: Job[SceneCamera], part: str) -> None:
         from robo_assets.datasets.rh20t import convert
 
         convert.adopt_record(job, self.settings)
 
-    def estimate_bytes(self, item: Item[Camera]) -> int:
+    def estimate_bytes(self, item: Item[SceneCamera]) -> int:
         settings = self.settings
         video_bytes = size_of(settings.raw / item.source.video_file) or 0
         return round(video_bytes * _BYTES_PER_VIDEO_BYTE * settings.width * settings.height / (640 * 360))
@@ -85,7 +85,7 @@ class TfrecordsStep(Step[Camera]):
         description = "Each record is whole and finite, with the types, lengths and end flag that RDT's loader needs."
         return (Check("accepted_by_loader", description, _check_loadable),)
 
-    def preview(self, item: Item[Camera], built: Built) -> Picture | None:
+    def preview(self, item: Item[SceneCamera], built: Built) -> Picture | None:
         from robo_assets.datasets.rh20t.inspection import draw_episode
 
         return draw_episode(built)

@@ -16,7 +16,7 @@ import xxhash
 
 from robo_assets.datasets.shards.columns import INDEX_COLUMNS, SOURCE_PREFIX
 from robo_assets.datasets.shards.parquet import column_names, open_parquet, scalar_columns
-from robo_assets.datasets.shards.rows import Judged, Look, judge, read_rows
+from robo_assets.datasets.shards.rows import ImageLook, Judged, judge, read_rows
 from robo_assets.datasets.shards.shard import (
     FAILED_DOWNLOAD,
     FILTERED,
@@ -97,7 +97,7 @@ def confirm_index(raw: Path, shard: Shard, rules: Rules, path: Path) -> Summary:
     if found.schema.metadata != expected.metadata or list(found.schema)[: len(expected)] != list(expected):
         raise BadInput(f"{path} is not an index made with these settings")
     measured = found.select(["content_hash", "width", "height", "perceptual_hash"]).drop_null()
-    known = {row.pop("content_hash"): Look(**row) for row in measured.to_pylist()}
+    known = {row.pop("content_hash"): ImageLook(**row) for row in measured.to_pylist()}
     summary = Summary()
     wanted = pa.concat_tables(_row_groups(raw, shard, rules, known, summary))
     # Compared as text, because a source column may hold NaN, which is not equal to itself.
@@ -126,7 +126,9 @@ def _schema(rules: Rules) -> pa.Schema:
     return arrow_schema(INDEX_COLUMNS, {"version": VERSION, **asdict(rules)})
 
 
-def _row_groups(raw: Path, shard: Shard, rules: Rules, known: dict[str, Look], summary: Summary) -> Iterator[pa.Table]:
+def _row_groups(
+    raw: Path, shard: Shard, rules: Rules, known: dict[str, ImageLook], summary: Summary
+) -> Iterator[pa.Table]:
     """At least one table, even for an empty shard. `summary` is whole once they have all been taken."""
     records = _records(raw, shard, rules, known, summary)
     schema = _schema(rules)
@@ -143,7 +145,7 @@ def _row_groups(raw: Path, shard: Shard, rules: Rules, known: dict[str, Look], s
 
 
 def _records(
-    raw: Path, shard: Shard, rules: Rules, known: dict[str, Look], summary: Summary
+    raw: Path, shard: Shard, rules: Rules, known: dict[str, ImageLook], summary: Summary
 ) -> Iterator[dict[str, Any]]:
     keys: set[str] = set()
     hashes = _Hashes()

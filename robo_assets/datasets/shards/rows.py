@@ -25,7 +25,7 @@ from robo_assets.media.images.perceptual_hash import perceptual_hash
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class ImageLook:
     """What decoding an image showed. Without a perceptual hash, `verdict` says why."""
 
     width: int | None = None
@@ -37,7 +37,7 @@ class Look:
 @dataclass(frozen=True, slots=True)
 class Judged:
     verdict: Verdict
-    look: Look = Look()
+    look: ImageLook = ImageLook()
     content_hash: str | None = None
     caption: str | None = None
 
@@ -52,19 +52,19 @@ def read_rows(raw: Path, shard: Shard, downloads: bool) -> Iterator[Row]:
     return parquet_rows(raw / shard.path, downloads)
 
 
-def look_at(image: bytes, max_pixels: int) -> Look:
+def look_at(image: bytes, max_pixels: int) -> ImageLook:
     try:
         header = read_header(image)
         if header.width * header.height > max_pixels:
             raise TooManyPixels(f"{header.width} x {header.height}; wanted at most {max_pixels:,} pixels")
-        return Look(header.width, header.height, perceptual_hash(image, header))
+        return ImageLook(header.width, header.height, perceptual_hash(image, header))
     except TooManyPixels as error:
-        return Look(verdict=Verdict(REJECTED, "too many pixels", str(error)))
+        return ImageLook(verdict=Verdict(REJECTED, "too many pixels", str(error)))
     except Undecodable as error:
-        return Look(verdict=Verdict(REJECTED, "undecodable", str(error)))
+        return ImageLook(verdict=Verdict(REJECTED, "undecodable", str(error)))
 
 
-def judge(row: Row, rules: Rules, look_up: Callable[[str], Look | None]) -> Judged:
+def judge(row: Row, rules: Rules, look_up: Callable[[str], ImageLook | None]) -> Judged:
     """The first reason that applies. An image is decoded unless `look_up` knows its content hash."""
     caption, caption_verdict = _caption(row.caption) if rules.captioned else (None, None)
     if row.verdict or row.image is None:

@@ -41,7 +41,7 @@ class Stamp(NamedTuple):
         return cls(found.size, (xxhash.xxh3_64_intdigest(found.version.encode()) >> 14) * 1000)
 
 
-class State(msgspec.Struct, frozen=True):
+class MirrorState(msgspec.Struct, frozen=True):
     url: str
     """With a hub dataset's commit."""
     root: str
@@ -110,9 +110,9 @@ class Mirror:
         return cls(Path(found[1])) if found else None
 
     @cached_property
-    def state(self) -> State:
+    def state(self) -> MirrorState:
         try:
-            return msgspec.json.decode((self.folder / "state.json").read_bytes(), type=State)
+            return msgspec.json.decode((self.folder / "state.json").read_bytes(), type=MirrorState)
         except (FileNotFoundError, msgspec.DecodeError):
             raise RunFailed(f"{os.uname().nodename} finds no listing in {self.folder}; is it mounted there?") from None
 
@@ -153,7 +153,7 @@ class Mirror:
             started, storage = time.time(), Storage(str(url_of(raw)), retry_seconds).pinned()
             wanted = _usable(storage)
             # If this is killed, the folder is part old and part new, and whoever comes next lists again.
-            self._store(State(storage.url, str(raw.relative_to(self.folder)), 0, limit_bytes, retry_seconds))
+            self._store(MirrorState(storage.url, str(raw.relative_to(self.folder)), 0, limit_bytes, retry_seconds))
             self._follow(wanted)
             self._store(msgspec.structs.replace(self.state, listed_at=started))
 
@@ -192,7 +192,7 @@ class Mirror:
     def changed(self, path: str) -> RunFailed:
         return RunFailed(f"{self.storage.name(path)} has changed since it was listed; build again once it is still")
 
-    def _store(self, state: State) -> None:
+    def _store(self, state: MirrorState) -> None:
         with replacing(self.folder / "state.json") as temporary:
             temporary.write_bytes(msgspec.json.encode(state))
         self.state = state

@@ -8,7 +8,7 @@ _MOST_SPANS = 6
 
 
 @dataclass
-class Findings:
+class MeasureFindings:
     values: dict[str, float] = field(default_factory=dict)
     """A measure that does not apply is absent."""
     spans: list[tuple[str, str, int, int]] = field(default_factory=list)

@@ -4,13 +4,13 @@ import numpy as np
 
 from robo_assets.episodes.align import SYNC
 from robo_assets.episodes.clock import steps_in_seconds
-from robo_assets.episodes.measures.findings import Findings, runs
+from robo_assets.episodes.measures.findings import MeasureFindings, runs
 from robo_assets.episodes.measures.motion import Motion, largest_steps
 from robo_assets.episodes.record import Episode, Schema
 
 
-def measure_numbers(schema: Schema, episode: Episode, motion: Motion) -> Findings:
-    found = Findings({"seconds": len(episode) / motion.fps})
+def measure_numbers(schema: Schema, episode: Episode, motion: Motion) -> MeasureFindings:
+    found = MeasureFindings({"seconds": len(episode) / motion.fps})
     if isinstance(success := episode.metadata.get("success"), bool):
         found.values["failed"] = int(not success)
     if schema.clock and len(episode) > 1:
@@ -22,7 +22,7 @@ def measure_numbers(schema: Schema, episode: Episode, motion: Motion) -> Finding
     return found
 
 
-def _sync(episode: Episode, found: Findings) -> None:
+def _sync(episode: Episode, found: MeasureFindings) -> None:
     """Other sources pass on whatever metadata their files have, so the key may mean something else."""
     streams = episode.metadata.get(SYNC)
     if not isinstance(streams, dict):
@@ -34,7 +34,7 @@ def _sync(episode: Episode, found: Findings) -> None:
             found.values[measure] = max(numbers)
 
 
-def _idle(motion: Motion, found: Findings) -> None:
+def _idle(motion: Motion, found: MeasureFindings) -> None:
     moving, steps = np.flatnonzero(motion.is_moving), len(motion.is_moving)
     found.values["idle_share"] = 1 - len(moving) / steps
     found.values["idle_start_seconds"] = moving.min(initial=steps) / motion.fps
@@ -42,7 +42,7 @@ def _idle(motion: Motion, found: Findings) -> None:
     found.mark("idle", "", runs(~motion.is_moving) + np.array([0, 1]))
 
 
-def _spike(motion: Motion, found: Findings) -> None:
+def _spike(motion: Motion, found: MeasureFindings) -> None:
     worst, row, name = 0.0, 0, ""
     for signal in (motion.state, motion.action):
         steps, is_arm = largest_steps(signal.smooth), ~signal.is_gripper
@@ -59,7 +59,7 @@ def _spike(motion: Motion, found: Findings) -> None:
     found.spans += [("spike", name, row, row + 1)] if name else []
 
 
-def _roughness(motion: Motion, found: Findings) -> None:
+def _roughness(motion: Motion, found: MeasureFindings) -> None:
     pose = motion.pose
     velocity = np.diff(pose.values[:, ~pose.is_gripper & ~pose.is_noise], axis=0)
     if velocity.size and len(velocity) > 1:
@@ -67,12 +67,12 @@ def _roughness(motion: Motion, found: Findings) -> None:
         found.values["roughness_hz"] = np.median(np.sqrt(ratios)) * motion.fps / (2 * np.pi)
 
 
-def _constant(motion: Motion, found: Findings) -> None:
+def _constant(motion: Motion, found: MeasureFindings) -> None:
     constant = ((np.ptp(each.values, axis=0) == 0) & ~each.is_gripper for each in (motion.state, motion.action))
     found.values["constant_dimensions"] = sum(int(each.sum()) for each in constant)
 
 
-def _stuck(motion: Motion, found: Findings) -> None:
+def _stuck(motion: Motion, found: MeasureFindings) -> None:
     state = motion.state
     if len(watched := np.flatnonzero(~state.is_gripper & ~state.is_noise)):
         repeats = np.diff(state.values[:, watched], axis=0) == 0
@@ -81,7 +81,7 @@ def _stuck(motion: Motion, found: Findings) -> None:
         found.values["stuck_seconds"] = held.max() / motion.fps
 
 
-def _gap(clock: np.ndarray, name: str, fps: float, found: Findings) -> None:
+def _gap(clock: np.ndarray, name: str, fps: float, found: MeasureFindings) -> None:
     errors = np.abs(steps_in_seconds(clock, fps) - 1 / fps)
     if len(errors):
         row = int(np.nanargmax(errors))

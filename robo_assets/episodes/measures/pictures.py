@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from robo_assets.episodes.measures.findings import Findings, runs
+from robo_assets.episodes.measures.findings import MeasureFindings, runs
 from robo_assets.episodes.measures.motion import Motion
 from robo_assets.episodes.record import Camera
 
@@ -14,9 +14,9 @@ _MOST_CELLS, _SMALLEST_CELL = 32, 8
 _SAME_LEVELS = 2
 
 
-def measure_pictures(cameras: Mapping[str, Camera], motion: Motion) -> Findings:
+def measure_pictures(cameras: Mapping[str, Camera], motion: Motion) -> MeasureFindings:
     # Even, because LeRobot's keyframes are, and those decode alone.
-    step, found = 2 * round(motion.fps / 4) or 1, Findings()
+    step, found = 2 * round(motion.fps / 4) or 1, MeasureFindings()
     each = [_measure_camera(name, camera, step, motion, found) for name, camera in cameras.items()]
     for name, worst in (("black_share", max), ("frozen_seconds", max), ("sharpness", min)):
         if values := [measured[name] for measured in each if name in measured]:
@@ -24,7 +24,7 @@ def measure_pictures(cameras: Mapping[str, Camera], motion: Motion) -> Findings:
     return found
 
 
-def _measure_camera(name: str, camera: Camera, step: int, motion: Motion, found: Findings) -> dict[str, float]:
+def _measure_camera(name: str, camera: Camera, step: int, motion: Motion, found: MeasureFindings) -> dict[str, float]:
     import cv2
 
     is_black, sharpness, standing = [], [], list[list[int]]()

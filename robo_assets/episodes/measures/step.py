@@ -9,7 +9,7 @@ from robo_assets.engine.errors import UsageError, first_few, unknown
 from robo_assets.engine.step import Built, Column, Item, Job, Part, Step, Upstream
 from robo_assets.episodes.clock import clock_facts
 from robo_assets.episodes.edits import taken
-from robo_assets.episodes.measures.findings import Findings
+from robo_assets.episodes.measures.findings import MeasureFindings
 from robo_assets.episodes.measures.keep_ranges import in_output_rows, keep_ranges, openpi_key
 from robo_assets.episodes.measures.motion import Motion
 from robo_assets.episodes.measures.numbers import measure_numbers
@@ -111,6 +111,6 @@ def openpi_entry(built: Built, rows: range) -> tuple[str, list[list[int]]]:
     return facts["openpi_key"] or built.id, in_output_rows(facts["keep_ranges"], rows)
 
 
-def _as_facts(found: Findings) -> dict[str, Any]:
+def _as_facts(found: MeasureFindings) -> dict[str, Any]:
     values = {name: round(float(value), _DECIMALS) for name, value in found.values.items()}
     return {"measures": values, "spans": found.spans}

@@ -19,7 +19,7 @@ from robo_assets.episodes.edits import chosen
 from robo_assets.episodes.inputs import reading_of, shared_names, with_names
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import built_partitions, built_schema
-from robo_assets.episodes.settings import EpisodeSettings, Input, is_named_by, paths_above
+from robo_assets.episodes.settings import EpisodeSettings, InputSettings, is_named_by, paths_above
 from robo_assets.episodes.source import Ref, Source
 from robo_assets.episodes.sources.merging import differences, in_order_of, merged, real_names
 from robo_assets.episodes.sources.search import Search, under
@@ -193,7 +193,7 @@ class Collection:
             is_a_file = any(
                 is_named_by(under(key, name), pattern) for key in self._listed for name in self._listed[key]
             )
-            if is_a_file and own == Input(split=own.split):
+            if is_a_file and own == InputSettings(split=own.split):
                 continue
             if is_a_file or not any(is_named_by(each, pattern) for each in built_partitions(self.settings.out)):
                 known = [key or "." for key in self.formats]

@@ -59,7 +59,7 @@ from robo_assets.episodes.sources.pixels import (
 )
 from robo_assets.episodes.sources.videos import views_of
 from robo_assets.episodes.sources.zarr_layouts import REAL_ROBOT, frames_at_rows, rate_of, umi_poses, videos_of
-from robo_assets.episodes.sources.zarr_store import ENDS, Array, Frames, Store, open_store, roots_in
+from robo_assets.episodes.sources.zarr_store import ENDS, Array, Frames, ZarrStore, open_store, roots_in
 from robo_assets.media.images.decoding import Undecodable, read_header
 
 _STATES = ("state", "robot_eef_pose", "agent_pos")
@@ -263,7 +263,7 @@ def _read_index(root: Path, side_files: Sequence[Path]) -> _Index:
     return index
 
 
-def _meanings(store: Store, index: _Index) -> dict[str, Meaning]:
+def _meanings(store: ZarrStore, index: _Index) -> dict[str, Meaning]:
     schema = index.schema
     meanings = fitting({"robot_eef_pose": Meaning(ROTVEC_POSE)}, schema.columns)
     if meanings and {"stage", "timestamp"} <= schema.columns.keys():  # Diffusion Policy's recorder.
@@ -280,7 +280,7 @@ def _meanings(store: Store, index: _Index) -> dict[str, Meaning]:
     return meanings
 
 
-def _camera(store: Store, name: str, array: Array) -> tuple[View, float] | str | None:
+def _camera(store: ZarrStore, name: str, array: Array) -> tuple[View, float] | str | None:
     """With its scale, or why a camera's shape is not enough."""
     dtype, shape = np.dtype(array.dtype), array.shape[1:]
     size = camera_size(name, dtype, shape, small_too=dtype.kind == "f" and 3 in shape)
@@ -296,7 +296,7 @@ def _camera(store: Store, name: str, array: Array) -> tuple[View, float] | str |
     return View(*size, swap_colours=says_bgr(name, *orders)), scale
 
 
-def _image_size(store: Store, name: str, array: Array) -> tuple[int, int] | None:
+def _image_size(store: ZarrStore, name: str, array: Array) -> tuple[int, int] | None:
     """If its rows are JPEG or PNG files."""
     dtype = np.dtype(array.dtype)
     if (len(array.shape) == 1 and dtype.kind in "OS") or (len(array.shape) == 2 and dtype == np.uint8):
@@ -308,7 +308,7 @@ def _image_size(store: Store, name: str, array: Array) -> tuple[int, int] | None
     return None
 
 
-def _sound_rows(store: Store, name: str, rows: Iterable[int]) -> Iterator[np.ndarray]:
+def _sound_rows(store: ZarrStore, name: str, rows: Iterable[int]) -> Iterator[np.ndarray]:
     for row in rows:
         with suppress(BadInput):
             yield store.read(name, row, row + 1)[0]
@@ -340,7 +340,7 @@ def _compare_lengths(root: Path, index: _Index, names: Sequence[str]) -> None:
         index.warnings.append(f"{ENDS} stops {counted(over, 'rows')} before the arrays do. Those rows are not built")
 
 
-def _read_labels(store: Store, index: _Index, side_files: Sequence[Path]) -> tuple[float | None, list[str]]:
+def _read_labels(store: ZarrStore, index: _Index, side_files: Sequence[Path]) -> tuple[float | None, list[str]]:
     """Gives the index its tasks. Returns the rate, and the arrays in `meta` that were of use."""
     shared: dict[str, Any] = store.attributes("data") | store.attributes("meta") | store.attributes()
     by_episode, used = {}, ["episode_ends"]
@@ -371,7 +371,7 @@ def _read_labels(store: Store, index: _Index, side_files: Sequence[Path]) -> tup
     return find_rate(*for_all), used
 
 
-def _column(store: Store, name: str, rows: range, group: str = "data") -> np.ndarray:
+def _column(store: ZarrStore, name: str, rows: range, group: str = "data") -> np.ndarray:
     require_modest((len(rows), *store.array(name, group).shape[1:]), f"{store.root}: {group}/{name}")
     values = store.read(name, rows.start, rows.stop, group)
     if values.dtype.kind not in "OSTU":

@@ -57,20 +57,20 @@ def roots_in(names: Iterable[str]) -> list[str]:
     return [name.rpartition(ENDS)[0] for name in names if name.endswith(marks) and not name.startswith("__MACOSX")]
 
 
-def open_store(root: Path) -> Store:
+def open_store(root: Path) -> ZarrStore:
     if not root.is_file():
-        return Store(root)
+        return ZarrStore(root)
     status = root.stat()
     return _open_zip(root, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @lru_cache(1)
-def _open_zip(root: Path, *_: int) -> Store:
+def _open_zip(root: Path, *_: int) -> ZarrStore:
     """Its directory can list a million chunks."""
-    return Store(root)
+    return ZarrStore(root)
 
 
-class Store:
+class ZarrStore:
     def __init__(self, root: Path) -> None:
         import numcodecs
         import zarr.storage
@@ -207,7 +207,7 @@ class Store:
 
 @dataclass
 class Frames(Camera):
-    store: Store
+    store: ZarrStore
     name: str
     rows: range
     scale: float

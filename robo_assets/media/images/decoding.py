@@ -42,7 +42,7 @@ class TooManyPixels(Undecodable):
 
 
 @dataclass(frozen=True, slots=True)
-class Header:
+class ImageHeader:
     """An image's size once it is upright, and how to decode it."""
 
     width: int
@@ -51,19 +51,19 @@ class Header:
     plain_jpeg: bool
 
 
-def read_header(data: bytes) -> Header:
+def read_header(data: bytes) -> ImageHeader:
     size = _plain_jpeg_size(data)
     if size and b"Exif\0\0" not in data:
-        return Header(*size, orientation=1, plain_jpeg=True)
+        return ImageHeader(*size, orientation=1, plain_jpeg=True)
     # Pillow warns of every oddity in EXIF, and web images are full of them.
     with warnings.catch_warnings(action="ignore"):
         image = _open(data)
         orientation = _orientation(image)
     width, height = image.size[::-1] if orientation >= 5 else image.size
-    return Header(width, height, orientation, plain_jpeg=size is not None)
+    return ImageHeader(width, height, orientation, plain_jpeg=size is not None)
 
 
-def decode(data: bytes, header: Header | None = None, shrink: int = 1) -> Pixels:
+def decode(data: bytes, header: ImageHeader | None = None, shrink: int = 1) -> Pixels:
     """Height x width x RGB. A plain JPEG comes out `shrink` times smaller each way; anything else, whole."""
     header = header or read_header(data)
     pixels = _decode_jpeg(data, header, shrink) if header.plain_jpeg else None
@@ -114,7 +114,7 @@ def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
     return (width, height) if colours in ("YCbCr", "Gray", "RGB") else None
 
 
-def _decode_jpeg(data: bytes, header: Header, shrink: int) -> Pixels | None:
+def _decode_jpeg(data: bytes, header: ImageHeader, shrink: int) -> Pixels | None:
     """None for a file with a harmless flaw, such as stray bytes between markers, which Pillow passes over."""
     width, height = (header.height, header.width) if header.orientation >= 5 else (header.width, header.height)
     least = {"min_width": -(-width // shrink), "min_height": -(-height // shrink)} if shrink > 1 else {}

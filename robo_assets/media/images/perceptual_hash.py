@@ -6,14 +6,14 @@ Splits are a function of it, so it must never change. It uses integers only, and
 import numpy as np
 from PIL import Image
 
-from robo_assets.media.images.decoding import Header, decode, largest_shrink
+from robo_assets.media.images.decoding import ImageHeader, decode, largest_shrink
 
 _SIDE = 32
 _ANGLES = np.outer(np.arange(8), 2 * np.arange(_SIDE) + 1) * np.pi / (2 * _SIDE)
 _LOW_FREQUENCIES = np.rint(np.cos(_ANGLES) * 4096).astype(np.int64)
 
 
-def perceptual_hash(data: bytes, header: Header) -> str:
+def perceptual_hash(data: bytes, header: ImageHeader) -> str:
     """Which of the 8x8 lowest DCT terms of a 32x32 grey thumbnail lie above their median, in hexadecimal.
 
     It reads the whole image, so it raises `Undecodable` wherever `decode` would.

@@ -5,17 +5,17 @@ from contextlib import suppress
 
 import av
 
-from robo_assets.media.images.decoding import Header, decode
+from robo_assets.media.images.decoding import ImageHeader, decode
 from robo_assets.media.images.pictures import Pixels
 
 
-def jpeg_decoder() -> Callable[[bytes, Header], av.VideoFrame | Pixels]:
+def jpeg_decoder() -> Callable[[bytes, ImageHeader], av.VideoFrame | Pixels]:
     """Anything but a plain, whole, upright JPEG goes the usual way, to RGB or to the usual error."""
     decoder = av.CodecContext.create("mjpeg", "r")
     assert isinstance(decoder, av.VideoCodecContext)
     decoder.thread_count, decoder.options = 1, {"err_detect": "explode"}
 
-    def to_frame(data: bytes, header: Header) -> av.VideoFrame | Pixels:
+    def to_frame(data: bytes, header: ImageHeader) -> av.VideoFrame | Pixels:
         if header.plain_jpeg and header.orientation == 1 and (whole := data.rstrip(b"\0")).endswith(b"\xff\xd9"):
             with suppress(av.FFmpegError, ValueError):
                 (frame,) = decoder.decode(av.Packet(whole))

@@ -21,7 +21,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, RunFailed, UsageError
 from robo_assets.engine.files import printable
 from robo_assets.episodes.census import Met
-from robo_assets.pages.review.listing import Listing, Query, measuring
+from robo_assets.pages.review.listing import Query, ReviewListing, measuring
 from robo_assets.pages.review.marking import Change, Trim, edits_for
 
 LOCAL_ONLY = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
@@ -58,7 +58,7 @@ def review_app(datasets: _Datasets) -> Starlette:
 
 class _Review:
     def __init__(self, datasets: _Datasets) -> None:
-        self._datasets, self._listings = datasets, dict[str, Listing]()
+        self._datasets, self._listings = datasets, dict[str, ReviewListing]()
         self._marking = threading.Lock()  # Datasets may share a file of marks.
 
     def episodes(self, request: Request) -> Response:
@@ -102,16 +102,16 @@ class _Review:
             listing.refresh()
             return _json({"undo": undo, "copies": listing.for_copies(changes)})
 
-    def _listing(self, request: Request) -> Listing:
+    def _listing(self, request: Request) -> ReviewListing:
         datasets = reviewable(self._datasets())
         name = request.query_params.get("dataset", next(iter(datasets), ""))
         if name not in datasets:
             raise HTTPException(404, f"there is no dataset {name!r} with measures")
         if name not in self._listings or self._listings[name].dataset.settings != datasets[name].settings:
-            self._listings[name] = Listing(datasets[name])
+            self._listings[name] = ReviewListing(datasets[name])
         return self._listings[name]
 
-    def _episode(self, request: Request) -> tuple[Listing, Met]:
+    def _episode(self, request: Request) -> tuple[ReviewListing, Met]:
         name = request.query_params.get("id", "")
         with self._listing(request) as listing:
             if name not in listing.episodes:

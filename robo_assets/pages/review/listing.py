@@ -40,7 +40,7 @@ class Query:
     max: float = inf
 
 
-class Listing:
+class ReviewListing:
     """Ask it inside `with`, which brings it up to date and keeps other threads out."""
 
     def __init__(self, dataset: AnyDataset) -> None:

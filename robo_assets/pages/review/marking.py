@@ -22,7 +22,7 @@ class _Change(Struct, tag_field="field"):
         return cast(Field, self.__struct_config__.tag)
 
 
-class Verdict(_Change, tag="verdict"):
+class VerdictChange(_Change, tag="verdict"):
     value: Literal["exclude", "keep"] | None
 
 
@@ -38,7 +38,7 @@ class Trim(_Change, tag="trim"):
             raise ValueError("a trim must start before it ends")
 
 
-Change = Verdict | Instruction | Trim
+Change = VerdictChange | Instruction | Trim
 
 
 def edits_for(changes: Sequence[Change], alike: Mapping[str, Sequence[Met]], filters: Filters) -> list[Edit]:

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset, get_worker_info
 from robo_assets.readers.shards.epoch import Epoch
 from robo_assets.readers.shards.order import derive_seed
 from robo_assets.readers.shards.samples import Samples
-from robo_assets.readers.shards.store import Store, Stored
+from robo_assets.readers.shards.store import ShardStore, Stored
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 class ShardedDataset(Dataset[T], ABC):
     def __init__(self, samples: Samples, seed: int | None) -> None:
         self._samples = samples
-        self._store = Store(samples)
+        self._store = ShardStore(samples)
         self._epoch = Epoch(seed)
         # Mapped now, so that a build that replaces the catalog later does not change this reader.
         _ = samples.records

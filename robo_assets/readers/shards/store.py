@@ -29,7 +29,7 @@ MAX_GROUP_ROWS = 256
 """A raw row group of up to this many rows is read whole for one image. img2dataset's have 100."""
 
 
-class Store:
+class ShardStore:
     """Keeps a bounded number of files open. Each process opens its own."""
 
     def __init__(self, samples: Samples) -> None:

@@ -39,7 +39,7 @@ _POSE_AND_GRIPPER = 7
 class RldsWriter:
     def __init__(self, run: SplitRun, name: str, settings: EpisodeSettings, summaries: Summaries) -> None:
         self._run, self._settings, self._summaries = run, settings, summaries
-        self._info, self._folder = tfds.Info(name, VERSION), f"{name}/{VERSION}"
+        self._info, self._folder = tfds.TfdsInfo(name, VERSION), f"{name}/{VERSION}"
         self._splits: dict[str, tfds.Split] = {}
         self._train: list[Path] = []
         self._by_schema: dict[str, tuple[str, Fields]] = {}

@@ -12,8 +12,8 @@ from robo_assets.episodes.source import Named
 from robo_assets.episodes.sources.hdf5.attributes import labels_of
 from robo_assets.episodes.sources.hdf5.file import find, is_text, open_file, read, reading, where_is
 from robo_assets.episodes.sources.hdf5.layouts import simulator_rate
-from robo_assets.episodes.sources.hdf5.outline import LIBERO, Contents, Entry, leaf
-from robo_assets.episodes.sources.hdf5.recording import Recording
+from robo_assets.episodes.sources.hdf5.outline import LIBERO, Contents, Hdf5Entry, leaf
+from robo_assets.episodes.sources.hdf5.recording import Hdf5Recording
 from robo_assets.episodes.sources.labels import (
     INSTRUCTION_NAMES,
     RATE_NAMES,
@@ -46,7 +46,7 @@ def read_contents(path: Path, named: Named, has_rdt_texts: bool) -> Contents:
                         outline, labels = recording.outline(), [labels_of(recording.group), *shared]
                         has_usual_task = bool(recording.usual_instructions())
                 except BadInput as error:
-                    contents.episodes.append(Entry(group, str(error)))
+                    contents.episodes.append(Hdf5Entry(group, str(error)))
                     continue
                 if outline.layout.name == LIBERO and any("problem_info" in each for each in shared):
                     outline.notes.append(_LATE_OBSERVATIONS)
@@ -55,20 +55,20 @@ def read_contents(path: Path, named: Named, has_rdt_texts: bool) -> Contents:
                     contents.outlines.append(outline)
                 fps = next(filter(None, map(simulator_rate, labels)), None) or find_rate(*labels)
                 task = "" if has_usual_task else find_instruction(*labels)
-                entry = Entry(group, place, recording.rows, masks.get(leaf(group), []), fps, task, has_usual_task)
+                entry = Hdf5Entry(group, place, recording.rows, masks.get(leaf(group), []), fps, task, has_usual_task)
                 contents.episodes.append(entry)
     except FileNotFoundError:
-        return Contents([], [Entry("", f"{path} is missing, or a link that leads nowhere")])
+        return Contents([], [Hdf5Entry("", f"{path} is missing, or a link that leads nowhere")])
     except BadInput as error:
-        return Contents([], [Entry("", str(error))])
+        return Contents([], [Hdf5Entry("", str(error))])
     return contents
 
 
-def open_recording(file: h5py.File, group: str, named: Named, has_rdt_texts: bool) -> Recording:
+def open_recording(file: h5py.File, group: str, named: Named, has_rdt_texts: bool) -> Hdf5Recording:
     with reading(where := f"{where_is(file)}: {group}" if group else where_is(file)):
         if not isinstance(found := find(file, group), h5py.Group):
             raise BadInput(f"{where} is not a group of arrays")
-        return Recording(found, named, has_rdt_texts)
+        return Hdf5Recording(found, named, has_rdt_texts)
 
 
 def _episode_groups(file: h5py.File) -> tuple[list[str], list[str]]:

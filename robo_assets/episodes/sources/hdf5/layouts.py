@@ -16,7 +16,7 @@ from robo_assets.episodes.record import Meaning
 from robo_assets.episodes.rotations import FORMS
 from robo_assets.episodes.sources.hdf5.attributes import attributes
 from robo_assets.episodes.sources.hdf5.file import where_is
-from robo_assets.episodes.sources.hdf5.outline import ISAAC_LAB, LIBERO, MANISKILL, OTHER, ROBOTWIN, Layout, leaf
+from robo_assets.episodes.sources.hdf5.outline import ISAAC_LAB, LIBERO, MANISKILL, OTHER, ROBOTWIN, Hdf5Layout, leaf
 from robo_assets.episodes.sources.labels import as_record, find_rate, is_colour_order
 from robo_assets.episodes.sources.meanings import FINGERS, ROTVEC_POSE, SCALED_DELTAS, XYZ, all_of, numbered
 from robo_assets.episodes.sources.pixels import says_bgr
@@ -55,14 +55,16 @@ _LIBERO = (
 )
 
 
-def layout_of(group: h5py.Group, paths: Mapping[str, h5py.Dataset], has_cameras: bool, has_rdt_texts: bool) -> Layout:
+def layout_of(
+    group: h5py.Group, paths: Mapping[str, h5py.Dataset], has_cameras: bool, has_rdt_texts: bool
+) -> Hdf5Layout:
     """`paths` has the episode's arrays."""
     if group.name.startswith("/data/demo_") and "actions" in paths:
         above = attributes(group.parent)
         if "obs/agentview_rgb" in paths:
             state = ("obs/ee_states", "obs/gripper_states")
             is_upright = above.get("macros_image_convention") == "opencv"
-            return Layout(LIBERO, state, ("actions",), True, "none" if is_upright else "vertical", _LIBERO, "panda")
+            return Hdf5Layout(LIBERO, state, ("actions",), True, "none" if is_upright else "vertical", _LIBERO, "panda")
         environment = _json(above, "env_args", group)
         if environment.get("type") == _ISAAC_LAB_TYPE and "obs/robot0_eef_pos" not in paths:
             return _isaac_lab(str(environment.get("env_name")), attributes(group.file) | above, paths)
@@ -73,25 +75,25 @@ def layout_of(group: h5py.Group, paths: Mapping[str, h5py.Dataset], has_cameras:
         objects = ["obs/object"] if arms and not has_cameras and "obs/object" in paths else []
         is_delta = bool(arguments) and not _ABSOLUTE.search(json.dumps(arguments))
         meanings, robot = _robosuite_meanings(as_record(arguments), is_delta, paths), _robosuite_robot(arguments)
-        return Layout("robomimic", (*arms, *objects), ("actions",), is_delta, meanings=meanings, robot=robot)
+        return Hdf5Layout("robomimic", (*arms, *objects), ("actions",), is_delta, meanings=meanings, robot=robot)
     if group.name.startswith("/traj_") and {"actions", "terminated", "truncated"} <= paths.keys():
         return _maniskill(paths)
     if QPOS in paths and "action" in paths:
         if has_rdt_texts or ("instruction" in paths and "base_action" in paths):
-            return Layout("RDT", (QPOS,), ("action",), meanings=_ALOHA, robot="aloha")
+            return Hdf5Layout("RDT", (QPOS,), ("action",), meanings=_ALOHA, robot="aloha")
         if "base_action" in paths:
-            return Layout("Mobile ALOHA", (QPOS,), ("action", "base_action"), True, meanings=_ALOHA, robot="aloha")
-        return Layout("ALOHA", (QPOS,), ("action",), meanings=_ALOHA, robot="aloha")
+            return Hdf5Layout("Mobile ALOHA", (QPOS,), ("action", "base_action"), True, meanings=_ALOHA, robot="aloha")
+        return Hdf5Layout("ALOHA", (QPOS,), ("action",), meanings=_ALOHA, robot="aloha")
     if any(_ROBOTWIN_CAMERA.fullmatch(path) for path in paths):
         for joints in _ROBOTWIN_JOINTS:
             if all(path in paths for path in joints):
                 # It stores no action. Its trainers take the joints of the next row.
                 targets = {NEXT + path: _targets(paths[path]) for path in joints}
-                return Layout(ROBOTWIN, joints, tuple(targets), meanings=tuple(targets.items()))
-    return Layout(OTHER)
+                return Hdf5Layout(ROBOTWIN, joints, tuple(targets), meanings=tuple(targets.items()))
+    return Hdf5Layout(OTHER)
 
 
-def _isaac_lab(task: str, found: Mapping[str, Any], paths: Mapping[str, h5py.Dataset]) -> Layout:
+def _isaac_lab(task: str, found: Mapping[str, Any], paths: Mapping[str, h5py.Dataset]) -> Hdf5Layout:
     """Its tasks' ids say how the arm is controlled. `obs/actions` is the action before, and so no state."""
     hand = ("obs/eef_pos", "obs/eef_quat", "obs/gripper_pos")
     state = hand if paths.keys() >= {*hand} else tuple({"obs/joint_pos"} & paths.keys())
@@ -102,16 +104,16 @@ def _isaac_lab(task: str, found: Mapping[str, Any], paths: Mapping[str, h5py.Dat
     elif "-IK-Abs" in task:
         meanings["actions"] = all_of("absolute", (*XYZ, *quaternion, "gripper"))
     robot = "franka" if "-Franka" in task else None
-    return Layout(ISAAC_LAB, state, ("actions",), "-IK-Rel" in task, meanings=tuple(meanings.items()), robot=robot)
+    return Hdf5Layout(ISAAC_LAB, state, ("actions",), "-IK-Rel" in task, meanings=tuple(meanings.items()), robot=robot)
 
 
-def _maniskill(paths: Mapping[str, h5py.Dataset]) -> Layout:
+def _maniskill(paths: Mapping[str, h5py.Dataset]) -> Hdf5Layout:
     """Its own demonstrations have no observations until they are replayed, but have the robot's simulated state."""
     bodies = [path for path in paths if path.startswith("env_states/articulations/")]
     robots = [path for path in bodies if leaf(path).startswith("panda")] or bodies
     robots = robots if len(robots) == 1 else []
     choices = (path for path in ("obs/agent/qpos", "obs", *robots) if path in paths and paths[path].size)
-    return Layout(MANISKILL, tuple(islice(choices, 1)), ("actions",), robot=leaf(robots[0]) if robots else None)
+    return Hdf5Layout(MANISKILL, tuple(islice(choices, 1)), ("actions",), robot=leaf(robots[0]) if robots else None)
 
 
 def _robosuite_meanings(
@@ -160,7 +162,7 @@ def instruction_of(group: h5py.Group) -> str:
     return next((text for text in texts if isinstance(text, str) and text.strip()), "")
 
 
-def colour_order(array: h5py.Dataset, layout: Layout, first_image: bytes | None) -> tuple[bool, str]:
+def colour_order(array: h5py.Dataset, layout: Hdf5Layout, first_image: bytes | None) -> tuple[bool, str]:
     """Whether red and blue are exchanged in what a camera's frames decode to, and the evidence."""
     node = array
     while True:

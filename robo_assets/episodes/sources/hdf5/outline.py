@@ -20,7 +20,7 @@ MANISKILL, ISAAC_LAB = "ManiSkill", "Isaac Lab"
 RDT_TEXTS = "expanded_instruction_gpt-4-turbo.json"
 
 
-class Layout(Struct, frozen=True):
+class Hdf5Layout(Struct, frozen=True):
     """What a writer's convention says of its files."""
 
     name: str
@@ -39,7 +39,7 @@ class Layout(Struct, frozen=True):
 class Outline(Struct):
     """What an episode holds, by path, whatever its length."""
 
-    layout: Layout
+    layout: Hdf5Layout
     columns: dict[str, Feature] = {}
     cameras: dict[str, View] = {}
     left_out: dict[str, str] = {}
@@ -52,7 +52,7 @@ class Outline(Struct):
     depth: dict[str, View] = {}
 
 
-class Entry(Struct, array_like=True, gc=False):
+class Hdf5Entry(Struct, array_like=True, gc=False):
     group: str
     """Empty if the episode is the whole file."""
     outline: int | str
@@ -67,7 +67,7 @@ class Entry(Struct, array_like=True, gc=False):
 
 class Contents(Struct):
     outlines: list[Outline]
-    episodes: list[Entry]
+    episodes: list[Hdf5Entry]
     passed_over: list[str] = []
     """What lies beside its numbered episodes."""
 
@@ -76,7 +76,7 @@ Votes = Sequence[tuple[Outline, int]]
 """Outlines, each with its number of episodes."""
 
 
-def agreed(votes: Votes, named: Named) -> tuple[Layout, Schema]:
+def agreed(votes: Votes, named: Named) -> tuple[Hdf5Layout, Schema]:
     """Most episodes decide the state, the action and the cameras, so one odd episode costs only itself.
 
     Cameras go by their paths. Other columns are kept if all fitting episodes have them alike.
@@ -143,7 +143,7 @@ def agreed(votes: Votes, named: Named) -> tuple[Layout, Schema]:
     )
 
 
-def misfit(outline: Outline, layout: Layout, schema: Schema, named: Named) -> str:
+def misfit(outline: Outline, layout: Hdf5Layout, schema: Schema, named: Named) -> str:
     """Why an episode would come out wrong under the others' schema, if it would."""
     for path in needed(layout, named):
         if path in schema.columns and path not in outline.columns:
@@ -164,7 +164,7 @@ def misfit(outline: Outline, layout: Layout, schema: Schema, named: Named) -> st
     return ""
 
 
-def needed(layout: Layout, named: Named) -> list[str]:
+def needed(layout: Hdf5Layout, named: Named) -> list[str]:
     state = layout.state if named.state is None else named.state
     return [*(layout.action if named.action is None else named.action), *state]
 

@@ -37,7 +37,7 @@ _ALOHA_JOINTS = 14
 _MAX_WIDTH = 1 << 16
 
 
-class Recording:
+class Hdf5Recording:
     def __init__(self, group: h5py.Group, named: Named, has_rdt_texts: bool) -> None:
         self.group, self.arrays = group, file.arrays_in(group, but=_NEXT)
         self.pictures = {path: array for path, array in self.arrays.items() if _holds_pictures(path, array)}

@@ -25,8 +25,8 @@ from robo_assets.episodes.sources.hdf5.outline import (
     OTHER,
     RDT_TEXTS,
     Contents,
-    Entry,
-    Layout,
+    Hdf5Entry,
+    Hdf5Layout,
     Outline,
     agreed,
     leaf,
@@ -45,12 +45,12 @@ _LIBERO_FPS = 20.0
 _NUMBER = re.compile(r"(?<![0-9a-f])\d{1,5}$|(?<=episode)\d{1,6}$|(?<=episode_)\d{1,6}$|(?<=demo_)\d{1,6}$", re.ASCII)
 
 
-class _Index(Struct):
+class _FolderIndex(Struct):
     schema: Schema | str
     """Or why no episode can be read."""
-    partitions: dict[str, list[tuple[str, Entry]]]
+    partitions: dict[str, list[tuple[str, Hdf5Entry]]]
     """Each episode with its file."""
-    layout: Layout = Layout(OTHER)
+    layout: Hdf5Layout = Hdf5Layout(OTHER)
     colours: dict[str, str] = {}
     warnings: list[str] = []
 
@@ -150,7 +150,7 @@ class Hdf5(Source):
         folder = Path(os.path.abspath(self.folder))
         return printable((folder.parent if plain_split(folder.name) else folder).name.replace("_", " "))
 
-    def _id(self, name: str, entry: Entry) -> str:
+    def _id(self, name: str, entry: Hdf5Entry) -> str:
         parts = [self._stem(name) if self._is_folder or not entry.group else "", leaf(entry.group)]
         return "/".join(filter(None, parts))
 
@@ -161,7 +161,7 @@ class Hdf5(Source):
         return stem if name == stem + first else name
 
     @cached_property
-    def _index(self) -> _Index:
+    def _index(self) -> _FolderIndex:
         named, has_texts, side_files = self.named, self._has_rdt_texts, SideFiles(self.folder)
         key = [_LISTING_VERSION, named.state, named.action, has_texts]
 
@@ -170,22 +170,22 @@ class Hdf5(Source):
 
             return read_contents(Path(path), named, has_texts)
 
-        def each() -> _Index:
+        def each() -> _FolderIndex:
             get = self.cache.get
             files = {name: get(name, [path], key, Contents, partial(read, path)) for name, path in self._files.items()}
             for name in (_readable(name) for name in self._names if name not in self._files):
                 files[name] = Contents(
-                    [], [Entry("", f"the name of {self.folder / name} is not UTF-8 text. Rename it")]
+                    [], [Hdf5Entry("", f"the name of {self.folder / name} is not UTF-8 text. Rename it")]
                 )
             return self._indexed(files, side_files)
 
         # Two levels: an unchanged folder costs one read, and a changed one opens only the files that changed.
         paths = [*self._files.values(), *side_files.paths]
         return self.cache.get(
-            "index", paths, [key, named.cameras, named.depth, list(map(_readable, self._names))], _Index, each
+            "index", paths, [key, named.cameras, named.depth, list(map(_readable, self._names))], _FolderIndex, each
         )
 
-    def _indexed(self, files: dict[str, Contents], side_files: SideFiles) -> _Index:
+    def _indexed(self, files: dict[str, Contents], side_files: SideFiles) -> _FolderIndex:
         has_aloha = any(outline.layout.is_aloha for each in files.values() for outline in each.outlines)
         features = [
             name
@@ -198,7 +198,7 @@ class Hdf5(Source):
             entry.fps = entry.fps or find_rate(*records)
             if not entry.has_usual_task:
                 entry.task = best_instruction(entry.task, find_instruction(*records))
-        index = _Index(str(next(iter(files.values())).episodes[0].outline), {})
+        index = _FolderIndex(str(next(iter(files.values())).episodes[0].outline), {})
         if any(each.outlines for each in files.values()):
             self._agree(files, index)
         if features:
@@ -214,7 +214,7 @@ class Hdf5(Source):
                 index.partitions.setdefault(above + chunk_of(int(number[0]) if number else 0), []).append((name, entry))
         return index
 
-    def _agree(self, files: dict[str, Contents], index: _Index) -> None:
+    def _agree(self, files: dict[str, Contents], index: _FolderIndex) -> None:
         """Gives the index the schema of most episodes, and each of the others its fault."""
         self._require_alike({name: each for name, each in files.items() if each.outlines and each.episodes[0].group})
         index.layout, schema = agreed([vote for each in files.values() for vote in _votes(each)], self.named)
@@ -301,7 +301,7 @@ def _readable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace") if sys.getfilesystemencoding() == "utf-8" else name
 
 
-def _sound_entries(files: dict[str, Contents]) -> list[tuple[str, Entry]]:
+def _sound_entries(files: dict[str, Contents]) -> list[tuple[str, Hdf5Entry]]:
     return [(name, entry) for name, each in files.items() for entry in each.episodes if isinstance(entry.outline, int)]
 
 

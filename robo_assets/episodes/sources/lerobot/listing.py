@@ -25,7 +25,7 @@ _FIELD = re.compile(r"\{(\w+)(?::(0?\d?)d)?\}")
 PathOf = Callable[[Listed], str]
 
 
-class Listing:
+class EpisodeListing:
     """One look at a LeRobot folder. What it has listed once, it remembers."""
 
     takes_cut_lists = False

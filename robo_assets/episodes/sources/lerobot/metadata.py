@@ -38,7 +38,7 @@ class DepthForm(Struct, frozen=True):
     use_log: bool = True
 
 
-class Feature(Struct):
+class DeclaredFeature(Struct):
     dtype: str = ""
     shape: Any = None
     names: Any = None
@@ -107,7 +107,7 @@ class Info(Struct):
     chunks_size: Annotated[int, Meta(gt=0)] = 1000
     data_path: str | None = None
     video_path: str | None = None
-    features: dict[str, Feature] = {}
+    features: dict[str, DeclaredFeature] = {}
     robot_type: Any = None
     splits: Any = None
 
@@ -151,7 +151,7 @@ class Info(Struct):
 
     def width_of(self, columns: Sequence[str]) -> int | None:
         """How many numbers the columns are declared to hold together, if each is declared as a vector."""
-        widths = [self.features.get(column, Feature()).width for column in columns]
+        widths = [self.features.get(column, DeclaredFeature()).width for column in columns]
         return None if None in widths else sum(filter(None, widths))
 
     def why_no_camera(self, key: str) -> str:

@@ -17,7 +17,7 @@ from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.episodes.notes import some_episodes
 from robo_assets.episodes.sources.lerobot.contents import Stretch, read_contents
-from robo_assets.episodes.sources.lerobot.listing import Listing
+from robo_assets.episodes.sources.lerobot.listing import EpisodeListing
 from robo_assets.episodes.sources.lerobot.metadata import Info, Listed, Span
 from robo_assets.episodes.sources.lerobot.place import Place, Video
 from robo_assets.episodes.sources.lerobot.spans import settle_spans
@@ -29,7 +29,7 @@ _REMOTE_SHARED_TABLES = 2
 Contents = dict[str, list[Stretch] | str]
 
 
-class ReconciledListing(Listing):
+class ReconciledListing(EpisodeListing):
     takes_cut_lists = True
 
     def __init__(

@@ -21,7 +21,7 @@ _SPILL_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _KEYS = ("episode_index", "index")
 
 
-class _Run(NamedTuple):
+class _RowRun(NamedTuple):
     first_row: int
     """Its dataset-wide `index`."""
     position: int
@@ -127,11 +127,11 @@ def _shared_table(path: Path, stamp: Stamp, columns: tuple[str, ...]) -> _Shared
     return _SharedTable(path, columns)
 
 
-def _runs(keys: np.ndarray) -> dict[int, list[_Run]]:
+def _runs(keys: np.ndarray) -> dict[int, list[_RowRun]]:
     """From rows of (episode, index, frame): each episode's unbroken runs."""
     steps = np.diff(keys, axis=0)
     starts = [0, *(np.flatnonzero((steps[:, 0] != 0) | (steps[:, 1] != 1) | (steps[:, 2] < 0)) + 1).tolist()]
-    runs: dict[int, list[_Run]] = {}
+    runs: dict[int, list[_RowRun]] = {}
     for start, end in zip(starts, [*starts[1:], len(keys)], strict=True):
-        runs.setdefault(int(keys[start, 0]), []).append(_Run(int(keys[start, 1]), start, end - start))
+        runs.setdefault(int(keys[start, 0]), []).append(_RowRun(int(keys[start, 1]), start, end - start))
     return runs

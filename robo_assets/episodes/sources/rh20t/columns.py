@@ -11,7 +11,7 @@ from robo_assets.episodes.align import Stream, Times, align
 from robo_assets.episodes.record import Feature, Meaning
 from robo_assets.episodes.sources.rh20t.clocks import MAX_OFFSET_MS
 from robo_assets.episodes.sources.rh20t.logs import MAX_POSE_VALUE, Track, read_tracks
-from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, Scene
+from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, SceneFolder
 
 CLOCK, NEXT_POSE = "clock", "next_tcp_base"
 STATE, ACTION = ("tcp_base", "gripper"), (NEXT_POSE, "gripper_command")
@@ -31,7 +31,7 @@ class Logged(NamedTuple):
     feature: Feature
 
 
-def logged_columns(scene: Scene) -> dict[str, Logged]:
+def logged_columns(scene: SceneFolder) -> dict[str, Logged]:
     joints = DEGREES_OF_FREEDOM[scene.configuration]
     return {
         "tcp_base": Logged("tcp_base", "tcp", 7, _POSE),
@@ -44,7 +44,7 @@ def logged_columns(scene: Scene) -> dict[str, Logged]:
 
 
 def read_columns(
-    raw: Path, scene: Scene, names: Collection[str], lead: str, times: Times
+    raw: Path, scene: SceneFolder, names: Collection[str], lead: str, times: Times
 ) -> tuple[dict[str, np.ndarray], int]:
     """The columns, and the number of rows in which a reading is from a neighbouring time."""
     columns, is_borrowed = {CLOCK: (times - times[0]) / 1000}, np.zeros(len(times), bool)
@@ -64,7 +64,9 @@ def read_columns(
     return columns, int(is_borrowed.sum())
 
 
-def tracks_of(raw: Path, scene: Scene, names: Collection[str], lead: str = "") -> Iterator[tuple[str, Logged, Track]]:
+def tracks_of(
+    raw: Path, scene: SceneFolder, names: Collection[str], lead: str = ""
+) -> Iterator[tuple[str, Logged, Track]]:
     """Each log is parsed once."""
     wanted = {name: logged for name, logged in logged_columns(scene).items() if name in names}
     for log in dict.fromkeys(logged.log for logged in wanted.values()):

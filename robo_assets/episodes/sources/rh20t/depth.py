@@ -13,7 +13,7 @@ from robo_assets.episodes.cameras import Picked, VideoCamera
 from robo_assets.episodes.record import Camera
 from robo_assets.episodes.sources.rh20t.clocks import MAX_OFFSET_MS
 from robo_assets.episodes.sources.rh20t.logs import read_frame_times
-from robo_assets.episodes.sources.rh20t.tree import Scene
+from robo_assets.episodes.sources.rh20t.tree import SceneFolder
 
 
 @dataclass
@@ -32,7 +32,7 @@ class StackedDepth(Camera):
         return self.video.digest()
 
 
-def depth_files(raw: Path, scene: Scene, serial: str) -> tuple[str, str]:
+def depth_files(raw: Path, scene: SceneFolder, serial: str) -> tuple[str, str]:
     """The video and its timestamps, which need not be there."""
     folder = f"{scene.folder}/cam_{serial}"
     own = f"{folder}/depth" if os.path.isdir(raw / folder / "depth") else folder

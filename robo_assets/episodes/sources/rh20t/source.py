@@ -30,7 +30,7 @@ from robo_assets.episodes.sources.rh20t.columns import (
 from robo_assets.episodes.sources.rh20t.depth import depth_at, depth_files
 from robo_assets.episodes.sources.rh20t.logs import read_frame_times
 from robo_assets.episodes.sources.rh20t.metadata import is_undescribed, read_instructions, read_rating
-from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, Scene
+from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, SceneFolder
 
 _SAMPLE_SCENES = 5
 _USUAL_VIEW = View(360, 640)
@@ -151,18 +151,18 @@ class Rh20t(Source):
         return warnings
 
     @cached_property
-    def _all(self) -> list[Scene]:
+    def _all(self) -> list[SceneFolder]:
         return tree.scenes_in(self.root)
 
     @cached_property
-    def _by_task(self) -> dict[str, list[Scene]]:
+    def _by_task(self) -> dict[str, list[SceneFolder]]:
         scenes = defaultdict(list)
         for scene in self._videos:
             scenes[scene.task].append(scene)
         return dict(scenes)
 
     @cached_property
-    def _videos(self) -> dict[Scene, dict[str, tuple[str, int]]]:
+    def _videos(self) -> dict[SceneFolder, dict[str, tuple[str, int]]]:
         """For each scene of a robot and each camera, the video and its size."""
         return {
             scene: {str(serial): (file, size) for serial, file, size in tree.list_videos(self.root, scene)}
@@ -176,7 +176,7 @@ class Rh20t(Source):
         return Counter(serial for videos in self._videos.values() for serial, (_, size) in videos.items() if size)
 
     @cached_property
-    def _sample(self) -> list[Scene]:
+    def _sample(self) -> list[SceneFolder]:
         """The first scenes of the configuration that most have. They stand for all in the schema."""
         known = [scene for scene in self._videos if scene.configuration in DEGREES_OF_FREEDOM]
         usual = mode([scene.configuration for scene in known] or [0])
@@ -218,7 +218,7 @@ class Rh20t(Source):
         return is_asked or 2 * self._have[serial] >= max(self._have.values())
 
     def _is_logged(self, column: str) -> bool:
-        def is_in(scene: Scene) -> bool:
+        def is_in(scene: SceneFolder) -> bool:
             log = scene.log_file(logged_columns(scene)[column].log)
             with fetched(self.root, [log]), suppress(BadInput, FileNotFoundError):
                 return any(len(track.times) for _, _, track in tracks_of(self.root, scene, [column]))
@@ -232,12 +232,12 @@ class Rh20t(Source):
         files = [self.root / file for file in [file for file, size in found if size][:_SAMPLE_SCENES]]
         return self.cache.get(f"view-{serial}", files, None, View, partial(_commonest_view, files))
 
-    def _unread(self, scene: Scene) -> list[str]:
+    def _unread(self, scene: SceneFolder) -> list[str]:
         folders = ["", "transformed", *(f"cam_{serial}" for serial in self._videos[scene])]
         names = {entry.name for folder in folders for entry in list_folder(self.root / scene.folder / folder)}
         return sorted(names - _READ - {*folders})
 
-    def _fault(self, scene: Scene, serials: Sequence[str]) -> str:
+    def _fault(self, scene: SceneFolder, serials: Sequence[str]) -> str:
         folder, usual = self.root / scene.folder, self._sample[0].configuration if self._sample else 0
         if not usual or DEGREES_OF_FREEDOM.get(scene.configuration) != DEGREES_OF_FREEDOM[usual]:
             return f"{folder} is named for configuration {scene.configuration}, whose arm is not that of its folder"
@@ -251,7 +251,7 @@ class Rh20t(Source):
                 return f"{self.root / file} is missing or empty; choose only cameras that it has with `cameras`"
         return ""
 
-    def _metadata(self, scene: Scene) -> dict[str, Any]:
+    def _metadata(self, scene: SceneFolder) -> dict[str, Any]:
         found: dict[str, Any] = {"task": scene.task, "configuration": scene.configuration, "licence": scene.licence}
         rating = read_rating(str(path)) if (path := self.root / scene.metadata_file).exists() else -1
         if isinstance(rating, str):

@@ -22,7 +22,7 @@ _VIDEO_PLACES = ("color.mp4", "color/color.mp4")
 _TIMESTAMPS = "timestamps.npy"
 
 
-class Scene(NamedTuple):
+class SceneFolder(NamedTuple):
     folder: str
     """Relative to `raw`."""
     configuration: int
@@ -47,8 +47,8 @@ class Scene(NamedTuple):
         return f"{self.folder}/transformed/{log}.npy"
 
 
-class Camera(NamedTuple):
-    scene: Scene
+class SceneCamera(NamedTuple):
+    scene: SceneFolder
     serial: str | None
     """None stands for a scene without any camera folder, so that it too is accounted for."""
     video_file: str
@@ -64,27 +64,27 @@ class Camera(NamedTuple):
 
 @dataclass(frozen=True)
 class Tree:
-    scenes: dict[str, list[Scene]]
+    scenes: dict[str, list[SceneFolder]]
     """By partition."""
     unrecognised: list[str]
     """Folders that may hold data under a name that is not RH20T's."""
 
 
-def parse_scene(folder: str) -> Scene | None:
+def parse_scene(folder: str) -> SceneFolder | None:
     """From `RH20T_cfgN/<scene>`. Folders above those two say nothing about a scene."""
     parent, _, name = folder.partition("/")
     configuration, scene = _CONFIGURATION_FOLDER.fullmatch(parent), scene_named(name)
     return scene._replace(folder=folder, configuration=int(configuration[1])) if configuration and scene else None
 
 
-def scene_named(name: str) -> Scene | None:
+def scene_named(name: str) -> SceneFolder | None:
     """With the folder that holds it for its `raw`, whatever that is called."""
     if (found := _SCENE_FOLDER.fullmatch(name)) is None:
         return None
-    return Scene(name, int(found[3]), int(found[3]), found[1], int(found[2]), human=bool(found[4]))
+    return SceneFolder(name, int(found[3]), int(found[3]), found[1], int(found[2]), human=bool(found[4]))
 
 
-def scenes_in(folder: Path) -> list[Scene]:
+def scenes_in(folder: Path) -> list[SceneFolder]:
     return [scene for name in _folders(folder) if (scene := scene_named(name))]
 
 
@@ -103,7 +103,7 @@ def scan(raw: Path) -> Tree:
     return Tree(dict(sorted(scenes.items())), unrecognised)
 
 
-def list_videos(raw: Path, scene: Scene) -> list[tuple[str | None, str, int]]:
+def list_videos(raw: Path, scene: SceneFolder) -> list[tuple[str | None, str, int]]:
     """For each camera folder: the serial, the video's path under `raw`, and its size, which is 0 if it is missing."""
     names = _folders(f"{raw}/{scene.folder}")
     return [(name[4:], *_find_video(raw, f"{scene.folder}/{name}")) for name in names if name.startswith("cam_")]

@@ -108,7 +108,7 @@ _BUILDERS = (
 _MOST_METADATA_VALUES = 4096
 
 
-class Fields:
+class SourceFields:
     """A dataset's features, sorted by what they become. Names are paths from `steps`."""
 
     def __init__(self, leaves: Mapping[str, Leaf], legend: Legend | None) -> None:

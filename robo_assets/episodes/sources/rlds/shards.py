@@ -7,13 +7,13 @@ from pathlib import Path
 
 from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.files import list_folder, printable
-from robo_assets.formats.tfds import INFO, Info, Split
+from robo_assets.formats.tfds import INFO, Split, TfdsInfo
 
 _SHARD = re.compile(r"(?P<name>.+)-(?P<split>[^-]+)\.tfrecord-(?P<number>\d{1,7})(?:-of-(?P<total>\d{1,7}))?", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Shard:
+class RldsShard:
     number: int
     file: str
     listed: int = 0
@@ -22,16 +22,18 @@ class Shard:
 
 @dataclass
 class Shards:
-    by_split: dict[str, list[Shard]] = field(default_factory=dict)
+    by_split: dict[str, list[RldsShard]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
-def find_shards(root: Path, info: Info) -> Shards:
+def find_shards(root: Path, info: TfdsInfo) -> Shards:
     """Those that `dataset_info.json` names. If it names none that is there, the split's files in the folder."""
     present = [entry.name for entry in list_folder(root) if ".tfrecord" in entry.name]
     found = Shards()
     for split in info.splits:
-        named = [Shard(number, info.shard(split, number), count) for number, count in enumerate(split.shard_lengths)]
+        named = [
+            RldsShard(number, info.shard(split, number), count) for number, count in enumerate(split.shard_lengths)
+        ]
         if not any((root / shard.file).exists() for shard in named):
             named = _in_folder(split, present, found.warnings) or named
         if named:
@@ -46,7 +48,7 @@ def find_shards(root: Path, info: Info) -> Shards:
     return found
 
 
-def _in_folder(split: Split, present: list[str], warnings: list[str]) -> list[Shard]:
+def _in_folder(split: Split, present: list[str], warnings: list[str]) -> list[RldsShard]:
     """A builder names shards before it knows that some will be empty, and people rename datasets."""
     series: dict[tuple[str, str | None], dict[int, str]] = defaultdict(dict)
     for match in filter(None, map(_SHARD.fullmatch, present)):
@@ -66,4 +68,4 @@ def _in_folder(split: Split, present: list[str], warnings: list[str]) -> list[Sh
         f"{INFO} lists {counted(len(lengths), 'shards')} of {split.name}, under names that no file has. "
         f"The {len(files):,} in the folder are read, such as {files[min(files)]}{absent}"
     )
-    return [Shard(number, file, counts.get(number, 0)) for number, file in sorted(files.items())]
+    return [RldsShard(number, file, counts.get(number, 0)) for number, file in sorted(files.items())]

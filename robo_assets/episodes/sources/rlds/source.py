@@ -32,12 +32,12 @@ from robo_assets.episodes.sources.labels import (
 )
 from robo_assets.episodes.sources.pixels import RgbReader, camera_size, colour_warnings, says_bgr, size_warning
 from robo_assets.episodes.sources.rlds.colours import is_in_doubt, judge_colours
-from robo_assets.episodes.sources.rlds.conventions import Fields, with_success
-from robo_assets.episodes.sources.rlds.shards import Shard, Shards, find_shards
+from robo_assets.episodes.sources.rlds.conventions import SourceFields, with_success
+from robo_assets.episodes.sources.rlds.shards import RldsShard, Shards, find_shards
 from robo_assets.formats import tfds
 from robo_assets.formats.large_example import LargeExample
 from robo_assets.formats.tfds import FEATURES, INFO, METADATA, STEPS
-from robo_assets.formats.tfrecord import Record, list_records
+from robo_assets.formats.tfrecord import RecordPlace, list_records
 
 # A fixed number, so that no episode changes partition. Published shards hold about 50 episodes.
 _SHARDS_PER_PARTITION = 16
@@ -92,7 +92,9 @@ class Rlds(Source):
                 continue
             damage = next((record.fault for record in reversed(records) if record.fault), None)
             found = damage or f"the file has {len(records):,}"
-            lost = [Record(fault=f"{INFO} lists {shard.listed:,} records, and {found}")] * (shard.listed - len(records))
+            lost = [RecordPlace(fault=f"{INFO} lists {shard.listed:,} records, and {found}")] * (
+                shard.listed - len(records)
+            )
             for number, (start, size, fault) in enumerate([*records, *lost]):
                 fault = fault and f"{self.root / name}, record {number}: {fault}"
                 rows = round(size / self._step_bytes) if self._step_bytes else 0
@@ -146,7 +148,7 @@ class Rlds(Source):
         return warnings
 
     @cached_property
-    def _info(self) -> tfds.Info:
+    def _info(self) -> tfds.TfdsInfo:
         try:
             info = tfds.read_info(self.root)
         except BadInput as error:
@@ -156,8 +158,8 @@ class Rlds(Source):
         return info
 
     @cached_property
-    def _fields(self) -> Fields:
-        return Fields(tfds.read_features(self.root), tfds.read_legend(self.root))
+    def _fields(self) -> SourceFields:
+        return SourceFields(tfds.read_features(self.root), tfds.read_legend(self.root))
 
     @cached_property
     def _shards(self) -> Shards:
@@ -167,8 +169,8 @@ class Rlds(Source):
         return shards
 
     @cached_property
-    def _partitions(self) -> dict[str, tuple[str, list[Shard]]]:
-        partitions: dict[str, tuple[str, list[Shard]]] = {}
+    def _partitions(self) -> dict[str, tuple[str, list[RldsShard]]]:
+        partitions: dict[str, tuple[str, list[RldsShard]]] = {}
         for split, shards in self._shards.by_split.items():
             for shard in shards:
                 name = f"{split}-{shard.number // _SHARDS_PER_PARTITION:03d}"
@@ -203,22 +205,22 @@ class Rlds(Source):
         return self.cache.get("metadata", self._first_files, 1, dict[str, Any], read) if has_rate else {}
 
     @cached_property
-    def _listed(self) -> dict[str, list[Record]]:
+    def _listed(self) -> dict[str, list[RecordPlace]]:
         """The records of the shards that have been looked at so far."""
         return {}
 
-    def _records(self, name: str) -> list[Record] | None:
+    def _records(self, name: str) -> list[RecordPlace] | None:
         """None for a shard that is not there."""
 
-        def read() -> list[Record]:
+        def read() -> list[RecordPlace]:
             if complaint := lfs_complaint(path):
-                return [Record(fault=complaint)]
+                return [RecordPlace(fault=complaint)]
             with RawFile(path) as file:
                 return list_records(file)
 
         path = self.root / name
         if name not in self._listed and path.exists():
-            self._listed[name] = self.cache.get(name, [path], 1, list[Record], read)
+            self._listed[name] = self.cache.get(name, [path], 1, list[RecordPlace], read)
         return self._listed.get(name)
 
     @contextmanager
@@ -228,7 +230,7 @@ class Rlds(Source):
             raise BadInput(ref.fault or f"{path} is missing")
         number, start, size = ref.place[:3]
         with RawFile(path) as file:
-            yield LargeExample(file, Record(start, size), f"{path}, record {number}", is_checked)
+            yield LargeExample(file, RecordPlace(start, size), f"{path}, record {number}", is_checked)
 
     @cached_property
     def _step_bytes(self) -> float:

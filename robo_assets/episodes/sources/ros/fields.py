@@ -17,7 +17,7 @@ _KINDS: dict[str, ActionKind] = {
 }
 
 
-class Reading(NamedTuple):
+class FieldReading(NamedTuple):
     labels: tuple[str, ...]
     """Empty for an array whose numbers have no names."""
     values: Sequence[float]
@@ -36,21 +36,21 @@ def split_name(name: str, topics: Collection[str]) -> tuple[str, list[str]] | No
     return None
 
 
-def read(message: Fields, path: Sequence[str]) -> Reading | None:
+def read(message: Fields, path: Sequence[str]) -> FieldReading | None:
     """None if this message does not have it."""
     value, names = _follow(message, path)
     if isinstance(value, int | float):
-        return Reading((path[-1],), [value])
+        return FieldReading((path[-1],), [value])
     if _is_numbers(value):
         if not len(value):
             return None
         if names and len(value) == len(names) == len(set(names)):
-            return Reading(tuple(names), value, are_joints=True)
+            return FieldReading(tuple(names), value, are_joints=True)
         if names and (path[-1] in _PER_JOINT or len(value) == len(names)):
             raise Unreadable(f"has {len(value)} values of {path[-1]} for {len(set(names))} different joint names")
-        return Reading((), value)
+        return FieldReading((), value)
     leaves = dict(_leaves(value, list(path[-1:]))) if fields_of(value) else {}
-    return Reading(tuple(leaves), list(leaves.values())) if leaves else None
+    return FieldReading(tuple(leaves), list(leaves.values())) if leaves else None
 
 
 def scalar(message: Fields, path: Sequence[str]) -> Any:

@@ -28,7 +28,7 @@ class Field(Struct):
     path: list[str]
 
 
-class Column(Field):
+class TopicColumn(Field):
     width: int
     labels: list[str]
     are_joints: bool
@@ -38,7 +38,7 @@ class Plan(Struct):
     """All that shapes a recording's episodes. It is part of each one's receipt."""
 
     fps: float | None
-    columns: dict[str, Column]
+    columns: dict[str, TopicColumn]
     cameras: list[str]
     depth: list[str]
     instruction: Field | None
@@ -51,13 +51,13 @@ class Plan(Struct):
     """A hash of the user's `.msg` files."""
 
 
-class Layout(Struct):
+class BagLayout(Struct):
     plan: Plan
     schema: Schema
     needs: dict[str, str]
 
 
-def layout_of(surveys: Surveys, named: Named, definitions: str) -> Layout:
+def layout_of(surveys: Surveys, named: Named, definitions: str) -> BagLayout:
     topics = _usual_topics(surveys)
     plausible = plausible_states(topics)
     state = tuple(named.state if named.state is not None else plausible if len(plausible) == 1 else ())
@@ -105,7 +105,7 @@ def layout_of(surveys: Surveys, named: Named, definitions: str) -> Layout:
     unordered = [name for name in plan.cameras if pictured[name].format in UNORDERED]
     if unordered and named.finds_colours:
         needs["swap_colours"] = f"{unordered[0]} does not say whether it is RGB (false) or BGR (true)"
-    return Layout(plan, schema, needs)
+    return BagLayout(plan, schema, needs)
 
 
 def plausible_states(topics: Mapping[str, Topic]) -> list[str]:
@@ -145,7 +145,7 @@ def _field(name: str, surveys: Surveys, setting: str) -> Field:
     return Field(*found)
 
 
-def _column(name: str, surveys: Surveys) -> Column:
+def _column(name: str, surveys: Surveys) -> TopicColumn:
     field = _field(name, surveys, name)
     topics = [each[field.topic] for each in surveys if field.topic in each]
     readings, faults = [], [topic.fault for topic in topics if topic.fault]
@@ -164,12 +164,12 @@ def _column(name: str, surveys: Surveys) -> Column:
     if not first.are_joints:
         width = mode(len(each[0].values) for each in readings)
         labels = next(each[0].labels for each in readings if len(each[0].values) == width)
-        return Column(field.topic, field.path, width, list(labels), False)
+        return TopicColumn(field.topic, field.path, width, list(labels), False)
     joints = _usual([[joint for reading in each for joint in reading.labels] for each in readings]) or first.labels
-    return Column(field.topic, field.path, len(joints), list(joints), True)
+    return TopicColumn(field.topic, field.path, len(joints), list(joints), True)
 
 
-def _put_in_one_order(columns: Iterable[Column]) -> None:
+def _put_in_one_order(columns: Iterable[TopicColumn]) -> None:
     """A command's joints are put in the order of the state's, so that dimension n is one joint in both."""
     order: list[str] = []
     for column in columns:
@@ -178,7 +178,7 @@ def _put_in_one_order(columns: Iterable[Column]) -> None:
             column.labels.sort(key=order.index)
 
 
-def _meaning(name: str, columns: Mapping[str, Column], joined: Sequence[str], is_action: bool) -> Meaning:
+def _meaning(name: str, columns: Mapping[str, TopicColumn], joined: Sequence[str], is_action: bool) -> Meaning:
     column, prefix = columns[name], name.lstrip("/")
     others = {label for other in joined if other != name and name in joined for label in columns[other].labels}
     if column.labels == ["data"]:

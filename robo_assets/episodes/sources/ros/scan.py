@@ -24,9 +24,9 @@ from robo_assets.episodes.sources.ros import fields, pictures, video
 from robo_assets.episodes.sources.ros.cameras import SPOT, Index
 from robo_assets.episodes.sources.ros.container import Channel, Message
 from robo_assets.episodes.sources.ros.decoding import Decoder, Fields, Unreadable, stamp_of
-from robo_assets.episodes.sources.ros.plan import Column, Plan
+from robo_assets.episodes.sources.ros.plan import Plan, TopicColumn
 from robo_assets.episodes.sources.ros.recordings import Bag, Recording
-from robo_assets.episodes.sources.ros.timing import Window, chosen_times, windows
+from robo_assets.episodes.sources.ros.timing import TimeWindow, chosen_times, windows
 
 _GAP_ADVICE = 'Set on_gap = "cut", a larger `max_age_ms`, or `on_change_topics` if it speaks only on change'
 _ABSENT = -1
@@ -169,7 +169,7 @@ class _Scan:
         self._notes.append(note)
         return {name: Stream(times[name], self._members[name][0] in self._plan.on_change) for name in times}
 
-    def _add_streams(self, name: str, column: Column) -> None:
+    def _add_streams(self, name: str, column: TopicColumn) -> None:
         """Joints that always come in one message are one stream."""
         known, groups = self._label_sets[name], defaultdict[tuple[int, ...], list[int]](list)
         for dimension in range(column.width):
@@ -187,7 +187,7 @@ class _Scan:
             self._members[stream] = column.topic, np.flatnonzero(np.isin(self._label_set_of[name], numbers))
             self._streams_of[name][stream] = dimensions
 
-    def _pieces(self, streams: dict[str, Stream], window: Window | None) -> list[Piece]:
+    def _pieces(self, streams: dict[str, Stream], window: TimeWindow | None) -> list[Piece]:
         plan = self._plan
         if plan.fps is None:
             raise BadInput(f"{self._where} has no rate of its own; set `fps`")
@@ -206,7 +206,7 @@ class _Scan:
         notes = ["the rows at which a stream was too old are left out, and the episode is cut there"] if is_cut else []
         return [self._piece(stretch, window, notes) for stretch in stretches]
 
-    def _piece(self, rows: Aligned, window: Window | None, notes: list[str]) -> Piece:
+    def _piece(self, rows: Aligned, window: TimeWindow | None, notes: list[str]) -> Piece:
         messages = {name: members[rows.picks[name]] for name, (_, members) in self._members.items()}
         metadata = {"recording": self._bag.recording.name, "start_ns": int(rows.times[0]), SYNC: rows.sync()}
         if window and window.success is not None:
@@ -219,7 +219,7 @@ class _Scan:
             notes=[*self._notes, *notes, *self._cut_short(rows, window)],
         )
 
-    def _cut_short(self, rows: Aligned, window: Window | None) -> Iterator[str]:
+    def _cut_short(self, rows: Aligned, window: TimeWindow | None) -> Iterator[str]:
         """A camera that died halfway must not pass for a short episode."""
         spans = {
             name: (each.times.min(), each.times.max()) for name, each in rows.streams.items() if not each.on_change

@@ -16,7 +16,7 @@ from robo_assets.episodes.record import Camera, Episode, Schema
 from robo_assets.episodes.source import Ref, Source
 from robo_assets.episodes.sources.ros.cameras import BagCamera, Messages
 from robo_assets.episodes.sources.ros.decoding import Decoder, message_files
-from robo_assets.episodes.sources.ros.plan import Layout, Plan, layout_of
+from robo_assets.episodes.sources.ros.plan import BagLayout, Plan, layout_of
 from robo_assets.episodes.sources.ros.recordings import (
     QUIET_SECONDS,
     Bag,
@@ -123,14 +123,14 @@ class Ros(Source):
         return Decoder(self.named.message_definitions)
 
     @cached_property
-    def _layout(self) -> Layout:
+    def _layout(self) -> BagLayout:
         definitions = hash_value(message_files(self.named.message_definitions))
         candidates = (self._finished or self._running)[:_MOST_TRIED]
         files = [file for recording in candidates for file in recording.files]
         key = [_VERSION, repr(self.named), definitions]
-        return self.cache.get("layout", files, key, Layout, lambda: self._lay_out(candidates, definitions))
+        return self.cache.get("layout", files, key, BagLayout, lambda: self._lay_out(candidates, definitions))
 
-    def _lay_out(self, candidates: Sequence[Recording], definitions: str) -> Layout:
+    def _lay_out(self, candidates: Sequence[Recording], definitions: str) -> BagLayout:
         named, surveys, faults = self.named, [], []
         columns = [*(named.state or ()), *(named.action or ()), *(named.other or ())]
         for recording in candidates:

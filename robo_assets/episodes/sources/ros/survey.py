@@ -47,7 +47,7 @@ class Topic:
         paths = (path for sample in self.samples.values() for path in fields.numeric_paths(sample))
         return [f"{self.name}.{path}" for path in dict.fromkeys(paths)]
 
-    def readings(self, path: Sequence[str]) -> list[fields.Reading]:
+    def readings(self, path: Sequence[str]) -> list[fields.FieldReading]:
         return list(filter(None, (fields.read(sample, path) for sample in self.samples.values())))
 
     def facts(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ _STATES = {"recording", "running", "true"}
 _FOREVER = np.iinfo(np.int64).max
 
 
-class Window(NamedTuple):
+class TimeWindow(NamedTuple):
     start: int
     end: int
     """Included."""
@@ -50,7 +50,7 @@ def chosen_times(clocks: Mapping[str, tuple[Times, Times]]) -> tuple[dict[str, T
     return logged | stamped, "rows go by the messages' stamps" + (unstamped and f", and by log times for {unstamped}")
 
 
-def windows(markers: Sequence[tuple[int, Any]]) -> list[Window]:
+def windows(markers: Sequence[tuple[int, Any]]) -> list[TimeWindow]:
     """From each marker's time and value, in order. docs/ros.md has the rules."""
     values = [value for _, value in markers]
     is_switch = all(isinstance(value, int | float) for value in values) and set(values) == {0, 1}
@@ -62,9 +62,9 @@ def windows(markers: Sequence[tuple[int, Any]]) -> list[Window]:
         if is_repeated:
             continue
         if start is not None and time > start and word not in _DISCARDS:
-            found.append(Window(start, time - 1, _OUTCOMES.get(word)))
+            found.append(TimeWindow(start, time - 1, _OUTCOMES.get(word)))
         start = None if word in _STOPS | _DISCARDS else time
-    return found if start is None else [*found, Window(start, _FOREVER)]
+    return found if start is None else [*found, TimeWindow(start, _FOREVER)]
 
 
 def _word(value: Any, is_switch: bool) -> str:
