@@ -18,6 +18,7 @@ from robo_assets_tests.test_docs import shell
 
 RELEASE = Path(__file__).with_name("0.1.0")
 CARD = "dataset_card.html"  # It names the release that wrote it, and is no input of any trainer.
+LATER = "rh20t/train/"  # Links to the train split's files, which that release did not make.
 X264_OPTIONS = re.compile(rb"options: cabac[ -~]+")
 
 
@@ -41,7 +42,9 @@ def project(tmp_path, monkeypatch):
 
 
 def for_trainers(out):
-    return {path: data for path, data in published(out).items() if not path.endswith(CARD)}
+    return {
+        path: data for path, data in published(out).items() if not path.endswith(CARD) and not path.startswith(LATER)
+    }
 
 
 def stamps(out):
