@@ -21,7 +21,7 @@ def test_a_noun_agrees_with_its_count(count, plural, text):
 
 @pytest.mark.parametrize(
     ("found", "meant"),
-    [("szie", "size"), ("Camera", "cameras"), ("preset", "x264_preset"), ("crop", None), ("fps", None), ("", None)],
+    [("szie", "size"), ("Camera", "cameras"), ("preset", "x264_preset"), ("zoom", None), ("fps", None), ("", None)],
 )
 def test_only_a_near_name_is_suggested(found, meant):
     assert nearest(found, DroidSettings.model_fields) == meant

@@ -125,7 +125,7 @@ def test_another_layout_is_asked_about_and_then_read(tmp_path):
     assert set(open_episodes(tmp_path).collection.needs()) == {"fps", "state_columns", "action_columns"}
     episodes = open_episodes(tmp_path, **files.OTHER_SETTINGS)
     assert not episodes.collection.needs()
-    assert set(episodes.schema.left_out) == {"front/depth", "intrinsics"}
+    assert set(episodes.schema.left_out) == {"depth", "intrinsics"}
     with h5py.File(path) as file:
         assert_numbers_equal(episodes["run"], file, ["arm/joints", "arm/grip"], ["command"])
     assert np.array_equal(frames(episodes[0], "wrist/rgb"), scene(8, 1))

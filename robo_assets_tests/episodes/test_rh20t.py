@@ -230,7 +230,10 @@ def test_lerobot_reads_copied_and_aligned_cameras_together(tree, output):
 @pytest.mark.reference
 def test_the_sample_tree_has_the_numbers_that_numpy_loads():
     raw = SHARED / "data/rh20t/raw"
-    episodes, texts = open_episodes(raw, cameras=[A]), json.loads((raw / "task_description.json").read_bytes())
+    episodes, texts = (
+        open_episodes(raw, cameras=[A], robot="any"),
+        json.loads((raw / "task_description.json").read_bytes()),
+    )
     assert episodes.table()["borrowed_readings"].tolist() == [1, 0, 0]
     for episode in episodes:
         times = np.load(raw / episode.id / f"cam_{A}/timestamps.npy", allow_pickle=True).item()["color"]

@@ -25,6 +25,8 @@ from robo_assets_tests.cli.conftest import run
 from robo_assets_tests.support import build, configure, published, shared_workers
 from robo_assets_tests.system.commands import COMMAND
 
+pytestmark = pytest.mark.system
+
 FIRST_CHUNK, SECOND_CHUNK = {"0", "1", "2", "99"}, {"1000", "1099"}
 
 

@@ -51,6 +51,9 @@ class Rh20tSplitter(Splitter):
     def wanted(self) -> Sequence[str]:
         return self.settings.wanted_splits()
 
+    def sweeps(self) -> Sequence[str]:
+        return ["train/*/*/*.tfrecord"]
+
     def columns(self) -> Sequence[Column]:
         return _COLUMNS
 
