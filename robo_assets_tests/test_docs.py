@@ -15,6 +15,7 @@ import pytest
 from typer.main import get_command
 
 from robo_assets.cli.main import app
+from robo_assets.engine.state.locks import Lock
 from robo_assets.project import KINDS
 from robo_assets_tests.support import published
 
@@ -62,8 +63,14 @@ def script_of(page):
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    parent = tmp_path_factory.mktemp("demo")
-    return parent / "my demo", shell("robo-assets demo 'my demo'", parent)
+    """Built once, for all the modules and processes of a run."""
+    base = tmp_path_factory.getbasetemp()
+    parent = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "manual"
+    said = parent / "said.txt"
+    with Lock(parent / "lock"):
+        if not said.exists():
+            said.write_text(shell("robo-assets demo 'my demo'", parent), encoding="utf-8")
+    return parent / "my demo", said.read_text(encoding="utf-8")
 
 
 @pytest.fixture
