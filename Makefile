@@ -62,8 +62,9 @@ test-install: browser
 	$(BIN)/pytest -m install -k 'not newest_python'
 
 # What is too slow for every change.
-test-release: browser soak
+test-release: browser environments soak
 	$(BIN)/pytest -m install -k newest_python
+	$(BIN)/pytest -m readers -k zarr_pusht --numprocesses 2
 
 test-weights: install
 	$(BIN)/pytest -m weights -rsP
@@ -91,7 +92,7 @@ test-weights: install
 environments: .venv/lerobot/installed .venv/lerobot_newest/installed .venv/lerobot_v21/installed .venv/tfds/installed
 
 test-readers: browser environments
-	$(BIN)/pytest -m readers --numprocesses 2
+	$(BIN)/pytest -m readers -k 'not zarr_pusht' --numprocesses 2
 
 soak: install
 	SOAK_KILLS=$(KILLS) SOAK_SEQUENCES=$(SEQUENCES) $(BIN)/pytest -m soak --numprocesses 2 --timeout 0

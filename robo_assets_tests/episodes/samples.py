@@ -86,7 +86,7 @@ def from_lerobot(raw, camera, numbers=None, **settings):
     return Sample(raw, camera, episodes, settings)
 
 
-def from_tfds(folder, camera, **settings):
+def from_tfds(folder, camera, left_out=(), **settings):
     episodes = [
         Truth(
             episode["steps/observation/state"],
@@ -94,7 +94,8 @@ def from_tfds(folder, camera, **settings):
             episode["steps/language_instruction"][0].decode() or TOLD,
             episode[f"steps/observation/{camera}"],
         )
-        for split in read_with_tfds(folder.parents[1], folder.parent.name)["splits"].values()
+        for name, split in read_with_tfds(folder.parents[1], folder.parent.name)["splits"].items()
+        if name not in left_out
         for episode in split
     ]
     return Sample(folder, camera, episodes, settings)
@@ -182,7 +183,8 @@ def rh20t(raw):
 MADE = (lerobot_v21, lerobot_v30, rlds, aloha, mobile_aloha, rdt, robomimic, libero, other_hdf5, zipped_zarr, rh20t)
 _DATA = SHARED / "data"
 REAL = {
-    "rlds_bridge": lambda: from_tfds(next(_DATA.glob("rlds_bridge/*/1.0.0")), "image_0", fps=5),
+    # This sample's val split holds copies of its train episodes, which are filtered as leaks.
+    "rlds_bridge": lambda: from_tfds(next(_DATA.glob("rlds_bridge/*/1.0.0")), "image_0", left_out=["val"], fps=5),
     "zarr_pusht": lambda: from_zarr(next(_DATA.glob("zarr_pusht/*.zarr")), "img"),
     "lerobot_g1": lambda: from_lerobot(_DATA / "lerobot_g1", "observation.images.cam_high", [1, 2]),
     "lerobot_images": lambda: from_lerobot(_DATA / "lerobot_images", "observation.images.wrist"),
