@@ -106,6 +106,7 @@ def test_delta_takes_the_state_of_the_same_name_wherever_it_stands(recording):
         ([{"use": "cut", "column": "state"}], "wanted one"),
         (["binarize"], "the nearest is 'binarise'"),
         (["nowhere.py:fix"], "cannot be loaded"),
+        (["notebooks/lab.ipynb:fix"], "your own are file.py:function"),
     ],
 )
 def test_nonsense_is_refused(recording, transforms, message):

@@ -85,7 +85,7 @@ def _load(transform: Transform) -> tuple[Callable[..., Any], str]:
     if use in BUILT_IN:
         return BUILT_IN[use], ""
     place, _, name = use.rpartition(":")
-    if not place:
+    if not place or ("/" in place and not place.endswith(".py")):
         raise UsageError(
             f"{unknown('transform', use, BUILT_IN)}. The built-in ones are {', '.join(BUILT_IN)}, "
             "and your own are file.py:function or module:function"
