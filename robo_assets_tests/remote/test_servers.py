@@ -110,10 +110,11 @@ def test_a_plan_a_trial_a_build_and_a_second_one_each_fetch_only_what_they_need(
 
     url, small = "s3://lab/cups", f"--set=raw_cache_gb={0.85 * size_of(lab / 'raw') / 1e9}"
     run("plan", "--kind=episodes", f"--raw={url}", "--out=out", cwd=tmp_path)
-    assert gate.served("GET", "continuation-token") and not gate.served("GET", r"\.bin$") and videos() == {}
+    assert gate.served("GET", "continuation-token") and not gate.served("GET", r"\.bin$")
+    assert videos() == {0: 3}, "each camera's first frame, for its size"
     assert not (tmp_path / "out").exists()
     convert(url, "--limit=1", small, cwd=tmp_path)
-    assert videos() == {0: 3}
+    assert videos().keys() == {0}
     convert(url, small, cwd=tmp_path)
     assert videos() == dict.fromkeys(list(EPISODES)[1:], 3), "each once, though the cache cannot hold them all"
     assert 0 < len(list((tmp_path / "cache").glob("*/*/*/held/*"))) < 4 * len(EPISODES)
@@ -171,7 +172,7 @@ def test_ray_converts_from_it_as_the_local_pool_does_from_a_disk(lab, gate, clus
     cluster.add_node(gpus=0)
     flags = "--set=compute.backend=ray", f"--set=compute.address={ADDRESS}"
     convert("s3://lab/cups", *flags, cwd=tmp_path, env=cluster.env)
-    assert len(gate.served("GET", VIDEO)) == 3 * len(EPISODES)
+    assert len(gate.served("GET", VIDEO)) == 3 * len(EPISODES) + 3, "each video, and each camera's first frame"
     assert_as_local(tmp_path / "out", lab / "out")
 
 

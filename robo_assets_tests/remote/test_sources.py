@@ -66,6 +66,8 @@ def test_it_converts_as_from_a_disk(source, tmp_path, requests):  # noqa: F811
     settings = {"fps": 10, "size": (32, 48), "raw_cache": tmp_path / "cache", "raw_cache_gb": 1e-9}
     if source == "ros":
         settings["action_columns"] = ["/joint_commands.position"]
+    if source == "rh20t":
+        settings["robot"] = "any"
     local = build(configure(EpisodesDataset, raw, tmp_path / "local", **settings))
     remote = configure(EpisodesDataset, f"file://{raw}", tmp_path / "out", **settings)
     plan_dataset(remote.fresh(), Options())
