@@ -62,7 +62,7 @@ test-install: browser
 	$(BIN)/pytest -m install -k 'not newest_python'
 
 # What is too slow for every change.
-test-release: browser environments soak
+test-release: browser environments soak test-install
 	$(BIN)/pytest -m install -k newest_python
 	$(BIN)/pytest -m readers -k zarr_pusht --numprocesses 2
 

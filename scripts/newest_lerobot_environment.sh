@@ -4,7 +4,7 @@
 set -euo pipefail
 folder=$1
 rm -rf "$folder"
-# The packages of `make test-install`, so that the two share one download.
+# The packages of `make test-release`, so that the two share one download.
 micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge python=3.13 pip pytorch-cpu
 install() { "$folder/bin/pip" install --quiet --no-compile --no-warn-conflicts "$@"; }
 install --no-deps "lerobot==$2" torchvision==0.25.0
