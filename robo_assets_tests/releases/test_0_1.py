@@ -4,7 +4,6 @@ import json
 import re
 import runpy
 import shutil
-import tarfile
 from pathlib import Path
 
 import av
@@ -13,6 +12,7 @@ import pytest
 import torch
 
 from robo_assets_tests.datasets.navsim.trees import plain_load
+from robo_assets_tests.releases.projects import enter_project
 from robo_assets_tests.support import published
 from robo_assets_tests.test_docs import shell
 
@@ -32,12 +32,7 @@ NUMBERS = {".pt": (torch.load, 1e-4), ".gz": (plain_load, 1e-6), ".mp4": (frames
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    """In another folder than it was built in, and with new dates on every file, as after a plain copy."""
-    with tarfile.open(RELEASE / "project.tar.xz") as archive:
-        archive.extractall(tmp_path, filter=lambda member, _: member.replace(mtime=None, deep=False))
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    enter_project(RELEASE, tmp_path, monkeypatch)
     return tmp_path
 
 

@@ -3,13 +3,13 @@
 import json
 import shutil
 import sys
-import tarfile
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 from robo_assets_tests.cli.conftest import run, run_json
+from robo_assets_tests.releases.projects import enter_project
 from robo_assets_tests.support import without_start_up_costs
 from robo_assets_tests.test_docs import PAGES, copy, demo, script_of, shell  # noqa: F401
 
@@ -19,12 +19,7 @@ ENCODING_STEPS = {"videos", "images", "latents", "latent_files"}
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    """In another folder than it was built in, and with new dates on every file, as after a plain copy."""
-    with tarfile.open(RELEASE / "project.tar.xz") as archive:
-        archive.extractall(tmp_path, filter=lambda member, _: member.replace(mtime=None, deep=False))
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    enter_project(RELEASE, tmp_path, monkeypatch)
     for module in ("lab_logs", "thumbnails"):
         monkeypatch.delitem(sys.modules, module, raising=False)
     return tmp_path
