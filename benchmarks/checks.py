@@ -10,7 +10,7 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.project import load_project
 from robo_assets.project.demo import write_demo
 

@@ -22,7 +22,7 @@ from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.media.encoders.vae_encoder import LatentEncoder
 from robo_assets.media.encoders.vae_files import WAN, WAN_STAND_IN_CONFIG
 from robo_assets.media.encoders.vae_model import seeded_autoencoder

@@ -47,7 +47,7 @@ from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.settings import Compute
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 
 settings = NavsimDataset.settings_model(**tomllib.load(open("robo_assets.toml", "rb"))["datasets"]["navsim"])
 with Workers(Compute(workers=int(sys.argv[1]))) as workers, Build(NavsimDataset("navsim", settings), workers) as build:

@@ -17,7 +17,7 @@ from benchmarks.episode_scale import built_tree
 from benchmarks.harness import WORKERS, Bench, robo_assets
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.engine.settings import Compute
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.episodes.copies import Candidate, Copies, check_manifest
 from robo_assets.orchestration.cards import serving_cards
 from robo_assets_tests.episodes.rlds_files import droid_episode, jpeg, write_rlds

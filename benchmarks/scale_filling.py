@@ -12,7 +12,7 @@ from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.step import Job, Step
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.engine.workers.pool import Backend, Lane, Pool
 
 

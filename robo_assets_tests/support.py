@@ -19,7 +19,7 @@ def configure(dataset_class, raw, out, **settings):
 def shared_workers():
     """One real worker pool for the whole test process, so that torch and TensorFlow are imported once."""
     from robo_assets.engine.settings import Compute
-    from robo_assets.engine.workers.crew import Workers
+    from robo_assets.engine.workers.manager import Workers
 
     global _workers
     _workers = _workers or Workers(Compute(workers=1))

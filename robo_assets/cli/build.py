@@ -12,8 +12,8 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
-from robo_assets.engine.state.kept_settings import keep_settings
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.state.saved_settings import save_settings
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.project import Project
 from robo_assets.project.selection import Selection, Share
 
@@ -118,7 +118,7 @@ def carry_out(
     with TerminalProgress(plan.name, plan.item_noun, totals) as progress, recording(home, plan) as instance:
         run_build(instance, Session(build, plan, progress), options, steps, is_shard=folder is None)
     with suppress(PermissionError):  # Whoever may only read a dataset can still find it current.
-        keep_settings(build.dataset.name, build.dataset.settings)
+        save_settings(build.dataset.name, build.dataset.settings)
     plan.warnings += [
         f"{name}: {step.pending:,} {plan.item_noun} wait for an earlier step that --steps left out"
         for name, step in plan.steps.items()

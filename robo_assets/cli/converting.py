@@ -15,9 +15,9 @@ from robo_assets.engine.errors import UsageError, unknown
 from robo_assets.engine.settings import local_path
 from robo_assets.engine.state.layout import CARD_FILE
 from robo_assets.project import Choice, Project, dataset_class, project_of_one
-from robo_assets.project.kept import kept_with
 from robo_assets.project.loading import name_after
 from robo_assets.project.overrides import Table, without
+from robo_assets.project.saved import saved_with
 from robo_assets.project.starter import toml_value
 
 _KIND = "episodes"
@@ -51,29 +51,29 @@ def convert(
 
 
 def _project(raw: str, out: str, assignments: Sequence[str], unset: Sequence[str], workers: int | None) -> Project:
-    name, kept = _kept(out)
+    name, saved = _saved(out)
     known = dataset_class(_KIND).settings_model.model_fields
     for key in unset:
         if key.partition(".")[0] not in known:
             raise UsageError(f"--unset: {unknown('key', key.partition('.')[0], known)}")
     # A table that is typed whole takes the place of the kept one, and is not merged into it.
     for key in (*unset, *(assignment.partition("=")[0].strip() for assignment in assignments)):
-        kept = without(kept, key.split("."))
-    if shown := _differing(kept):
+        saved = without(saved, key.split("."))
+    if shown := _differing(saved):
         terminal.say(f"Starting from the settings kept with {out}: {shown}. --unset KEY drops one.")
     choice = Choice([name], arguments.with_workers(assignments, workers))
-    return project_of_one(_KIND, kept | {"raw": raw, "out": out}, choice)
+    return project_of_one(_KIND, saved | {"raw": raw, "out": out}, choice)
 
 
-def _kept(out: str) -> tuple[str, Table]:
+def _saved(out: str) -> tuple[str, Table]:
     try:
-        kept = kept_with(local_path(out)) if out else None
+        saved = saved_with(local_path(out)) if out else None
     except ValueError as error:
         raise UsageError(f"out: {error}") from None
-    if kept is None or kept.settings["kind"] != _KIND:
+    if saved is None or saved.settings["kind"] != _KIND:
         return name_after(out, _KIND), {}
-    settings = {key: value for key, value in kept.settings.items() if key not in ("kind", "raw", "out")}
-    return kept.name or name_after(out, _KIND), settings
+    settings = {key: value for key, value in saved.settings.items() if key not in ("kind", "raw", "out")}
+    return saved.name or name_after(out, _KIND), settings
 
 
 def _differing(settings: Table) -> str:

@@ -15,7 +15,7 @@ from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.workers import devices
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.project import Choice, Project, project_of_one
 from robo_assets.project.selection import Share, first_items, select
 

@@ -105,26 +105,26 @@ def _print_topics(recording: str, topics: dict[str, Any]) -> None:
 
 
 def _facts(episodes: "Episodes", sheet: Path | None, all_tasks: bool) -> dict[str, Any]:
-    from robo_assets.episodes.glance import count_tasks, glance_at
+    from robo_assets.episodes.preview import count_tasks, preview_episodes
     from robo_assets.episodes.sources.merging import real_names
 
-    collection, schema, takes = episodes.collection, episodes.schema, episodes.recordings
+    collection, schema, listed_episodes = episodes.collection, episodes.schema, episodes.recordings
     raw = collection.settings.raw
-    faults = {name: take.ref.fault for name, take in takes.items() if take.ref.fault}
-    sound = {name: take for name, take in takes.items() if name not in faults}
+    faults = {name: listed.ref.fault for name, listed in listed_episodes.items() if listed.ref.fault}
+    sound = {name: listed for name, listed in listed_episodes.items() if name not in faults}
     # Behind a URL, opening an episode downloads its files.
-    glance = glance_at(sound, 1 if url_of(raw) else _EPISODES_OPENED)
+    preview = preview_episodes(sound, 1 if url_of(raw) else _EPISODES_OPENED)
     # Opening a bag reads all of it.
     usual = _EPISODES_OPENED if "ros" in collection.formats.values() else _EPISODES_COUNTED
     tasks, counted_in = count_tasks(sound, 1 if url_of(raw) else len(sound) if all_tasks else usual)
-    warnings = [*collection.warnings(), *glance.notes.lines()]
-    if glance.instructions and not any(glance.instructions.values()):
+    warnings = [*collection.warnings(), *preview.notes.lines()]
+    if preview.instructions and not any(preview.instructions.values()):
         warnings.append("The task is empty in every episode that was opened. `instruction` gives them one")
     written = None
-    if glance.strips:
+    if preview.strips:
         written = sheet or _usual_sheet(raw)
         try:
-            glance.write_sheet(written)
+            preview.write_sheet(written)
         except OSError as error:
             if sheet:
                 raise
@@ -133,11 +133,11 @@ def _facts(episodes: "Episodes", sheet: Path | None, all_tasks: bool) -> dict[st
     return {
         "format": ", ".join(sorted(set(collection.formats.values()))),
         "datasets": {key or ".": name for key, name in collection.formats.items()},
-        "episodes": len(takes),
+        "episodes": len(listed_episodes),
         "not_downloaded": len(episodes.not_downloaded),
-        "splits": Counter(take.ref.split for take in takes.values()),
+        "splits": Counter(listed.ref.split for listed in listed_episodes.values()),
         "fps": schema.fps,
-        "clock_fps": median(glance.clock_rates) if glance.clock_rates else None,
+        "clock_fps": median(preview.clock_rates) if preview.clock_rates else None,
         "cameras": {name: [view.height, view.width] for name, view in schema.cameras.items()},
         "swap_colours": [name for name, view in schema.cameras.items() if view.swap_colours],
         "columns": {name: {"dtype": each.dtype, "shape": list(each.shape)} for name, each in schema.columns.items()},
@@ -147,12 +147,12 @@ def _facts(episodes: "Episodes", sheet: Path | None, all_tasks: bool) -> dict[st
         "state_names": real_names(schema, schema.state),
         "action_names": real_names(schema, schema.action),
         "action_kinds": schema.kinds(schema.action),
-        "instructions": glance.instructions,
+        "instructions": preview.instructions,
         "tasks": dict(tasks.most_common()),
         "tasks_counted_in": counted_in,
         "contact_sheet": written and str(written),
         "needs": collection.needs(),
-        "faults": faults | glance.faults,
+        "faults": faults | preview.faults,
         "warnings": warnings,
     }
 

@@ -19,8 +19,8 @@ from robo_assets.engine.remote.storage import Storage, plain_url
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import local_path
 from robo_assets.pages.card.units import byte_size
-from robo_assets.project.kept import kept_with
 from robo_assets.project.loading import name_after
+from robo_assets.project.saved import saved_with
 
 if TYPE_CHECKING:
     from robo_assets.engine.maintenance.snapshots.diff import Diff
@@ -151,7 +151,7 @@ def _names_a_dataset(where: arguments.Where, words: Sequence[str]) -> bool:
     if not (where.kind and where.out):
         return words[0] in known
     # With no settings file, the dataset goes by its kind, its folder, or the name that it was built under.
-    kept = kept_with(local_path(where.out))
+    kept = saved_with(local_path(where.out))
     own_names = {*known, name_after(where.out, where.kind), kept.name if kept else ""}
     return len(words) == 1 and words[0] in own_names and not any(Store(each).has(words[0]) for each in known.values())
 

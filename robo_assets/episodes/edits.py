@@ -113,7 +113,7 @@ def renamed(defaults: Sequence[str], rename: Mapping[str, str], reserved: Collec
     return dict(zip(defaults, names, strict=True))
 
 
-def taken(episode: Episode, rows: Sequence[int] | np.ndarray) -> Episode:
+def select_rows(episode: Episode, rows: Sequence[int] | np.ndarray) -> Episode:
     """Trims or thins rows and frames together."""
     if isinstance(rows, range) and rows == range(len(episode)):
         return episode

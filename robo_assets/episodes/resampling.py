@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.episodes.edits import taken
+from robo_assets.episodes.edits import select_rows
 from robo_assets.episodes.language import EVENTS, gathered
 from robo_assets.episodes.record import Episode, Meaning, Schema
 from robo_assets.episodes.rotations import from_numbers, rotation_spans, to_numbers
@@ -25,7 +25,7 @@ def rows_at(rate: Fraction, fps: Fraction, rows: int) -> np.ndarray:
 
 def resampled(schema: Schema, episode: Episode, rows: Sequence[int] | np.ndarray, stop: int) -> Episode:
     """The last of `rows` stands for those before `stop`. Deltas are added up, and velocities averaged."""
-    kept = taken(episode, rows)
+    kept = select_rows(episode, rows)
     starts = np.asarray(rows)
     lengths = np.diff(starts, append=stop)
     if (lengths == 1).all():

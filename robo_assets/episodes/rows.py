@@ -22,10 +22,10 @@ from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Step, Upstream, unnumbered
+from robo_assets.episodes.listed import ListedEpisode, Member
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.resampling import HELD
 from robo_assets.episodes.settings import EpisodeSettings, Reading
-from robo_assets.episodes.take import Member, Take
 
 EXCLUDED = "in `exclude`"
 _INPUT = "input"
@@ -45,7 +45,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     """After transforms, the recording's row that each row has the frames of."""
 
 
-class Rows(Step[Take]):
+class Rows(Step[ListedEpisode]):
     name = "rows"
     description = "Each sound episode's numbers and instructions, its fingerprint, and a hash of each camera."
     version = 1
@@ -66,17 +66,17 @@ class Rows(Step[Take]):
         except (ImportError, AttributeError) as error:
             raise RunFailed(f"the source {source!r} cannot be imported ({error})") from error
 
-    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
-        take = item.source
+    def describe(self, item: Item[ListedEpisode], upstream: Upstream) -> Mapping[str, Part]:
+        listed = item.source
         if self.settings.excludes(item.id):
             raise Filtered(EXCLUDED)
-        if take.ref.fault:
-            raise BadInput(take.ref.fault)
-        values = {"place": take.ref.place, "split": take.ref.split, "schema": take.member.schema_hash}
-        if take.member.key not in self._own_values:
-            self._own_values[take.member.key] = self._values_of(take.member)
-        values |= self._own_values[take.member.key]
-        return {WHOLE: Part(take.files, values, (f"{take.folder}/rows.msgpack",), judged_by=_CHECKS_VERSION)}
+        if listed.ref.fault:
+            raise BadInput(listed.ref.fault)
+        values = {"place": listed.ref.place, "split": listed.ref.split, "schema": listed.member.schema_hash}
+        if listed.member.key not in self._own_values:
+            self._own_values[listed.member.key] = self._values_of(listed.member)
+        values |= self._own_values[listed.member.key]
+        return {WHOLE: Part(listed.files, values, (f"{listed.folder}/rows.msgpack",), judged_by=_CHECKS_VERSION)}
 
     def _values_of(self, member: Member) -> dict[str, Any]:
         """What shapes one input's episodes beside the recipe."""
@@ -93,7 +93,7 @@ class Rows(Step[Take]):
             values["action_kinds"] = kinds
         return values
 
-    def build(self, job: Job[Take]) -> None:
+    def build(self, job: Job[ListedEpisode]) -> None:
         member = job.item.source.member
         schema = member.schema
         with job.item.source.open() as episode:
@@ -114,7 +114,7 @@ class Rows(Step[Take]):
             job.record(group=_group(episode, self.settings.group_by, job.item))
         job.count(rows=len(episode))
 
-    def estimate_bytes(self, item: Item[Take]) -> int:
+    def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
         """With the output's copy of them."""
         schema = item.source.member.schema
         return 2 * 4 * item.source.ref.rows * schema.width(list(schema.columns))
@@ -188,7 +188,7 @@ def built_partitions(out: Path) -> set[str]:
 
 
 @contextmanager
-def open_cameras(job: Job[Take], names: Sequence[str]) -> Iterator[Episode]:
+def open_cameras(job: Job[ListedEpisode], names: Sequence[str]) -> Iterator[Episode]:
     """For a later step: the source's episode without columns, if these cameras are still what `rows` saw."""
     seen = job.upstream[Rows.name].facts()["cameras"]
     with job.item.source.open(()) as episode:
@@ -200,21 +200,21 @@ def open_cameras(job: Job[Take], names: Sequence[str]) -> Iterator[Episode]:
         yield episode
 
 
-def require_group(key: str, takes: Iterable[Take]) -> None:
+def require_group(key: str, listed_episodes: Iterable[ListedEpisode]) -> None:
     """A slip in `group_by` would reject every episode. Only an opened one shows its metadata, so a few are asked."""
     known: dict[str, None] = {}
-    for take in islice(takes, _ASKED_FOR_GROUP):
-        if key in (_INPUT, *take.member.schema.columns) or Mirror.around(take.member.root):
+    for listed in islice(listed_episodes, _ASKED_FOR_GROUP):
+        if key in (_INPUT, *listed.member.schema.columns) or Mirror.around(listed.member.root):
             return
-        with suppress(BadInput, FileNotFoundError), take.open(()) as episode:
-            known |= dict.fromkeys([*episode.metadata, *take.member.schema.columns])
+        with suppress(BadInput, FileNotFoundError), listed.open(()) as episode:
+            known |= dict.fromkeys([*episode.metadata, *listed.member.schema.columns])
     if known and key not in known:
         raise UsageError(
             f"`group_by`: {unknown('column or metadata key', key, known)}. There are {first_few([*known], 40)}"
         )
 
 
-def _group(episode: Episode, key: str, item: Item[Take]) -> str:
+def _group(episode: Episode, key: str, item: Item[ListedEpisode]) -> str:
     if key in episode.metadata:
         return str(episode.metadata[key])
     if key == _INPUT and key not in episode.columns:

@@ -17,7 +17,7 @@ from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.orchestration.instance import share_databases
 
 RESOURCE = "robo_assets_compute"

@@ -18,10 +18,10 @@ from robo_assets.engine.errors import BadInput, UsageError, first_few, unknown
 from robo_assets.engine.files import read_text
 from robo_assets.engine.settings import Compute
 from robo_assets.project.complaints import explain
-from robo_assets.project.kept import kept_with
 from robo_assets.project.kinds import KINDS, dataset_class
 from robo_assets.project.model import Project
 from robo_assets.project.overrides import COMPUTE, Table, merged, route
+from robo_assets.project.saved import saved_with
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -71,13 +71,13 @@ def project_of_one(kind: str, settings: Table, choice: Choice | None = None) -> 
 
 
 def _project_built_in(out: Path, choice: Choice) -> Project:
-    if (kept := kept_with(out)) is None:
+    if (saved := saved_with(out)) is None:
         hint = f". Its settings file is {out / SETTINGS_FILE}" if (out / SETTINGS_FILE).exists() else ""
         raise UsageError(f"there is no settings file at {out}, and no dataset has been built in that folder{hint}")
-    if "raw" not in kept.settings:
+    if "raw" not in saved.settings:
         raise UsageError(f"{out} does not say where its raw data is; name its settings file, or give --kind and --raw")
-    name = kept.name or name_after(out, dataset_class(kept.settings["kind"]).kind)
-    return _assemble({"datasets": {name: kept.settings}}, None, choice)
+    name = saved.name or name_after(out, dataset_class(saved.settings["kind"]).kind)
+    return _assemble({"datasets": {name: saved.settings}}, None, choice)
 
 
 def _assemble(document: Table, file: Path | None, choice: Choice) -> Project:

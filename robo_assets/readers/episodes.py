@@ -19,12 +19,12 @@ from robo_assets.engine.errors import BadInput, Filtered, UsageError, first_few,
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.step import Item
 from robo_assets.episodes.edits import shown
-from robo_assets.episodes.outputs.kept import natural
+from robo_assets.episodes.listed import ListedEpisode
+from robo_assets.episodes.outputs.output_episode import natural
 from robo_assets.episodes.record import Episode, Schema, as_fraction
 from robo_assets.episodes.rows import fingerprint
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.sources.collection import Collection
-from robo_assets.episodes.take import Take
 from robo_assets.episodes.transforms.editable import EditableEpisode
 from robo_assets.media.images.pictures import Pixels
 
@@ -63,11 +63,11 @@ class Episodes:
         return [item.id for item in self._items if item.absent]
 
     @cached_property
-    def _items(self) -> list[Item[Take]]:
+    def _items(self) -> list[Item[ListedEpisode]]:
         return [item for partition in self.collection.partitions for item in self.collection.items(partition)]
 
     @cached_property
-    def recordings(self) -> dict[str, Take]:
+    def recordings(self) -> dict[str, ListedEpisode]:
         return {item.id: item.source for item in self._items if not item.absent}
 
     @cached_property
@@ -84,11 +84,11 @@ class Episodes:
         return found
 
     def _transformed(self, recording: str) -> list[EditableEpisode]:
-        take = self.recordings[recording]
-        pipeline, schema = self.collection.pipelines[take.member.key], take.member.schema
+        listed = self.recordings[recording]
+        pipeline, schema = self.collection.pipelines[listed.member.key], listed.member.schema
         if self.collection.settings.rate and (reason := pipeline.question(schema)):
-            raise UsageError(f"{take.member.root}: {reason}, so set `action_kinds`")
-        with suppress(Filtered), take.open() as episode:
+            raise UsageError(f"{listed.member.root}: {reason}, so set `action_kinds`")
+        with suppress(Filtered), listed.open() as episode:
             return pipeline.run(recording, schema, replace(episode, cameras={}))
         return []
 
@@ -118,12 +118,12 @@ class SourceEpisode:
     """Read when first asked, which raises `BadInput` if it is damaged."""
 
     id: str
-    take: Take
+    listed: ListedEpisode
     transformed: Callable[[], list[EditableEpisode]] | None = None
     """Gives the episodes that the transforms make of its recording."""
 
     def __repr__(self) -> str:
-        return f"<{self.take.where}>"
+        return f"<{self.listed.where}>"
 
     def __len__(self) -> int:
         return len(self._read)
@@ -160,16 +160,16 @@ class SourceEpisode:
     @property
     def fingerprint(self) -> str:
         """That of its recording, whatever the transforms do."""
-        schema = self.take.member.schema
+        schema = self.listed.member.schema
         return fingerprint(self._recording.joined((*schema.state, *schema.action)))
 
     def frames(self, camera: str, step: int = 1) -> Iterator[Pixels]:
         """RGB and upright, one at a time. A depth camera gives uint16 millimetres."""
-        views = self.take.member.schema.all_cameras
+        views = self.listed.member.schema.all_cameras
         if camera not in views:
             raise UsageError(f"{unknown('camera', camera, views)}. The cameras are {', '.join(views) or 'none'}")
         picks = self._edited.source_rows.tolist() if self._edited else None
-        with replace(self.take, picks=picks).open(()) as episode:
+        with replace(self.listed, picks=picks).open(()) as episode:
             rows = range(0, len(episode), step)
             # A decoder may reuse its buffer.
             yield from map(np.array, shown(episode, {camera: views[camera]}).cameras[camera].frames(rows))
@@ -198,7 +198,7 @@ class SourceEpisode:
 
     @property
     def _schema(self) -> Schema:
-        return self._edited.schema if self._edited else self.take.member.schema
+        return self._edited.schema if self._edited else self.listed.member.schema
 
     @cached_property
     def _edited(self) -> EditableEpisode | None:
@@ -211,12 +211,12 @@ class SourceEpisode:
 
     @cached_property
     def _recording(self) -> Episode:
-        with self.take.open() as episode:
+        with self.listed.open() as episode:
             return episode
 
 
 def _summary(episode: SourceEpisode) -> dict[str, Any]:
-    split = {"split": episode.take.ref.split}
+    split = {"split": episode.listed.ref.split}
     try:
         own = {"frames": len(episode), "instruction": episode.instructions[0], "fingerprint": episode.fingerprint}
     except BadInput as error:

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from robo_assets.engine.hashing import hash_file
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.project import load_project
 from robo_assets_tests.cli.conftest import counts, run, run_json
 from robo_assets_tests.episodes.hdf5_files import write_aloha

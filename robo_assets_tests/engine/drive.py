@@ -7,7 +7,7 @@ import sys
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.workers import devices
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets_tests.engine.notes_kind import NotesDataset
 from robo_assets_tests.support import ROOT, build, configure
 

@@ -17,7 +17,7 @@ from robo_assets.engine.maintenance.prune import prune
 from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.workers.calls import Call
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.engine.workers.pool import Backend, Lane, Pool
 from robo_assets_tests.engine.conftest import Site
 from robo_assets_tests.engine.notes_kind import STYLES, NotesDataset

@@ -7,7 +7,7 @@ import av
 import numpy as np
 import pytest
 
-from robo_assets.episodes.edits import taken
+from robo_assets.episodes.edits import select_rows
 from robo_assets.episodes.ends import with_ends
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets_tests.episodes.recordings import AV1, H264, decoded, pictures, record, recordings, rows_of
@@ -116,7 +116,7 @@ def test_lerobot_reads_copied_and_encoded_clips_of_one_camera(raw, out, codec):
 )
 def test_flags_and_the_final_reward_move_to_the_kept_ends(name, values, rows, wanted):
     schema, episode = Schema(5, {}, action=("action/terminate_episode",)), Episode({name: np.array(values)}, [""] * 5)
-    assert with_ends(schema, episode, taken(episode, rows), rows).columns[name].tolist() == wanted
+    assert with_ends(schema, episode, select_rows(episode, rows), rows).columns[name].tolist() == wanted
     assert episode.columns[name].tolist() == values
 
 

@@ -45,7 +45,7 @@ def said(raw, **settings):
 
 
 def notes_of(episode):
-    with episode.take.open() as opened:
+    with episode.listed.open() as opened:
         return "\n".join(opened.notes)
 
 

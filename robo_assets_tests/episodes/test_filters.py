@@ -68,7 +68,7 @@ def read_back(out):
         frames = decoded(out / found["videos"][0]["video_path"])
         yield set(found["texts"]), np.array(found["states"])[:, :3], rows_shown(frames)
     for each in () if (out / "annotation").exists() else open_episodes(next(out.glob("*/1.0.0"), out)):
-        frames = np.stack(list(each.frames(next(iter(each.take.member.schema.cameras)))))
+        frames = np.stack(list(each.frames(next(iter(each.listed.member.schema.cameras)))))
         yield set(each.instructions), each.state[:, :3], rows_shown(frames)
 
 

@@ -27,7 +27,7 @@ def convert(raw, out, **settings):
 
 
 def splits_of(raw, **settings):
-    return {episode.id: episode.take.ref.split for episode in open_episodes(raw, **settings)}
+    return {episode.id: episode.listed.ref.split for episode in open_episodes(raw, **settings)}
 
 
 @pytest.fixture(scope="module")

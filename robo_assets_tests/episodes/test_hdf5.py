@@ -43,7 +43,7 @@ def faults(raw, **settings):
     found = {}
     for episode in open_episodes(raw, **settings):
         try:
-            with episode.take.open() as opened:
+            with episode.listed.open() as opened:
                 for camera in opened.cameras.values():
                     camera.digest()
         except BadInput as error:

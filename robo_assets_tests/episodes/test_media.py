@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.settings import Compute
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.episodes.outputs.lerobot.check import check_datasets
 from robo_assets_tests.episodes.days import DAYS, ROWS, SOURCE, write_episodes
 from robo_assets_tests.episodes.recordings import decoded, manifest_of, pictures, record, recordings, rows_of

@@ -128,7 +128,7 @@ def test_depth_is_exact_and_changes_no_row(tree):
             video.mux(stream.encode(av.VideoFrame.from_ndarray(np.dstack([frame] * 3))))
         video.mux(stream.encode(None))
     (episode,) = open_episodes(tree.raw, depth=True)
-    with episode.take.open() as opened:
+    with episode.listed.open() as opened:
         assert np.array_equal(list(opened.cameras[f"cam_{A}_depth"].frames(range(4))), wanted)
     assert episode.fingerprint == plain
 

@@ -24,7 +24,7 @@ def texts(values):
 def assert_read_as_tfds_reads(data_dir, name):
     episodes, splits = open_episodes(data_dir), read_with_tfds(data_dir, name)["splits"]
     wanted = [theirs for split in sorted(splits) for theirs in splits[split]]
-    assert [episode.take.ref.split for episode in episodes] == [at for at in sorted(splits) for _ in splits[at]]
+    assert [episode.listed.ref.split for episode in episodes] == [at for at in sorted(splits) for _ in splits[at]]
     for ours, theirs in zip(episodes, wanted, strict=True):
         for column, values in ours.columns.items():
             found = theirs[f"steps/{column}"]

@@ -42,7 +42,7 @@ def trainers_files(out):
 
 
 def stored_images(episode, camera):
-    with episode.take.open(()) as opened:
+    with episode.listed.open(()) as opened:
         return list(opened.cameras[camera].images(range(len(opened))))
 
 

@@ -226,7 +226,7 @@ def test_tfds_datasets_of_other_things_are_passed_over(tmp_path):
 def test_memory_does_not_grow_with_frames(tmp_path):
     noise = jpeg(np.random.default_rng(0).integers(0, 255, (180, 320, 3), np.uint8))
     episodes = open_episodes(write_rlds(tmp_path, {"train": [droid_episode(0, [[noise] * 100] * 3)]}))
-    take = episodes[0].take
+    take = episodes[0].listed
     tracemalloc.start()
     with take.open() as episode:
         assert len({camera.digest() for camera in episode.cameras.values()}) == 1

@@ -73,7 +73,7 @@ def one(tmp_path, messages, **given):
 
 
 def notes_of(episode):
-    with episode.take.open() as opened:
+    with episode.listed.open() as opened:
         return " ".join(opened.notes)
 
 
@@ -382,7 +382,7 @@ def test_more_cameras_are_no_more_passes(tmp_path, monkeypatch):
     episode, sizes, read = one(tmp_path, messages), Counter(), Container.read
     len(episode)
     monkeypatch.setattr(Container, "read", lambda self, start, size: sizes.update(read=size) or read(self, start, size))
-    with episode.take.open() as opened:
+    with episode.listed.open() as opened:
         for topic, camera in opened.cameras.items():
             wanted = [fields["data"].tolist() for name, _, _, fields in messages if name == topic]
             assert [frame[..., 0].ravel().tolist() for frame in camera.frames(range(11))] == wanted

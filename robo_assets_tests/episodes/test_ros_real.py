@@ -69,7 +69,7 @@ def test_spots_pictures_are_the_same_however_they_are_stored():
         schema = open_episodes(path, fps=1).collection.own_schemas[""]
         for topic in schema.all_cameras:
             chosen = {"depth": [topic], "cameras": []} if topic in schema.depth else {"cameras": [topic]}
-            with open_episodes(path, fps=1, **chosen)[0].take.open() as episode:
+            with open_episodes(path, fps=1, **chosen)[0].listed.open() as episode:
                 (frame,) = episode.cameras[topic].frames([0])
             ((_, message),) = messages_of(path, topic)
             if topic in schema.depth:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robo_assets.episodes.outputs.kept import packs
+from robo_assets.episodes.outputs.output_episode import packs
 from robo_assets.episodes.outputs.statistics import QUANTILES, Summaries, statistics, summarise
 
 

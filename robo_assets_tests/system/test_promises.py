@@ -8,7 +8,7 @@ import pytest
 
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.maintenance.verify import verify
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.project import load_project
 from robo_assets.project.kinds import KINDS
 from robo_assets_tests.support import build, published

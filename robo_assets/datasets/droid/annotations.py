@@ -9,7 +9,7 @@ from robo_assets.datasets.droid.videos import ROWS, DroidVideos, instruction_of
 from robo_assets.engine.errors import BadInput, Filtered
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Step, Upstream
-from robo_assets.episodes.edits import taken
+from robo_assets.episodes.edits import select_rows
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.outputs.catalog import tasks_in
 from robo_assets.episodes.outputs.ctrl_world.annotation import AnnotatedRows, check_aligned, render
@@ -90,7 +90,7 @@ class AnnotationStep(Step[DroidEpisode]):
         if not self.settings.has_edits:
             return read_trajectory(job.item.source, self.settings)[0]
         schema, episode = read_rows(job.upstream[Rows.name].output())
-        return Keys(schema, self._shared).trajectory(taken(episode, range(*job.parts[WHOLE].values["rows"])))
+        return Keys(schema, self._shared).trajectory(select_rows(episode, range(*job.parts[WHOLE].values["rows"])))
 
     def _render(self, job: Job[DroidEpisode]) -> bytes:
         settings, found, instruction = self.settings, self._trajectory(job), job.parts[WHOLE].values["instruction"]

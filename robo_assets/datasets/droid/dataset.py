@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from robo_assets.datasets.droid.annotations import AnnotationStep, recording_of
 from robo_assets.datasets.droid.cameras import DroidLatents
-from robo_assets.datasets.droid.episode import SUCCESS_DOUBT, TASK_DOUBT, DroidEntry, DroidEpisode, DroidTake
+from robo_assets.datasets.droid.episode import SUCCESS_DOUBT, TASK_DOUBT, DroidEntry, DroidEpisode, DroidListedEpisode
 from robo_assets.datasets.droid.settings import DROID_CAMERAS, DROID_STATE, DroidSettings
 from robo_assets.datasets.droid.splits import DroidSplitter
 from robo_assets.datasets.droid.videos import DroidVideos
@@ -119,13 +119,15 @@ class DroidDataset(Dataset[DroidSettings, DroidEpisode]):
         settings, listing = self.settings, self._listing
         width = listing.info.width_of(settings.state_columns)
         actions = () if settings.is_droid else tuple(listing.info.actions)
-        takes = {at.id: at.source for at in self._collection.items(partition)} if settings.needs_fingerprints else {}
+        listed_episodes = (
+            {at.id: at.source for at in self._collection.items(partition)} if settings.needs_fingerprints else {}
+        )
         items: list[Item[DroidEpisode]] = []
         for place in map(listing.place, listing.partitions.get(partition, ())):
             split = next((split for split, numbers in self._held_out if place.number in numbers), "train")
             name, own = str(place.number), (place, split, width, actions, self._doubts(place))
-            take = takes.get(name)
-            episode = DroidTake(take.member, take.ref, take.folder, *own) if take else DroidEntry(*own)
+            listed = listed_episodes.get(name)
+            episode = DroidListedEpisode(listed.member, listed.ref, listed.folder, *own) if listed else DroidEntry(*own)
             items.append(Item(name, episode, place.length if place.table else 0, listing.is_absent(place)))
         return items
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.sources.lerobot.place import Place
-from robo_assets.episodes.take import Take
 
 TASK_DOUBT, SUCCESS_DOUBT = "task", "success"
 
@@ -22,7 +22,7 @@ class DroidEntry:
 
 
 @dataclass(slots=True)
-class DroidTake(Take):
+class DroidListedEpisode(ListedEpisode):
     """The same, where `rows` and `measures` run too. It takes longer to list."""
 
     place: Place
@@ -32,7 +32,7 @@ class DroidTake(Take):
     doubts: list[str]
 
 
-DroidEpisode = DroidEntry | DroidTake
+DroidEpisode = DroidEntry | DroidListedEpisode
 
 
 def row_values(episode: DroidEpisode) -> dict[str, object]:

@@ -21,7 +21,7 @@ from robo_assets.episodes.outputs.account import give_account
 from robo_assets.episodes.outputs.ctrl_world.layout import episode_number
 from robo_assets.episodes.outputs.ctrl_world.lists import window_count, write_lists
 from robo_assets.episodes.outputs.ctrl_world.stats import STAT_FILE, write_stat
-from robo_assets.episodes.outputs.kept import natural
+from robo_assets.episodes.outputs.output_episode import natural
 from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.transforms.pieces import pieces
 

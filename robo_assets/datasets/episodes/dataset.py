@@ -14,6 +14,7 @@ from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import WHOLE, Built, Item, Step, Upstream
 from robo_assets.episodes.edits import require_framing
 from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.measures.step import Measures
 from robo_assets.episodes.output_table import OUTPUTS
 from robo_assets.episodes.outputs.depth import Depth
@@ -24,7 +25,6 @@ from robo_assets.episodes.rows import EXCLUDED, Rows, read_rows, require_group
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.sources.collection import Collection
 from robo_assets.episodes.sources.search import Search
-from robo_assets.episodes.take import Take
 from robo_assets.episodes.transforms.pieces import ForEachPiece, pieces
 from robo_assets.episodes.transforms.step import Transforms
 
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _LINGBOT = "robo_assets.episodes.outputs.lingbot.output:LingBot"
 
 
-class EpisodesDataset(Dataset[EpisodeSettings, Take]):
+class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
     kind = "episodes"
     settings_model = EpisodeSettings
     source_name = "raw_episodes"
@@ -53,7 +53,7 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
         output: EpisodeOutput = resolve_name(name)(self.name, self.settings, self.cache, self._datasets)
         return output
 
-    def _datasets(self) -> Sequence[Iterable[Item[Take]]]:
+    def _datasets(self) -> Sequence[Iterable[Item[ListedEpisode]]]:
         """The episodes of each dataset in `raw`, listed only as they are asked for."""
         partitions: dict[str, list[str]] = {}
         for partition, (key, _) in self.collection.partitions.items():
@@ -79,7 +79,7 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
             require_group(self.settings.group_by, (item.source for item in items if not item.absent))
         return list(self.collection.partitions)
 
-    def items(self, partition: str) -> Sequence[Item[Take]]:
+    def items(self, partition: str) -> Sequence[Item[ListedEpisode]]:
         return self.collection.items(partition)
 
     def lists_all(self, partition: str) -> bool:
@@ -129,7 +129,7 @@ class EpisodesDataset(Dataset[EpisodeSettings, Take]):
     def before_build(self) -> None:
         self.settings.marks_home.settle()
 
-    def steps(self) -> Sequence[Step[Take]]:
+    def steps(self) -> Sequence[Step[ListedEpisode]]:
         later = [
             Measures(self.settings),
             *self._output.steps(),

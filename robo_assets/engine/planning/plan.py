@@ -5,12 +5,12 @@ from typing import Any
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import NotFetched, UsageError, environment_errors, first_few
+from robo_assets.engine.planning.counting import count_step
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.origin import is_same_dataset
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.refusals import refusals
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
-from robo_assets.engine.planning.tally import tally
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import no_collections, recorded_steps
 from robo_assets.engine.step import Step
@@ -61,7 +61,7 @@ def _forecast(
     survey = planner.survey(planner.ledgers(partition), options, list(running))
     planner.remember(survey)
     reports = {
-        name: tally(survey, step, options, estimates=isinstance(planner.problems.get(name), NotFetched | None))
+        name: count_step(survey, step, options, estimates=isinstance(planner.problems.get(name), NotFetched | None))
         for name, step in running.items()
     }
     if (first := reports.get(planner.steps[0].name)) and not survey.findings.stamps[0]:

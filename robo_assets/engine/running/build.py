@@ -21,14 +21,14 @@ from robo_assets.engine.running.splits import write_splits
 from robo_assets.engine.running.step_run import StepRun
 from robo_assets.engine.running.tidying import settle_overwritten, tidy
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.state.kept_settings import keep_settings
 from robo_assets.engine.state.ledger import recorded_steps
 from robo_assets.engine.state.locks import Lock
 from robo_assets.engine.state.partition_lock import sweep_staging
+from robo_assets.engine.state.saved_settings import save_settings
 from robo_assets.engine.state.settings_lock import agree_on
 from robo_assets.engine.step import Step
 from robo_assets.engine.workers.calls import Call, Shipment
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 
 # Fewer are done sooner than workers start.
 _FEWEST_CHORES = 8
@@ -125,7 +125,7 @@ class Build:
             )
             if is_same:
                 record_origin(self.dataset)
-            keep_settings(self.dataset.name, self.dataset.settings)
+            save_settings(self.dataset.name, self.dataset.settings)
             self.dataset.before_build()
 
     def _is_same_dataset(self, options: Options) -> bool:

@@ -10,7 +10,7 @@ from robo_assets.engine.split_rule import position
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.step import Built, Item, Picture, Step
 from robo_assets.engine.workers.calls import Call, Crashed, Shipment
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 
 # One item in each partition, and one more for every so many, keeps checks at a few percent of a build.
 _ITEMS_PER_SAMPLE = 100

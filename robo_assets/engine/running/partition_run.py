@@ -10,6 +10,7 @@ from typing import Any
 
 from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.planning.counting import count_step
 from robo_assets.engine.planning.decisions import Action, Decision
 from robo_assets.engine.planning.inputs import require_raw_still_there
 from robo_assets.engine.planning.options import Options
@@ -18,7 +19,6 @@ from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.planning.recipes import Recipes
 from robo_assets.engine.planning.refusals import lacks_working_files
 from robo_assets.engine.planning.reports import StepReport
-from robo_assets.engine.planning.tally import tally
 from robo_assets.engine.planning.uses import tracking_uses
 from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.running.execution import Order
@@ -96,7 +96,7 @@ class PartitionRun:
         for ledger in self._survey.ledgers.values():
             ledger.compact(self.lock.staging)
         self._planner.remember(self._survey)
-        report = tally(self._survey, self._step, self._options)
+        report = count_step(self._survey, self._step, self._options)
         for name in ("built", "adopted", "linked", "restored", "retired", "new_content", "changes"):
             setattr(report, name, self._done[name])
         report.current -= report.built

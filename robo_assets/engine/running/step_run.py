@@ -20,7 +20,7 @@ from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import Change
 from robo_assets.engine.step import Step
 from robo_assets.engine.workers.calls import Call, Crashed, Shipment
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.engine.workers.pool import Pool
 
 # When this many items crash their workers and none has been built, the machine is at fault, not the data.

@@ -8,7 +8,8 @@ from msgspec import structs
 from robo_assets.engine.errors import UsageError, first_few, unknown
 from robo_assets.engine.step import Built, Column, Item, Job, Part, Step, Upstream
 from robo_assets.episodes.clock import clock_facts
-from robo_assets.episodes.edits import taken
+from robo_assets.episodes.edits import select_rows
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.measures.findings import MeasureFindings
 from robo_assets.episodes.measures.keep_ranges import in_output_rows, keep_ranges, openpi_key
 from robo_assets.episodes.measures.motion import Motion
@@ -19,7 +20,6 @@ from robo_assets.episodes.quality import MEASURES, MEASURES_STEP
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import Rows, read_rows
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
 
 NUMBERS, PICTURES = "numbers", "pictures"
 COLUMNS = [Column(name, "float64", measure.description) for name, measure in MEASURES.items()]
@@ -28,7 +28,7 @@ _COPIED = {"lerobot": "videos", "lerobot_v21": "videos", "rlds": "images"}
 """What each output publishes as it is stored. Whatever an output encodes anew, it has decoded."""
 
 
-class Measures(Step[Take]):
+class Measures(Step[ListedEpisode]):
     name = MEASURES_STEP
     description = "How idle, spiky, black or frozen each episode is, as numbers to rank and filter by."
     version = 1
@@ -44,7 +44,7 @@ class Measures(Step[Take]):
         pictures = {PICTURES: checked} if self.settings.measure_pictures else {}
         return {NUMBERS: {"keep_ranges_column": self.settings.keep_ranges_column}, **pictures}
 
-    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
+    def describe(self, item: Item[ListedEpisode], upstream: Upstream) -> Mapping[str, Part]:
         rows, schema = upstream[Rows.name], item.source.member.schema
         parts = {NUMBERS: Part(values={"clock": schema.clock} if schema.clock else {}, uses=(rows.path(),))}
         if self.settings.measure_pictures:
@@ -54,7 +54,7 @@ class Measures(Step[Take]):
             parts[PICTURES] = Part(values=values | {"fps": schema.fps})
         return parts
 
-    def build(self, job: Job[Take]) -> None:
+    def build(self, job: Job[ListedEpisode]) -> None:
         schema, episode = read_rows(job.upstream[Rows.name].output())
         motion = Motion(schema, episode)
         if NUMBERS in job.parts:
@@ -66,7 +66,7 @@ class Measures(Step[Take]):
             if recording := job.upstream[Rows.name].facts().get("recording"):
                 # By the robot's own motion, so that editing numbers never has a picture decoded again.
                 own_schema, own = read_rows(job.upstream[Rows.name].out / recording)
-                own = taken(own, job.item.source.picks or range(len(own)))
+                own = select_rows(own, job.item.source.picks or range(len(own)))
                 motion = Motion(structs.replace(own_schema, fps=schema.fps), own)
             with job.item.source.open(()) as source:
                 cameras = {name: source.cameras[name] for name in job.item.source.member.schema.cameras}

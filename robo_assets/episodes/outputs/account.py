@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.splitter import SplitRun
 from robo_assets.engine.state.layout import Layout
-from robo_assets.episodes.census import Met, census, number_steps
 from robo_assets.episodes.filters import Filters, Objection
+from robo_assets.episodes.inventory import EpisodeStatus, inventory, number_steps
 from robo_assets.episodes.marks import own_key
-from robo_assets.episodes.outputs.kept import natural
+from robo_assets.episodes.outputs.output_episode import natural
 from robo_assets.episodes.settings import EpisodeSettings, paths_above
 from robo_assets.episodes.transforms.functions import LEFT_OUT
 
@@ -46,7 +46,7 @@ def give_account(run: SplitRun, filters: Filters, dropped: Mapping[str, Objectio
         run.note(f"`limits` has {first_few(idle)}, which applies to no episode here")
 
 
-def _everything(run: SplitRun, settings: EpisodeSettings) -> Iterator[Met]:
+def _everything(run: SplitRun, settings: EpisodeSettings) -> Iterator[EpisodeStatus]:
     layout, steps = Layout(settings.out), number_steps(settings)
     for partition in sorted(run.partitions, key=natural):
-        yield from sorted(census(layout, partition, steps), key=lambda episode: natural(episode.id))
+        yield from sorted(inventory(layout, partition, steps), key=lambda episode: natural(episode.id))

@@ -22,8 +22,8 @@ from robo_assets.episodes.measures.keep_ranges import KEEP_RANGES
 from robo_assets.episodes.measures.step import COLUMNS, NUMBERS, Measures, black_cameras, measured, openpi_entry
 from robo_assets.episodes.notes import Notes
 from robo_assets.episodes.outputs.account import FILTERED, give_account
-from robo_assets.episodes.outputs.kept import Kept, natural, packs
 from robo_assets.episodes.outputs.openpi import NORM_STATS, norm_stats
+from robo_assets.episodes.outputs.output_episode import OutputEpisode, natural, packs
 from robo_assets.episodes.outputs.statistics import Summaries
 from robo_assets.episodes.rows import Rows, read_rows
 from robo_assets.episodes.settings import EpisodeSettings, paths_above
@@ -48,7 +48,7 @@ class EpisodeSplitter(Splitter):
         self.settings, self.summaries = settings, Summaries(cache.folder / "summaries")
 
     @abstractmethod
-    def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
+    def assemble(self, run: SplitRun, batches: Iterator[list[OutputEpisode]]) -> None:
         """Writes the trainer's files. Each batch is one split of one partition, and none is empty."""
 
     def wanted(self) -> Sequence[str]:
@@ -71,12 +71,12 @@ class EpisodeSplitter(Splitter):
     def write(self, run: SplitRun) -> None:
         settings, filters = self.settings, Filters(self.settings)
         copies = Copies(candidates((upstream for each in _wanted(run, filters) for upstream in each), settings))
-        train: list[Sequence[Kept]] = []
+        train: list[Sequence[OutputEpisode]] = []
         splits, ranges, black = dict[str, str](), dict[str, list[list[int]]](), Counter[str]()
         unmet, tasks, notes = set(settings.listed_groups), set[str](), Notes()
         unused, embeddings = {text.strip() for text in settings.instructions}, set[str]()
 
-        def batches() -> Iterator[list[Kept]]:
+        def batches() -> Iterator[list[OutputEpisode]]:
             for batch in self._batches(run, filters, copies):
                 splits.update((episode.id, episode.split) for episode in batch)
                 unmet.difference_update(episode.group for episode in batch)
@@ -120,13 +120,13 @@ class EpisodeSplitter(Splitter):
         give_account(run, filters, copies.left_out(settings.drop_duplicates))
         self.summaries.forget_the_unused()
 
-    def _batches(self, run: SplitRun, filters: Filters, copies: Copies) -> Iterator[list[Kept]]:
+    def _batches(self, run: SplitRun, filters: Filters, copies: Copies) -> Iterator[list[OutputEpisode]]:
         import pyarrow as pa
 
         schema, sizes = pa.schema((at.name, at.type) for at in self.columns()), Counter[str]()
         dropped = copies.left_out(self.settings.drop_duplicates)
         for wanted in _wanted(run, filters):
-            splits: dict[str, list[Kept]] = {}
+            splits: dict[str, list[OutputEpisode]] = {}
             for episode in (self._kept(at, filters, copies) for at in wanted if at[Rows.name].id not in dropped):
                 episode.index = sizes[episode.split]
                 sizes[episode.split] += 1
@@ -136,7 +136,7 @@ class EpisodeSplitter(Splitter):
                 run.add(pa.Table.from_pylist(rows, schema))
                 yield batch
 
-    def _kept(self, upstream: Upstream, filters: Filters, copies: Copies) -> Kept:
+    def _kept(self, upstream: Upstream, filters: Filters, copies: Copies) -> OutputEpisode:
         built, rows, listed = upstream[Rows.name], filters.trimmed(upstream), self.settings.listed_groups
         facts, own_split = built.facts(), built.receipts[WHOLE].values["split"]
         recording = built.id if facts.get(PIECE) is None else built.id.rpartition("/")[0]
@@ -150,9 +150,11 @@ class EpisodeSplitter(Splitter):
         key = f"{file.hash} {rows}" + (f" {corrections!r}" if filters.corrects_any else "")
         key += "" if len(rows) == facts["rows"] else " with its end flags"
         tasks, keeps_embeddings = tasks_in(runs, rows), not filters.corrects_any
-        return Kept(built.id, upstream, split, group, rows, tasks, path, size, key, corrections, keeps_embeddings)
+        return OutputEpisode(
+            built.id, upstream, split, group, rows, tasks, path, size, key, corrections, keeps_embeddings
+        )
 
-    def _manifest_row(self, episode: Kept) -> dict[str, Any]:
+    def _manifest_row(self, episode: OutputEpisode) -> dict[str, Any]:
         return {
             "id": episode.id,
             "split": episode.split,
@@ -174,11 +176,11 @@ def _wanted(run: SplitRun, filters: Filters) -> Iterator[list[Upstream]]:
         yield sorted(wanted, key=lambda each: natural(each[Rows.name].id))
 
 
-def _recorded(episode: Kept) -> list[tuple[int, str]]:
+def _recorded(episode: OutputEpisode) -> list[tuple[int, str]]:
     return list(episode.upstream[Rows.name].facts()["instructions"])
 
 
-def _input_of(episode: Kept) -> str:
+def _input_of(episode: OutputEpisode) -> str:
     """Rows that do not say lie in a folder that is named after their partition, which starts with it."""
     rows = episode.upstream[Rows.name]
     return rows.facts().get("input") or unquote(rows.path().split("/")[1]).rpartition("/")[0]

@@ -8,11 +8,11 @@ import numpy as np
 from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job
 from robo_assets.episodes.depth import as_png, decode_depth
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.media import MediaStep
 from robo_assets.episodes.outputs.statistics import QUANTILES, Arrays
 from robo_assets.episodes.record import Camera, View
 from robo_assets.episodes.rows import Rows
-from robo_assets.episodes.take import Take
 from robo_assets.formats.large_example import MAX_EXAMPLE_BYTES, Entries, write_entries
 
 COUNTS = (1 << 16) + 1
@@ -28,13 +28,13 @@ class Depth(MediaStep):
     tools = ("numpy",)
     suffix = ".depth"
 
-    def views(self, take: Take) -> Mapping[str, View]:
-        return take.member.schema.depth
+    def views(self, listed: ListedEpisode) -> Mapping[str, View]:
+        return listed.member.schema.depth
 
-    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
-        take, numbers = job.item.source, job.upstream[Rows.name].receipts[WHOLE].outputs[0]
-        room = (MAX_EXAMPLE_BYTES - 2 * numbers.size) // len(take.member.schema.all_cameras)
-        size, where = self.frame_size(take, part), f"{take.where}: {part}"
+    def write(self, job: Job[ListedEpisode], part: str, camera: Camera) -> None:
+        listed, numbers = job.item.source, job.upstream[Rows.name].receipts[WHOLE].outputs[0]
+        room = (MAX_EXAMPLE_BYTES - 2 * numbers.size) // len(listed.member.schema.all_cameras)
+        size, where = self.frame_size(listed, part), f"{listed.where}: {part}"
         with open(job.output(part), "wb") as file:
             for frame in camera.frames(range(len(camera))):
                 if frame.shape != size:
@@ -46,7 +46,7 @@ class Depth(MediaStep):
         job.record(part, frames=len(camera), size=size)
         job.count(part, encoded_frames=len(camera))
 
-    def estimate_bytes(self, item: Item[Take]) -> int:
+    def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
         """With their copy in the dataset."""
         return round(2 * _BYTES_PER_PIXEL * self.estimate_pixels(item.source))
 

@@ -12,16 +12,16 @@ from typing import Any, ClassVar
 
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import ANY_PART, WHOLE, Item, Job, Part, Step, Upstream
-from robo_assets.episodes.edits import shown, taken
+from robo_assets.episodes.edits import select_rows, shown
 from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.record import Camera, View
 from robo_assets.episodes.rows import Rows, open_cameras
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
 from robo_assets.media.images.fitting import Framing, Size
 
 
-class MediaStep(Step[Take]):
+class MediaStep(Step[ListedEpisode]):
     """It has a part per camera."""
 
     shares_files = True
@@ -31,7 +31,7 @@ class MediaStep(Step[Take]):
         self.settings, self.filters = settings, Filters(settings)
 
     @abstractmethod
-    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
+    def write(self, job: Job[ListedEpisode], part: str, camera: Camera) -> None:
         """`camera` has the kept rows only, upright, in true colours and framed."""
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
@@ -44,14 +44,14 @@ class MediaStep(Step[Take]):
         recipe |= {"size": list(size), "fit": fit} if size else {"size": None}
         return recipe | {"crop": list(crop)} if crop else recipe
 
-    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
+    def describe(self, item: Item[ListedEpisode], upstream: Upstream) -> Mapping[str, Part]:
         parts = {}
         for name, values in self.camera_values(item, upstream).items():
             view, file = self.views(item.source)[name], f"{item.source.folder}/{file_name(name)}{self.suffix}"
             parts[name] = Part((), values, (file,), judged_by=[view.height, view.width])
         return parts or {WHOLE: Part()}
 
-    def camera_values(self, item: Item[Take], upstream: Upstream) -> dict[str, dict[str, Any]]:
+    def camera_values(self, item: Item[ListedEpisode], upstream: Upstream) -> dict[str, dict[str, Any]]:
         """By camera, all that its file depends on beside the recipe. Raises `Filtered`."""
         rows, digests, found = self.filters.kept_rows(upstream), upstream[Rows.name].facts()["cameras"], {}
         for name, view in self.views(item.source).items():
@@ -59,7 +59,7 @@ class MediaStep(Step[Take]):
             found[name] |= {"swap_colours": view.swap_colours, "flip": view.flip}
         return found
 
-    def build(self, job: Job[Take]) -> None:
+    def build(self, job: Job[ListedEpisode]) -> None:
         if WHOLE in job.parts:  # It has no camera.
             return
         with self.open(job) as cameras:
@@ -67,31 +67,31 @@ class MediaStep(Step[Take]):
                 self.write(job, part, camera)
 
     @contextmanager
-    def open(self, job: Job[Take]) -> Iterator[Mapping[str, Camera]]:
+    def open(self, job: Job[ListedEpisode]) -> Iterator[Mapping[str, Camera]]:
         """By part."""
         names = {part: self.camera_name(job, part) for part in job.parts}
         views = {name: self.views(job.item.source)[name] for name in names.values()}
         start, stop = next(iter(job.parts.values())).values["rows"]
         with open_cameras(job, list(views)) as source:
-            episode = taken(source, range(start, stop, self.settings.frame_step))
+            episode = select_rows(source, range(start, stop, self.settings.frame_step))
             cameras = shown(episode, views, {name: self.framing(name) for name in views}).cameras
             yield {part: cameras[name] for part, name in names.items()}
 
-    def views(self, take: Take) -> Mapping[str, View]:
+    def views(self, listed: ListedEpisode) -> Mapping[str, View]:
         """The cameras that it makes files of."""
-        return take.member.schema.cameras
+        return listed.member.schema.cameras
 
-    def camera_name(self, job: Job[Take], part: str) -> str:
+    def camera_name(self, job: Job[ListedEpisode], part: str) -> str:
         return part
 
     def framing(self, camera: str) -> Framing:
         """As far as it is done before `write`."""
         return self.settings.framing(camera)
 
-    def frame_size(self, take: Take, camera: str) -> Size:
-        return self.settings.frame_size(camera, self.views(take)[camera])
+    def frame_size(self, listed: ListedEpisode, camera: str) -> Size:
+        return self.settings.frame_size(camera, self.views(listed)[camera])
 
-    def estimate_pixels(self, take: Take) -> int:
+    def estimate_pixels(self, listed: ListedEpisode) -> int:
         """Of all its cameras' kept frames."""
-        pixels = sum(math.prod(self.frame_size(take, camera)) for camera in self.views(take))
-        return take.ref.rows // self.settings.frame_step * pixels
+        pixels = sum(math.prod(self.frame_size(listed, camera)) for camera in self.views(listed))
+        return listed.ref.rows // self.settings.frame_step * pixels

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robo_assets.engine.errors import UsageError
-from robo_assets.episodes.outputs.kept import Kept
+from robo_assets.episodes.outputs.output_episode import OutputEpisode
 from robo_assets.episodes.outputs.statistics import Arrays, Summaries, as_lists, statistics, summarise
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.settings import Openpi
@@ -27,7 +27,7 @@ def require_fit(openpi: Openpi, schema: Schema) -> None:
         )
 
 
-def norm_stats(openpi: Openpi, packs: Sequence[Sequence[Kept]], summaries: Summaries) -> dict[str, Any]:
+def norm_stats(openpi: Openpi, packs: Sequence[Sequence[OutputEpisode]], summaries: Summaries) -> dict[str, Any]:
     rows = sum(len(episode.rows) for pack in packs for episode in pack)
     # A power of two, so that a growing dataset seldom sorts its old packs again.
     per_row = min(openpi.action_horizon, 1 << max(0, (_MOST_CHUNK_ROWS // rows).bit_length() - 1))
@@ -42,7 +42,7 @@ def norm_stats(openpi: Openpi, packs: Sequence[Sequence[Kept]], summaries: Summa
     return {"norm_stats": {name: as_lists(statistics(paths, name), wanted) for name in ("state", "actions")}}
 
 
-def _summary(openpi: Openpi, pack: Sequence[Kept], per_row: int) -> dict[str, Arrays]:
+def _summary(openpi: Openpi, pack: Sequence[OutputEpisode], per_row: int) -> dict[str, Arrays]:
     """Of each chunk, `per_row` actions, evenly spaced from a start that moves on with each row."""
     episodes = [episode.read() for episode in pack]
     state = np.vstack([episode.joined(schema.state) for schema, episode in episodes])

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import Item, Step
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
 
-Datasets = Callable[[], Sequence[Iterable[Item[Take]]]]
+Datasets = Callable[[], Sequence[Iterable[Item[ListedEpisode]]]]
 """Gives the episodes of each dataset that is merged."""
 
 
@@ -19,7 +19,7 @@ class EpisodeOutput(ABC):
         self.name, self.settings, self.cache, self.datasets = name, settings, cache, datasets
 
     @abstractmethod
-    def steps(self) -> Sequence[Step[Take]]:
+    def steps(self) -> Sequence[Step[ListedEpisode]]:
         """Those after `rows`. The first asks `Filters` which rows to keep."""
 
     @abstractmethod

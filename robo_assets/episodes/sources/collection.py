@@ -17,6 +17,7 @@ from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import Item
 from robo_assets.episodes.edits import chosen
 from robo_assets.episodes.inputs import reading_of, shared_names, with_names
+from robo_assets.episodes.listed import WORK_FOLDER, ListedEpisode, Member
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import built_partitions, built_schema
 from robo_assets.episodes.settings import EpisodeSettings, InputSettings, is_named_by, paths_above
@@ -25,7 +26,6 @@ from robo_assets.episodes.sources.merging import differences, in_order_of, merge
 from robo_assets.episodes.sources.search import Search, under
 from robo_assets.episodes.sources.table import SOURCES, source_class
 from robo_assets.episodes.split_names import SplitNames, question
-from robo_assets.episodes.take import WORK_FOLDER, Member, Take
 from robo_assets.episodes.transforms.pipeline import Pipeline
 
 
@@ -88,21 +88,23 @@ class Collection:
         key, name = self.partitions.get(partition, ("", None))
         return name is not None and self.sources[key].lists_all_of(name)
 
-    def items(self, partition: str) -> list[Item[Take]]:
+    def items(self, partition: str) -> list[Item[ListedEpisode]]:
         if partition not in self.partitions:
             return []
         key, name = self.partitions[partition]
         folder = f"{WORK_FOLDER}/{file_name(partition)}"
         if name is None:
             ref = Ref(partition, [], fault=self._faults[key])
-            return [Item(partition, Take(next(iter(self.members.values())), ref, folder))]
+            return [Item(partition, ListedEpisode(next(iter(self.members.values())), ref, folder))]
         member, items = self.members.get(key) or self._member(key, self.schema), []
         for ref in self.sources[key].episodes(name):
             episode_id = under(key, ref.id)
             split, fault = self._split_names.split_of(episode_id, ref.split), ref.fault or self._faults.get(key, "")
             if (split, fault) != (ref.split, ref.fault):
                 ref = structs.replace(ref, split=split, fault=fault)
-            items.append(Item(episode_id, Take(member, ref, f"{folder}/{file_name(ref.id)}"), ref.weight, ref.absent))
+            items.append(
+                Item(episode_id, ListedEpisode(member, ref, f"{folder}/{file_name(ref.id)}"), ref.weight, ref.absent)
+            )
         return items
 
     def why_unfit(self, built: Schema) -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from robo_assets.engine.errors import BadInput, first_few, unknown
-from robo_assets.episodes.edits import taken
+from robo_assets.episodes.edits import select_rows
 from robo_assets.episodes.record import ActionKind, Episode, Feature, Meaning, Schema
 
 _LEROBOT_NAMES = {"state": "observation.state", "action": "action"}
@@ -76,7 +76,7 @@ class EditableEpisode:
         picked = np.arange(len(self))[rows]
         if picked.ndim != 1 or (np.diff(picked) < 0).any():
             raise TypeError("an episode takes a slice, a mask or a list of rows, and its rows stay in order")
-        return dataclasses.replace(self, record=taken(self.record, picked), source_rows=self.source_rows[picked])
+        return dataclasses.replace(self, record=select_rows(self.record, picked), source_rows=self.source_rows[picked])
 
     def replace(
         self,

@@ -27,8 +27,8 @@ from robo_assets.engine.step import (
     numbered,
     unnumbered,
 )
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.rows import Rows, read_picks
-from robo_assets.episodes.take import Take
 from robo_assets.episodes.transforms.step import Transforms
 
 PIECE = "piece"
@@ -75,27 +75,27 @@ def rows_within(rows: Built, trim: Sequence[int]) -> tuple[int, int]:
     return bisect_left(picks, trim[0]), bisect_left(picks, trim[1])
 
 
-def take_of(take: Take, rows: Built, with_frames: bool = True) -> Take:
+def listed_of(listed: ListedEpisode, rows: Built, with_frames: bool = True) -> ListedEpisode:
     """The recording, as one of its `pieces` sees it. `with_frames` reads which rows that has."""
     facts = rows.facts()
     if PIECE not in facts:
-        return take
-    member = take.member
+        return listed
+    member = listed.member
     if member.schema.fps != facts["fps"]:
         member = replace(member, schema=structs.replace(member.schema, fps=facts["fps"]))
-    folder = take.folder if facts[PIECE] is None else f"{take.folder}/{facts[PIECE]}"
-    return replace(take, member=member, folder=folder, picks=read_picks(rows.output()) if with_frames else None)
+    folder = listed.folder if facts[PIECE] is None else f"{listed.folder}/{facts[PIECE]}"
+    return replace(listed, member=member, folder=folder, picks=read_picks(rows.output()) if with_frames else None)
 
 
-class ForEachPiece(Step[Take]):
+class ForEachPiece(Step[ListedEpisode]):
     """A step that follows `transforms`."""
 
-    def __init__(self, step: Step[Take]) -> None:
+    def __init__(self, step: Step[ListedEpisode]) -> None:
         self.step = step
         for name in Step.__annotations__:
             setattr(self, name, getattr(step, name))
 
-    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
+    def describe(self, item: Item[ListedEpisode], upstream: Upstream) -> Mapping[str, Part]:
         parts, reason = {}, "all that `transforms` made of it is left out"
         for own, piece, number in _each(item, upstream, with_frames=False):
             try:
@@ -109,13 +109,13 @@ class ForEachPiece(Step[Take]):
             raise Filtered(reason)
         return parts
 
-    def build(self, job: Job[Take]) -> None:
+    def build(self, job: Job[ListedEpisode]) -> None:
         for own, piece, number in _each(job.item, job.upstream, with_frames=True):
             names = {name: full for full in job.parts for name, its in [unnumbered(full)] if its == number}
             if not names:
                 continue
             parts, paths = ({name: each[full] for name, full in names.items()} for each in (job.parts, job.paths))
-            inner: Job[Take] = Job(own, parts, piece, paths, job.scratch)  # type: ignore[arg-type]
+            inner: Job[ListedEpisode] = Job(own, parts, piece, paths, job.scratch)  # type: ignore[arg-type]
             self.step.build(inner)
             job.facts |= {numbered(name, number): facts for name, facts in inner.facts.items()}
             job.counts |= {numbered(name, number): counts for name, counts in inner.counts.items()}
@@ -123,7 +123,7 @@ class ForEachPiece(Step[Take]):
     def checks(self) -> Sequence[Check]:
         return [replace(check, run=lambda built, run=check.run: run(_first(built))) for check in self.step.checks()]  # type: ignore[misc]
 
-    def preview(self, item: Item[Take], built: Built) -> Picture | None:
+    def preview(self, item: Item[ListedEpisode], built: Built) -> Picture | None:
         return self.step.preview(item, _first(built))
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
@@ -140,20 +140,22 @@ class ForEachPiece(Step[Take]):
     def notice(self) -> str | None:
         return self.step.notice
 
-    def estimate_bytes(self, item: Item[Take]) -> int:
+    def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
         return self.step.estimate_bytes(item)
 
-    def estimate_cpu_seconds(self, item: Item[Take]) -> float:
+    def estimate_cpu_seconds(self, item: Item[ListedEpisode]) -> float:
         return self.step.estimate_cpu_seconds(item)
 
     def columns(self) -> Sequence[Column]:
         return self.step.columns()
 
 
-def _each(item: Item[Take], upstream: Upstream, with_frames: bool) -> Iterator[tuple[Item[Take], Upstream, int | None]]:
+def _each(
+    item: Item[ListedEpisode], upstream: Upstream, with_frames: bool
+) -> Iterator[tuple[Item[ListedEpisode], Upstream, int | None]]:
     for piece in pieces(upstream):
         rows = piece[Rows.name]
-        yield replace(item, id=rows.id, source=take_of(item.source, rows, with_frames)), piece, rows.facts()[PIECE]
+        yield replace(item, id=rows.id, source=listed_of(item.source, rows, with_frames)), piece, rows.facts()[PIECE]
 
 
 def part_of(built: Built, number: int | None, episode_id: str) -> Built:

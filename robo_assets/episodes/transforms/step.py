@@ -9,14 +9,14 @@ from msgspec import structs
 from robo_assets.engine.hashing import hash_bytes, hash_value
 from robo_assets.engine.step import WHOLE, Column, Item, Job, Part, Step, Upstream
 from robo_assets.episodes.cameras import picked_digest
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.rows import Rows, instruction_runs, read_rows, stored_rows
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
 from robo_assets.episodes.transforms.editable import EditableEpisode
 from robo_assets.episodes.transforms.pipeline import Pipeline
 
 
-class Transforms(Step[Take]):
+class Transforms(Step[ListedEpisode]):
     name = "transforms"
     description = "Each recording at the output's rate and through the transforms, as one episode or several."
     version = 1
@@ -33,14 +33,14 @@ class Transforms(Step[Take]):
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
         return {WHOLE: self._pipeline("").recipe()}
 
-    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
+    def describe(self, item: Item[ListedEpisode], upstream: Upstream) -> Mapping[str, Part]:
         member = item.source.member
         own = self._pipeline(member.key).own_functions
         values = {"meanings": member.meanings_hash, "inputs": [function.recipe for function in own]}
         values |= {"cameras": upstream[Rows.name].facts()["cameras"]}
         return {WHOLE: Part((), values, (f"{item.source.folder}/transformed.msgpack",), (upstream[Rows.name].path(),))}
 
-    def build(self, job: Job[Take]) -> None:
+    def build(self, job: Job[ListedEpisode]) -> None:
         rows, member = job.upstream[Rows.name], job.item.source.member
         schema, recording = read_rows(rows.output())
         episodes = self._pipeline(member.key).run(

@@ -21,7 +21,7 @@ from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import no_collections
 from robo_assets.engine.state.receipts import Recipe
 from robo_assets.engine.step import Picture, Step
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.episodes.filters import is_objection
 from robo_assets.episodes.outputs.account import FILTERED
 from robo_assets.episodes.transforms.functions import LEFT_OUT

@@ -16,7 +16,7 @@ from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import CARD_FILE as CARD_FILE
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.receipts import FORMAT
-from robo_assets.engine.workers.crew import Workers
+from robo_assets.engine.workers.manager import Workers
 from robo_assets.pages.card import units
 from robo_assets.pages.card.recorded import RejectGroups
 from robo_assets.pages.card.split_sizes import split_colour

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.planning.counting import count_ledger
 from robo_assets.engine.planning.reports import Reject, StepReport
-from robo_assets.engine.planning.tally import tally_ledger
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 
 _EXAMPLES = 3
@@ -19,7 +19,7 @@ def recorded_reports(dataset: AnyDataset, step: str) -> Iterator[tuple[Ledger, S
     """Each partition's ledger and its counts, in which built items are `current`."""
     for partition in recorded_partitions(dataset.layout, step):
         ledger = Ledger(dataset.layout, step, partition)
-        yield ledger, tally_ledger(ledger)
+        yield ledger, count_ledger(ledger)
 
 
 @dataclass

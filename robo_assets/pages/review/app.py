@@ -20,7 +20,7 @@ from starlette.routing import Route
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, RunFailed, UsageError
 from robo_assets.engine.files import printable
-from robo_assets.episodes.census import Met
+from robo_assets.episodes.inventory import EpisodeStatus
 from robo_assets.pages.review.listing import Query, ReviewListing, measuring
 from robo_assets.pages.review.marking import Change, Trim, edits_for
 
@@ -111,7 +111,7 @@ class _Review:
             self._listings[name] = ReviewListing(datasets[name])
         return self._listings[name]
 
-    def _episode(self, request: Request) -> tuple[ReviewListing, Met]:
+    def _episode(self, request: Request) -> tuple[ReviewListing, EpisodeStatus]:
         name = request.query_params.get("id", "")
         with self._listing(request) as listing:
             if name not in listing.episodes:

@@ -12,12 +12,12 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.freshness import NOT_DOWNLOADED
 from robo_assets.engine.state.ledger import no_collections, recorded_partitions, stamp_of
-from robo_assets.episodes.census import Met, census
 from robo_assets.episodes.copies import Candidate, Copies
 from robo_assets.episodes.filters import Filters, Objection, is_objection
+from robo_assets.episodes.inventory import EpisodeStatus, inventory
 from robo_assets.episodes.marks import NO_MARK, Field
 from robo_assets.episodes.measures.step import Measures
-from robo_assets.episodes.outputs.kept import natural
+from robo_assets.episodes.outputs.output_episode import natural
 from robo_assets.episodes.quality import MEASURES
 from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
@@ -46,19 +46,19 @@ class ReviewListing:
     def __init__(self, dataset: AnyDataset) -> None:
         self.dataset, self._lock = dataset, threading.Lock()
         self.can_trim = dataset.steps()[0].name == Rows.name  # Frames are cut by what it records.
-        self.episodes: dict[str, Met] = {}
-        self.alike: dict[str, list[Met]] = {}
+        self.episodes: dict[str, EpisodeStatus] = {}
+        self.alike: dict[str, list[EpisodeStatus]] = {}
         """By fingerprint."""
         self.filters = Filters(next(measuring(dataset)))
         self.playback = Playback(dataset, self.episodes)
-        self._partitions: dict[str, tuple[object, list[Met]]] = {}
+        self._partitions: dict[str, tuple[object, list[EpisodeStatus]]] = {}
         self._marks_seen: object = None
         self._flags: dict[str, list[str]] = {}
-        self._repeated: list[Met] = []
+        self._repeated: list[EpisodeStatus] = []
         self._measures: set[str] = set()
         self._objections: dict[str, Objection] = {}
         self._originals: dict[str, str] = {}
-        self._views: dict[View, Sequence[Met]] = {}
+        self._views: dict[View, Sequence[EpisodeStatus]] = {}
 
     def __enter__(self) -> Self:
         self._lock.acquire()
@@ -104,7 +104,7 @@ class ReviewListing:
             found.sort(key=lambda each: each.id.rpartition("/")[2].casefold() != text)
         return [(each.id, each.key) for each in found]
 
-    def row(self, episode: Met) -> dict[str, Any]:
+    def row(self, episode: EpisodeStatus) -> dict[str, Any]:
         mark, objection = self.filters.mark(episode.id, episode.key), self._objections.get(episode.id)
         copies = self._copies(episode)
         return {
@@ -124,7 +124,7 @@ class ReviewListing:
             "fault": episode.fault,
         }
 
-    def marked(self, episode: Met, field: Field) -> Any:
+    def marked(self, episode: EpisodeStatus, field: Field) -> Any:
         """As the page shows it."""
         value = getattr(self.filters.mark(episode.id, episode.key), field)
         return self.playback.own_trim(episode, value) if field == "trim" and value and episode.key else value
@@ -145,10 +145,10 @@ class ReviewListing:
             if self.marked(copy, change.field) != change.value
         ]
 
-    def _own_split(self, episode: Met) -> str:
+    def _own_split(self, episode: EpisodeStatus) -> str:
         return self.filters.settings.split_by_name(episode.id) or episode.own_split
 
-    def _copies(self, episode: Met) -> list[Met]:
+    def _copies(self, episode: EpisodeStatus) -> list[EpisodeStatus]:
         alike = [] if episode.is_still else self.alike.get(episode.fingerprint, [])
         return [each for each in alike if each is not episode and each.piece == episode.piece and not each.fault]
 
@@ -160,7 +160,7 @@ class ReviewListing:
             if partition in before and before[partition][0] == stamps:
                 now[partition] = before[partition]
             else:
-                present = (each for each in census(layout, partition, steps) if each.filtered != NOT_DOWNLOADED)
+                present = (each for each in inventory(layout, partition, steps) if each.filtered != NOT_DOWNLOADED)
                 now[partition] = stamps, sorted(present, key=lambda each: natural(each.id))
         if now.keys() == before.keys() and all(now[key] is before[key] for key in now):
             return False
@@ -196,12 +196,12 @@ class ReviewListing:
             "rejected": [each for each in episodes if each.fault],
         }
 
-    def _objection(self, episode: Met) -> Objection | None:
+    def _objection(self, episode: EpisodeStatus) -> Objection | None:
         """By today's filters, which may be newer than the last build. A kind's own are known only from that."""
         is_kinds_own = episode.filtered and not (episode.key and is_objection(episode.filtered))
         return episode.objection(self.filters) or (Objection(episode.filtered) if is_kinds_own else None)
 
-    def _searched(self, episode: Met) -> str:
+    def _searched(self, episode: EpisodeStatus) -> str:
         corrected = self.marked(episode, "instruction") or ""
         return f"{episode.id}\n{episode.instruction}\n{corrected}".casefold()
 
@@ -212,7 +212,7 @@ def measuring(dataset: AnyDataset) -> Iterator[EpisodeSettings]:
     return (step.settings for step in steps if isinstance(step, Measures))
 
 
-def _ranked(episodes: list[Met], query: Query) -> list[Met]:
+def _ranked(episodes: list[EpisodeStatus], query: Query) -> list[EpisodeStatus]:
     """Those that the measure does not apply to come last, and lie in no range."""
     name = query.sort
     ranked = [each for each in episodes if query.min <= each.measures.get(name, nan) <= query.max]
@@ -221,5 +221,5 @@ def _ranked(episodes: list[Met], query: Query) -> list[Met]:
     return ranked + [each for each in episodes if is_open and name not in each.measures]
 
 
-def _flags(episode: Met) -> list[str]:
+def _flags(episode: EpisodeStatus) -> list[str]:
     return [MEASURES[name].flag for name, value in episode.measures.items() if value >= MEASURES[name].notable]

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, cast
 
 from msgspec import Meta, Struct
 
-from robo_assets.episodes.census import Met
 from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.inventory import EpisodeStatus
 from robo_assets.episodes.marks import NO_MARK, Edit, Field, Value, own_key
 
 _Row = Annotated[int, Meta(ge=0)]
@@ -41,7 +41,7 @@ class Trim(_Change, tag="trim"):
 Change = VerdictChange | Instruction | Trim
 
 
-def edits_for(changes: Sequence[Change], alike: Mapping[str, Sequence[Met]], filters: Filters) -> list[Edit]:
+def edits_for(changes: Sequence[Change], alike: Mapping[str, Sequence[EpisodeStatus]], filters: Filters) -> list[Edit]:
     """`alike` has the episodes by fingerprint."""
     wanted: dict[tuple[str, Field], dict[str, Value | None]] = {}
     for change in changes:
@@ -56,7 +56,7 @@ def edits_for(changes: Sequence[Change], alike: Mapping[str, Sequence[Met]], fil
 
 
 def _lines_of(
-    episodes: Sequence[Met], field: Field, changed: Mapping[str, Value | None], filters: Filters
+    episodes: Sequence[EpisodeStatus], field: Field, changed: Mapping[str, Value | None], filters: Filters
 ) -> Iterator[Edit]:
     """One line for the fingerprint if all its episodes agree, since that survives renumbering. Else one for each."""
     values = {each.id: getattr(filters.mark(each.id, each.key), field) for each in episodes} | dict(changed)

@@ -20,18 +20,18 @@ from robo_assets.engine.planning.last_splits import built_settings
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.step import WHOLE, Upstream
 from robo_assets.episodes.cameras import Redrawn, VideoCamera
-from robo_assets.episodes.census import NUMBER_STEPS, Met, built_episodes
 from robo_assets.episodes.depth import in_colour
 from robo_assets.episodes.edits import shown
 from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.inventory import NUMBER_STEPS, EpisodeStatus, built_episodes
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.measures.motion import dimension_names
 from robo_assets.episodes.measures.step import Measures, spans
 from robo_assets.episodes.quality import MEASURES
 from robo_assets.episodes.record import Camera, Episode, Schema, as_fraction
 from robo_assets.episodes.rows import Rows, read_rows
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
-from robo_assets.episodes.transforms.pieces import rows_within, source_rows, take_of
+from robo_assets.episodes.transforms.pieces import listed_of, rows_within, source_rows
 from robo_assets.media.images.pictures import Pixels
 from robo_assets.media.video.copying import copy_clip
 from robo_assets.media.video.writer import write_video
@@ -49,22 +49,22 @@ _WORST = {"spike": "spike", "clock gap": "gap_seconds", "frozen": "frozen_second
 class Playback:
     """It goes by what was built, whatever settings the page was started with. Make a new one after a build."""
 
-    def __init__(self, dataset: AnyDataset, episodes: Mapping[str, Met]) -> None:
+    def __init__(self, dataset: AnyDataset, episodes: Mapping[str, EpisodeStatus]) -> None:
         self._dataset, self._episodes, self._lock = dataset, episodes, threading.Lock()
         self._ledgers = lru_cache(_KEPT_PARTITIONS)(self._read_ledgers)
-        self._takes = lru_cache(_KEPT_PARTITIONS)(self._list_takes)
+        self._listed_episodes = lru_cache(_KEPT_PARTITIONS)(self._list_episodes)
         self.thumbnail = lru_cache(_KEPT_THUMBNAILS)(self._draw_thumbnail)
         self.cameras = lru_cache(1)(self._name_cameras)
 
-    def details(self, episode: Met, filters: Filters, sort: str | None) -> dict[str, Any]:
+    def details(self, episode: EpisodeStatus, filters: Filters, sort: str | None) -> dict[str, Any]:
         """From what the build kept if it can be, which outlives the raw data."""
         built = self._built(episode)
         if Rows.name in built:
             schema, rows = read_rows(built[Rows.name].output())
         else:
-            take = self._take(episode)
-            with take.open() as rows:
-                schema = take.member.schema
+            listed = self._listed(episode)
+            with listed.open() as rows:
+                schema = listed.member.schema
         found = spans(built[Measures.name]) if Measures.name in built else []
         minor = [label for label, name in _WORST.items() if name != sort and not _stands_out(episode, name, filters)]
         unmarked = Filters(filters.settings, {}).wanted_rows(built) if Measures.name in built else range(len(rows))
@@ -78,16 +78,16 @@ class Playback:
             "plots": {"state": _lanes(schema, rows, schema.state), "action": _lanes(schema, rows, schema.action)},
         }
 
-    def own_trim(self, episode: Met, trim: tuple[int, int]) -> tuple[int, int]:
+    def own_trim(self, episode: EpisodeStatus, trim: tuple[int, int]) -> tuple[int, int]:
         """A mark has the recording's rows, and the page shows those that the transforms leave."""
         return rows_within(self._built(episode)[Rows.name], trim)
 
-    def recorded_trim(self, episode: Met, trim: tuple[int, int]) -> tuple[int, int]:
+    def recorded_trim(self, episode: EpisodeStatus, trim: tuple[int, int]) -> tuple[int, int]:
         picks = source_rows(self._built(episode)[Rows.name])
         start, last = (picks[min(row, len(picks) - 1)] for row in (trim[0], trim[1] - 1))
         return start, last + 1
 
-    def video(self, episode: Met, name: str, may_copy: bool) -> bytes:
+    def video(self, episode: EpisodeStatus, name: str, may_copy: bool) -> bytes:
         """An MP4 file with a frame per row of the source. Stored video is handed over as it is, which takes no time."""
         with self._open(episode, name) as (camera, rate), NamedTemporaryFile(suffix=".mp4") as file:
             path = Path(file.name)
@@ -112,34 +112,34 @@ class Playback:
         return list(built[Rows.name].facts()["cameras"]) if Rows.name in built else []
 
     @contextmanager
-    def _open(self, episode: Met, name: str) -> Iterator[tuple[Camera, Fraction]]:
-        take = self._take(episode)
-        schema = take.member.schema
+    def _open(self, episode: EpisodeStatus, name: str) -> Iterator[tuple[Camera, Fraction]]:
+        listed = self._listed(episode)
+        schema = listed.member.schema
         if name not in schema.all_cameras:
             raise BadInput(f"episode {episode.id} has no camera {name!r}")
-        with take.open(()) as source:
+        with listed.open(()) as source:
             camera = shown(source, {name: schema.all_cameras[name]}).cameras[name]
             yield Redrawn(camera, in_colour) if name in schema.depth else camera, _rate(schema)
 
-    def _built(self, episode: Met) -> Upstream:
+    def _built(self, episode: EpisodeStatus) -> Upstream:
         with self._lock:
             return built_episodes(self._ledgers(episode.partition), episode.item)[episode.piece or 0]
 
-    def _take(self, episode: Met) -> Take:
+    def _listed(self, episode: EpisodeStatus) -> ListedEpisode:
         with self._lock:
-            take = self._takes(episode.partition).get(episode.item)
-        if take is None:
-            self._takes.cache_clear()  # Its disk may come back.
+            listed = self._listed_episodes(episode.partition).get(episode.item)
+        if listed is None:
+            self._listed_episodes.cache_clear()  # Its disk may come back.
             raise BadInput(f"episode {episode.id} is no longer in {self._dataset.settings.raw}")
         if (rows := self._built(episode).get(Rows.name)) is None:
-            return take
-        return take_of(replace(take, member=replace(take.member, schema=read_rows(rows.output())[0])), rows)
+            return listed
+        return listed_of(replace(listed, member=replace(listed.member, schema=read_rows(rows.output())[0])), rows)
 
     def _read_ledgers(self, partition: str) -> dict[str, Ledger]:
         steps = {step.name for step in self._dataset.steps()} | {Rows.name}
         return {step: Ledger(self._dataset.layout, step, partition) for step in NUMBER_STEPS if step in steps}
 
-    def _list_takes(self, partition: str) -> dict[str, Take]:
+    def _list_episodes(self, partition: str) -> dict[str, ListedEpisode]:
         settings = built_settings(self._dataset)
         if isinstance(settings, EpisodeSettings):
             settings = _as_read(settings, self._ledgers(partition)[Rows.name])
@@ -172,7 +172,7 @@ def _instructions(episode: Episode) -> Iterator[tuple[int, str]]:
         row += len(list(run))
 
 
-def _stands_out(episode: Met, measure: str, filters: Filters) -> bool:
+def _stands_out(episode: EpisodeStatus, measure: str, filters: Filters) -> bool:
     limit, value = filters.settings.limits.get(measure), episode.measures.get(measure, 0)
     return value >= MEASURES[measure].notable or (limit is not None and limit.max is not None and value > limit.max)
 

@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 from robo_assets.engine.errors import BadInput, UsageError
 from robo_assets.engine.step import ANY_PART, Column, Item, Job, Part, Upstream
 from robo_assets.episodes.cameras import Redrawn
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.ctrl_world.layout import VIDEOS, Media, episode_number, media_path
 from robo_assets.episodes.outputs.media import MediaStep
 from robo_assets.episodes.outputs.output import Datasets
 from robo_assets.episodes.record import Camera, Schema
 from robo_assets.episodes.rows import built_schema
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
 from robo_assets.media.images.fitting import Framing, Size, reshaped
 from robo_assets.media.images.pictures import Pixels
 
@@ -57,7 +57,7 @@ class NumberedCameras(MediaStep):
         recipe = super().recipe(camera) | {"fit": self.settings.framing(camera).fit}
         return {name: value for name, value in recipe.items() if (name, value) != ("fit", "stretch")}
 
-    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
+    def describe(self, item: Item[ListedEpisode], upstream: Upstream) -> Mapping[str, Part]:
         schema, number, parts = item.source.member.schema, episode_number(item.id), {}
         shared: dict[str, Any] = {} if self.settings.size else {"size": list(common_size(schema, self.settings))}
         shared |= {"fps": schema.fps} if self.media == VIDEOS else {}
@@ -67,14 +67,14 @@ class NumberedCameras(MediaStep):
             parts[f"{CAMERA}{place}"] = Part((), values, (media_path(self.media, number, place),))
         return parts
 
-    def camera_name(self, job: Job[Take], part: str) -> str:
+    def camera_name(self, job: Job[ListedEpisode], part: str) -> str:
         return str(job.parts[part].values["camera"])
 
     def framing(self, camera: str) -> Framing:
         """Videos and latents each scale as the trainer's own script does."""
         return Framing(crop=self.settings.framing(camera).crop)
 
-    def fitted(self, job: Job[Take], part: str, camera: Camera) -> Camera:
+    def fitted(self, job: Job[ListedEpisode], part: str, camera: Camera) -> Camera:
         """Cut or padded to the output's shape, so that only stretching is left."""
         fit, size = self.settings.framing(self.camera_name(job, part)).fit, self.size(job.parts[part].values)
         return camera if fit == "stretch" else Redrawn(camera, partial(reshaped, size=size, fit=fit))
@@ -86,7 +86,7 @@ class NumberedCameras(MediaStep):
     def frames(self, values: Values) -> int:
         return len(range(0, values["frames"], self.settings.frame_step))
 
-    def estimate_frames(self, item: Item[Take]) -> Mapping[Size, int]:
+    def estimate_frames(self, item: Item[ListedEpisode]) -> Mapping[Size, int]:
         """Of all its cameras together, by their size in the output."""
         schema, frames = item.source.member.schema, self.frames({"frames": item.source.ref.rows})
         return {common_size(schema, self.settings): frames * len(schema.cameras)}

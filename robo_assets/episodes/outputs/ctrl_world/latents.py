@@ -11,12 +11,12 @@ from robo_assets.engine.errors import BadInput, CheckFailed, UsageError
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.step import Built, Check, Column, Job
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.ctrl_world.cameras import CAMERA, NumberedCameras, Values, frames_of_one_size
 from robo_assets.episodes.outputs.ctrl_world.layout import LATENTS, VIDEOS, media_path
 from robo_assets.episodes.outputs.output import Datasets
 from robo_assets.episodes.record import Camera
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
 from robo_assets.media.encoders import torch_files
 from robo_assets.media.encoders.latent_step import LatentStep
 from robo_assets.media.encoders.vae_source import DEFAULT_VAE
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class CtrlWorldLatents(NumberedCameras, LatentStep[Take]):
+class CtrlWorldLatents(NumberedCameras, LatentStep[ListedEpisode]):
     description = "Each camera's frames as VAE latents, which is what the world model trains on."
     version = 1
     media = LATENTS
@@ -50,7 +50,7 @@ class CtrlWorldLatents(NumberedCameras, LatentStep[Take]):
         own = {"sample_posterior": draws, "seed": self.settings.seed if draws else None}
         return super().recipe(camera) | self.model_recipe() | own
 
-    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
+    def write(self, job: Job[ListedEpisode], part: str, camera: Camera) -> None:
         name, size = self.camera_name(job, part), self.size(job.parts[part].values)
         seed = int(hash_value([self.settings.seed, self.drawn_by(job, part), name])[:15], 16)
         frames = frames_of_one_size(self.fitted(job, part, camera), name)
@@ -58,11 +58,11 @@ class CtrlWorldLatents(NumberedCameras, LatentStep[Take]):
         torch_files.save(latents, job.output(part))
         job.count(part, frames=len(latents))
 
-    def drawn_by(self, job: Job[Take], part: str) -> object:
+    def drawn_by(self, job: Job[ListedEpisode], part: str) -> object:
         """What gives each episode a draw of its own. With the digest, a linked file equals one that is built."""
         return job.parts[part].values["pictures"]
 
-    def adopt(self, job: Job[Take], part: str) -> None:
+    def adopt(self, job: Job[ListedEpisode], part: str) -> None:
         job.count(part, frames=len(self._load(job.output(part), job.parts[part].values)))
 
     def _load(self, path: Path, values: Values) -> Tensor:

@@ -12,6 +12,7 @@ from robo_assets.engine.errors import UsageError, first_few
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import WHOLE, Column, Step
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.catalog import EpisodeSplitter
 from robo_assets.episodes.outputs.ctrl_world.annotation import render
 from robo_assets.episodes.outputs.ctrl_world.cameras import common_size
@@ -23,12 +24,11 @@ from robo_assets.episodes.outputs.ctrl_world.lists import window_count, write_li
 from robo_assets.episodes.outputs.ctrl_world.stats import STAT_FILE, write_stat
 from robo_assets.episodes.outputs.ctrl_world.trainer import trainer_warnings
 from robo_assets.episodes.outputs.ctrl_world.videos import CtrlWorldVideos
-from robo_assets.episodes.outputs.kept import Kept, packs
 from robo_assets.episodes.outputs.output import EpisodeOutput
+from robo_assets.episodes.outputs.output_episode import OutputEpisode, packs
 from robo_assets.episodes.outputs.statistics import Arrays, read_summary
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import Rows
-from robo_assets.episodes.take import Take
 
 ANNOTATION = Column("annotation", "string", "The annotation's path, relative to the output folder.")
 _ANNOTATION_VERSION = 1
@@ -36,7 +36,7 @@ _SHAPING = {"rename", "state_columns", "other_columns", "latents", "frame_step"}
 
 
 class CtrlWorld(EpisodeOutput):
-    def steps(self) -> Sequence[Step[Take]]:
+    def steps(self) -> Sequence[Step[ListedEpisode]]:
         return [CtrlWorldVideos(self.settings, self.datasets), *filter(None, [self._latents()])]
 
     def _latents(self) -> CtrlWorldLatents | None:
@@ -69,7 +69,7 @@ class CtrlWorldSplits(EpisodeSplitter):
     version = 2
     imports = {STAT_FILE: "stat_file"}
 
-    def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
+    def assemble(self, run: SplitRun, batches: Iterator[list[OutputEpisode]]) -> None:
         windows: dict[str, dict[int, int]] = {split: {} for split in ("train", "val", *self.wanted())}
         shaping = hash_value([_ANNOTATION_VERSION, self.settings.model_dump(mode="json", include=_SHAPING)])
         ids, widths, blocks = dict[int, str](), dict[str, tuple[int, str]](), list[Path]()
@@ -95,19 +95,19 @@ class CtrlWorldSplits(EpisodeSplitter):
         if "val" not in self.wanted() and not windows["val"]:
             run.note("Ctrl-World's trainer validates on `val`, which is empty; set `val_share` or `val_groups`")
 
-    def _annotation(self, kept: Kept, number: int) -> bytes:
+    def _annotation(self, kept: OutputEpisode, number: int) -> bytes:
         schema, episode = replace(kept, rows=range(kept.rows.start, kept.rows.stop)).read()
         found, text = Keys(schema, self.settings).trajectory(episode), next(filter(str.strip, kept.tasks), "")
         return render(number, text, found, len(schema.cameras), self.settings)
 
-    def _states(self, kept: Kept) -> np.ndarray:
+    def _states(self, kept: OutputEpisode) -> np.ndarray:
         schema, episode = kept.read()
         return Keys(schema, self.settings).states(episode)
 
-    def _starts(self, pack: Sequence[Kept]) -> Mapping[str, Arrays]:
+    def _starts(self, pack: Sequence[OutputEpisode]) -> Mapping[str, Arrays]:
         return {"": {"starts": np.concatenate([self._states(at)[: window_count(len(at.rows))] for at in pack])}}
 
-    def _manifest_row(self, episode: Kept) -> dict[str, Any]:
+    def _manifest_row(self, episode: OutputEpisode) -> dict[str, Any]:
         number = episode_number(episode.id)
         own = {"episode_index": number, "annotation": annotation_path(episode.split, number)}
         return super()._manifest_row(episode) | own

@@ -10,10 +10,10 @@ import numpy as np
 
 from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.step import Built, Check, Column, Item, Job, Picture
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.ctrl_world.cameras import CAMERA, NumberedCameras, Values, frames_of_one_size
 from robo_assets.episodes.outputs.ctrl_world.layout import VIDEOS
 from robo_assets.episodes.record import Camera, as_fraction
-from robo_assets.episodes.take import Take
 from robo_assets.media.images.pictures import animation, tile
 
 _QUANTISER = "20"
@@ -35,7 +35,7 @@ class CtrlWorldVideos(NumberedCameras):
     def recipe(self, camera: str | None) -> dict[str, Any]:
         return super().recipe(camera) | {"x264_preset": self.settings.x264_preset}
 
-    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
+    def write(self, job: Job[ListedEpisode], part: str, camera: Camera) -> None:
         from av import VideoFrame
 
         from robo_assets.media.video.resize import resized, resized_planes
@@ -57,7 +57,7 @@ class CtrlWorldVideos(NumberedCameras):
     def _rate(self, values: Values) -> Fraction:
         return as_fraction(values["fps"]) / self.settings.frame_step
 
-    def adopt(self, job: Job[Take], part: str) -> None:
+    def adopt(self, job: Job[ListedEpisode], part: str) -> None:
         values, path = job.parts[part].values, job.output(part)
         if abs((rate := self._require_shape(path, values, decode=True)) / self._rate(values) - 1) > 0.001:
             raise BadInput(f"{path} has {float(rate):g} frames a second; wanted {float(self._rate(values)):g}")
@@ -85,7 +85,7 @@ class CtrlWorldVideos(NumberedCameras):
         except BadInput as error:
             raise CheckFailed(str(error)) from None
 
-    def preview(self, item: Item[Take], built: Built) -> Picture:
+    def preview(self, item: Item[ListedEpisode], built: Built) -> Picture:
         from robo_assets.media.video.reader import Clip, read_frames
 
         parts = _cameras(built.receipts)
@@ -94,7 +94,7 @@ class CtrlWorldVideos(NumberedCameras):
         strips = [tile(views, columns=3, height=120) for views in islice(zip(*clips, strict=True), _PREVIEW_FRAMES)]
         return animation(strips, float(self._rate(values)), f"Episode {item.id}: {self.caption(item, built)}")
 
-    def caption(self, item: Item[Take], built: Built) -> str:
+    def caption(self, item: Item[ListedEpisode], built: Built) -> str:
         return ", ".join(built.receipts[part].values["camera"] for part in _cameras(built.receipts))
 
     def columns(self) -> Sequence[Column]:
@@ -102,7 +102,7 @@ class CtrlWorldVideos(NumberedCameras):
             "H.264 [frames, {}, {}]".format(*self.settings.framing().size or ("height", "width"))
         )
 
-    def estimate_bytes(self, item: Item[Take]) -> int:
+    def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
         sizes = self.estimate_frames(item).items()
         return round(_BYTES_PER_PIXEL * sum(frames * height * width for (height, width), frames in sizes))
 

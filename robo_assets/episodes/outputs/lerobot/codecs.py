@@ -16,9 +16,9 @@ from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.step import ANY_PART, unnumbered
 from robo_assets.episodes.cameras import Picked, VideoCamera
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.output import Datasets
 from robo_assets.episodes.record import Camera
-from robo_assets.episodes.take import Take
 
 DEFAULT = "h264"
 # Training fetches single frames at random, so every second one is a keyframe, as in LeRobot's own videos.
@@ -51,21 +51,21 @@ class Codecs:
         self._step, self._recipes, self._layout, self._cache, self._datasets = step, recipes, layout, cache, datasets
         self._chosen: dict[str, str] = {}
 
-    def of(self, take: Take) -> Mapping[str, str]:
+    def of(self, listed: ListedEpisode) -> Mapping[str, str]:
         """By camera. It is the same for every episode."""
-        cameras = sorted(take.member.schema.cameras)
+        cameras = sorted(listed.member.schema.cameras)
         asked = self._recipes[ANY_PART]["codec"]
         if asked or not cameras:
             return dict.fromkeys(cameras, asked)
         if not self._chosen:
             key = [self._recipes, cameras]
-            self._chosen = self._cache.get("codecs", [], key, dict[str, str], lambda: self._choose(take, cameras))
+            self._chosen = self._cache.get("codecs", [], key, dict[str, str], lambda: self._choose(listed, cameras))
         return self._chosen
 
-    def _choose(self, take: Take, cameras: Iterable[str]) -> dict[str, str]:
+    def _choose(self, listed: ListedEpisode, cameras: Iterable[str]) -> dict[str, str]:
         votes = self._of_clips()
         if not all(camera in votes for camera in cameras):
-            votes = self._of_source(take) | votes
+            votes = self._of_source(listed) | votes
         return {camera: _commonest(votes.get(camera)) for camera in cameras}
 
     def _of_clips(self) -> dict[str, Counter[str]]:
@@ -81,16 +81,16 @@ class Codecs:
                     votes[camera][receipt.facts["codec"]] += 1
         return {**encoded, **copied}
 
-    def _of_source(self, take: Take) -> dict[str, Counter[str]]:
+    def _of_source(self, listed: ListedEpisode) -> dict[str, Counter[str]]:
         votes = defaultdict[str, Counter[str]](Counter)
         # A remote episode would have to be fetched, and this one has just been.
-        for asked in [take] if Mirror.around(take.member.root) else self._sample():
+        for asked in [listed] if Mirror.around(listed.member.root) else self._sample():
             with suppress(BadInput, FileNotFoundError), asked.open(()) as episode:
                 for name, camera in episode.cameras.items():
                     votes[name][_stored_codec(camera)] += 1
         return dict(votes)
 
-    def _sample(self) -> Iterable[Take]:
+    def _sample(self) -> Iterable[ListedEpisode]:
         datasets = self._datasets()
         for items in datasets[:: -(-len(datasets) // _DATASETS_ASKED)]:
             present = (item.source for item in items if not item.absent and not item.source.ref.fault)

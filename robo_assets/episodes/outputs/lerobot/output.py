@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import Step
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.catalog import EpisodeSplitter
-from robo_assets.episodes.outputs.kept import Kept
 from robo_assets.episodes.outputs.lerobot.features import FOLDERS, INFO, Features
 from robo_assets.episodes.outputs.lerobot.groot import modality
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.output import EpisodeOutput
+from robo_assets.episodes.outputs.output_episode import OutputEpisode
 from robo_assets.episodes.record import Schema
-from robo_assets.episodes.take import Take
 from robo_assets.formats.lerobot import KINDS, MODALITY
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _BULK = ("data/*/*.parquet", "videos/*/*/*.mp4")
 
 
 class LeRobotOutput(EpisodeOutput):
-    def steps(self) -> Sequence[Step[Take]]:
+    def steps(self) -> Sequence[Step[ListedEpisode]]:
         return [Videos(self.settings, self.cache, self.datasets)]
 
     def splitter(self) -> Splitter:
@@ -54,10 +54,10 @@ class LeRobotSplits(EpisodeSplitter):
 
         return Version30 if self.settings.output == "lerobot" else Version21
 
-    def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
+    def assemble(self, run: SplitRun, batches: Iterator[list[OutputEpisode]]) -> None:
         self.write_datasets(run, batches, train_folder="")
 
-    def write_datasets(self, run: SplitRun, batches: Iterable[list[Kept]], train_folder: str) -> None:
+    def write_datasets(self, run: SplitRun, batches: Iterable[list[OutputEpisode]], train_folder: str) -> None:
         writers: dict[str, Writer] = {}
         for batch in batches:
             if (split := batch[0].split) not in writers:

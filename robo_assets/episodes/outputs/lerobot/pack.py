@@ -13,10 +13,10 @@ import pyarrow as pa
 from robo_assets.engine.hashing import hash_value
 from robo_assets.episodes.language import PERSISTENT, with_times
 from robo_assets.episodes.outputs.depth import COUNTS, Depth, depth_counts, depth_statistics
-from robo_assets.episodes.outputs.kept import Kept
 from robo_assets.episodes.outputs.lerobot.colours import colour_statistics, read_colours
 from robo_assets.episodes.outputs.lerobot.features import Features
 from robo_assets.episodes.outputs.lerobot.videos import Videos
+from robo_assets.episodes.outputs.output_episode import OutputEpisode
 from robo_assets.episodes.outputs.statistics import MAX_QUANTILE_WIDTH, QUANTILES, Arrays, summarise
 from robo_assets.episodes.record import Episode, Feature
 
@@ -26,7 +26,7 @@ EACH = "each "
 
 @dataclass
 class Pack:
-    episodes: Sequence[Kept]
+    episodes: Sequence[OutputEpisode]
     features: Sequence[Features]
     """Each episode's. They differ only in the source's names."""
     first_row: int

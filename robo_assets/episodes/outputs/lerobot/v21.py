@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 from robo_assets.engine.files import link_or_copy
 from robo_assets.engine.hashing import hash_value
 from robo_assets.episodes.outputs.catalog import write_json
-from robo_assets.episodes.outputs.kept import Kept
 from robo_assets.episodes.outputs.lerobot.groot import flat_statistics
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.lerobot.writer import FILES_PER_CHUNK, Writer
+from robo_assets.episodes.outputs.output_episode import OutputEpisode
 from robo_assets.episodes.outputs.statistics import Arrays, as_lists
 
 _DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
@@ -22,7 +22,7 @@ _LABELS = ("min", "max", "mean", "std", "count")
 
 
 class Version21(Writer):
-    def add(self, batch: Sequence[Kept]) -> None:
+    def add(self, batch: Sequence[OutputEpisode]) -> None:
         for pack, summary in self.numbered(batch):
             for episode, key, start in zip(pack.episodes, pack.keys, pack.starts, strict=False):
                 number = {"episode_chunk": episode.index // FILES_PER_CHUNK, "episode_index": episode.index}

@@ -17,10 +17,10 @@ from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.state.receipts import Receipt
 from robo_assets.episodes.outputs.catalog import write_json
 from robo_assets.episodes.outputs.depth import Depth, stored_depth
-from robo_assets.episodes.outputs.kept import ROW_BYTES_PER_PACK, Kept, packs
 from robo_assets.episodes.outputs.lerobot.pack import Pack, nested
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.lerobot.writer import FILES_PER_CHUNK, MOST_SECONDS, Writer
+from robo_assets.episodes.outputs.output_episode import ROW_BYTES_PER_PACK, OutputEpisode, packs
 from robo_assets.episodes.outputs.statistics import Arrays, as_lists
 
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
@@ -47,7 +47,7 @@ class Version30(Writer):
         """For each episode list: its pack without the rows, its videos, and its key."""
         return []
 
-    def add(self, batch: Sequence[Kept]) -> None:
+    def add(self, batch: Sequence[OutputEpisode]) -> None:
         places = {key: self._join_clips(batch, key, name) for key, name in self.features.cameras.items()}
         for pack, _ in self.numbered(batch):
             number = len(self.summary_files) - 1
@@ -106,8 +106,8 @@ class Version30(Writer):
             index = pd.Index(list(texts), name=noun, dtype=object)
             pd.DataFrame({f"{noun}_index": range(len(index))}, index).to_parquet(path)
 
-    def _join_clips(self, batch: Sequence[Kept], key: str, name: str) -> _Places:
-        alike: dict[str, list[Kept]] = {}
+    def _join_clips(self, batch: Sequence[OutputEpisode], key: str, name: str) -> _Places:
+        alike: dict[str, list[OutputEpisode]] = {}
         for episode in batch:
             alike.setdefault(_clip(episode, name).facts["parameters"], []).append(episode)
         places: _Places = {}
@@ -125,7 +125,7 @@ class Version30(Writer):
                 gc.collect(0)  # PyAV's containers are cycles, and the collector is off.
         return places
 
-    def _load(self, name: str, episode: Kept) -> float:
+    def _load(self, name: str, episode: OutputEpisode) -> float:
         size = _clip(episode, name).outputs[0].size
         return max(size / (_VIDEO_MIB << 20), len(episode.rows) / self.features.fps / MOST_SECONDS)
 
@@ -160,5 +160,5 @@ def _file(number: int) -> dict[str, int]:
     return {"chunk_index": number // FILES_PER_CHUNK, "file_index": number % FILES_PER_CHUNK}
 
 
-def _clip(episode: Kept, name: str) -> Receipt:
+def _clip(episode: OutputEpisode, name: str) -> Receipt:
     return episode.upstream[Videos.name].receipts[name]

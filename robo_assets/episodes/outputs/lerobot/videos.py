@@ -14,13 +14,13 @@ from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Picture, Upstream
 from robo_assets.episodes.cameras import VideoCamera
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.lerobot.codecs import ENCODERS, Codecs
 from robo_assets.episodes.outputs.lerobot.colours import count_colours
 from robo_assets.episodes.outputs.media import MediaStep
 from robo_assets.episodes.outputs.output import Datasets
 from robo_assets.episodes.record import Camera
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
 from robo_assets.media.images.fitting import Size
 from robo_assets.media.images.pictures import animation, tile
 
@@ -46,7 +46,7 @@ class Videos(MediaStep):
     def recipe(self, camera: str | None) -> dict[str, Any]:
         return super().recipe(camera) | {"codec": self.settings.codec}
 
-    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
+    def describe(self, item: Item[ListedEpisode], upstream: Upstream) -> Mapping[str, Part]:
         parts = super().describe(item, upstream)
         for name, codec in self._codecs.of(item.source).items():
             parts[name].values = {**parts[name].values, "fps": item.source.member.schema.fps}
@@ -56,18 +56,18 @@ class Videos(MediaStep):
     def prepare(self) -> None:
         os.environ.setdefault("SVT_LOG", "1")
 
-    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
+    def write(self, job: Job[ListedEpisode], part: str, camera: Camera) -> None:
         from robo_assets.media.video.copying import scan
         from robo_assets.media.video.reader import Clip
 
-        take, path = job.item.source, job.output(part)
-        size, rate = self.frame_size(take, part), self.settings.output_rate(take.member.schema)
+        listed, path = job.item.source, job.output(part)
+        size, rate = self.frame_size(listed, part), self.settings.output_rate(listed.member.schema)
         codec = (job.parts[part].facts or {})["codec"]
         if isinstance(camera, VideoCamera) and self._copy(camera, path, rate, size, codec):
             found = camera.packets
             job.count(part, copied_frames=len(camera))
         else:
-            self._encode(camera, path, rate, size, codec, f"{take.where}: {part}")
+            self._encode(camera, path, rate, size, codec, f"{listed.where}: {part}")
             found = scan(Clip(path, len(camera)))
             job.count(part, encoded_frames=len(camera))
         job.record(part, frames=len(camera), codec=found.codec, parameters=found.parameters, delay=found.delay)
@@ -92,14 +92,14 @@ class Videos(MediaStep):
 
         write_video(path, frames(), rate, *ENCODERS[codec])
 
-    def estimate_bytes(self, item: Item[Take]) -> int:
+    def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
         pixels = self.estimate_pixels(item.source)
         return round(_BYTES_PER_PIXEL * pixels) * (2 if self.settings.output == "lerobot" else 1)
 
     def checks(self) -> Sequence[Check]:
         return [Check("frames_match_rows", "Each clip decodes to a frame per kept row.", _check_frames)]
 
-    def preview(self, item: Item[Take], built: Built) -> Picture | None:
+    def preview(self, item: Item[ListedEpisode], built: Built) -> Picture | None:
         from robo_assets.media.video.reader import Clip, read_frames
 
         if not (clips := [Clip(built.output(name), built.facts(name)["frames"]) for name in built.receipts if name]):

@@ -12,12 +12,12 @@ from robo_assets.engine.splitter import SplitRun
 from robo_assets.engine.step import WHOLE
 from robo_assets.episodes.outputs.catalog import write_json
 from robo_assets.episodes.outputs.depth import Depth, depth_statistics
-from robo_assets.episodes.outputs.kept import ROW_BYTES_PER_PACK, Kept, packs, row_load
 from robo_assets.episodes.outputs.lerobot.colours import colour_statistics
 from robo_assets.episodes.outputs.lerobot.features import INFO, Features
 from robo_assets.episodes.outputs.lerobot.groot import modality
 from robo_assets.episodes.outputs.lerobot.pack import EACH, Pack, shaped
 from robo_assets.episodes.outputs.lerobot.videos import Videos
+from robo_assets.episodes.outputs.output_episode import ROW_BYTES_PER_PACK, OutputEpisode, packs, row_load
 from robo_assets.episodes.outputs.statistics import Arrays, Summaries, read_summary, statistics
 from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
@@ -30,7 +30,7 @@ MOST_SECONDS = 1000
 
 class Writer(ABC):
     def __init__(
-        self, run: SplitRun, settings: EpisodeSettings, summaries: Summaries, first: Kept, folder: str
+        self, run: SplitRun, settings: EpisodeSettings, summaries: Summaries, first: OutputEpisode, folder: str
     ) -> None:
         self.run, self.settings, self._summaries = run, settings, summaries
         self.split, self.folder = first.split, folder
@@ -44,7 +44,7 @@ class Writer(ABC):
         self._too_long: list[str] = []
 
     @abstractmethod
-    def add(self, batch: Sequence[Kept]) -> None: ...
+    def add(self, batch: Sequence[OutputEpisode]) -> None: ...
 
     @abstractmethod
     def finish(self, statistics: Mapping[str, Arrays]) -> None:
@@ -64,7 +64,7 @@ class Writer(ABC):
             found[key] = depth_statistics(sum(counts, next(counts)))
         return found
 
-    def numbered(self, batch: Sequence[Kept]) -> Iterator[tuple[Pack, Path]]:
+    def numbered(self, batch: Sequence[OutputEpisode]) -> Iterator[tuple[Pack, Path]]:
         """Each pack with its summary."""
         longest = MOST_SECONDS * self.features.fps
         self._too_long += [episode.id for episode in batch if len(episode.rows) > longest]
@@ -154,12 +154,12 @@ class Writer(ABC):
                 "float32 timestamps cannot tell to 0.0001 s; open the dataset with tolerance_s=0.001"
             )
 
-    def _pack_load(self, episode: Kept) -> float:
+    def _pack_load(self, episode: OutputEpisode) -> float:
         """Depth lies in the tables."""
         receipts = episode.upstream[Depth.name].receipts.values() if self.features.depth else ()
         return row_load(episode) + sum(receipt.outputs[0].size for receipt in receipts) / ROW_BYTES_PER_PACK
 
-    def _features_of(self, episode: Kept) -> Features:
+    def _features_of(self, episode: OutputEpisode) -> Features:
         schema = episode.upstream[Rows.name].receipts[WHOLE].values["schema"]
         if schema not in self._by_schema:
             self._by_schema[schema] = features = Features(episode.read()[0], self.settings)

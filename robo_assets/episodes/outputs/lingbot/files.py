@@ -8,11 +8,11 @@ from robo_assets.engine.errors import CheckFailed
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.step import ANY_PART, Built, Check, Column, Item, Job, Part, Step, Upstream
 from robo_assets.episodes.filters import Filters
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.lingbot.latents import Latents
 from robo_assets.episodes.outputs.lingbot.segments import segments_of
 from robo_assets.episodes.outputs.lingbot.texts import WanTexts, padded
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
 from robo_assets.media.encoders import torch_files
 from robo_assets.media.encoders.text_step import embeddings_of
 
@@ -20,7 +20,7 @@ from robo_assets.media.encoders.text_step import embeddings_of
 _TEXT_BYTES = 2 * WanTexts.most_tokens * 4096
 
 
-class LatentFiles(Step[Take]):
+class LatentFiles(Step[ListedEpisode]):
     name = "latent_files"
     description = "LingBot-VA's file for each segment and camera: its latents, its frames' numbers and its text."
     version = 1
@@ -32,22 +32,22 @@ class LatentFiles(Step[Take]):
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
         return {ANY_PART: self.settings.model_dump(include={"latent_frame_step"})}
 
-    def describe(self, item: Item[Take], upstream: Upstream) -> Mapping[str, Part]:
-        take, latents, parts = item.source, upstream[Latents.name], {}
+    def describe(self, item: Item[ListedEpisode], upstream: Upstream) -> Mapping[str, Part]:
+        listed, latents, parts = item.source, upstream[Latents.name], {}
         texts = {segment.start: segment.text for segment in segments_of(self._filters, upstream)}
         embeddings = [upstream[WanTexts.name].path()] if self.settings.text_encoder else []
         for name in latents.receipts:
             # While the latents wait to be rebuilt, theirs may be other segments.
             clips = [[start, end, frames, texts.get(start)] for start, end, frames in latents.facts(name)["clips"]]
-            writes = [f"{take.folder}/{file_name(name)}.{start}_{end}.pth" for start, end, *_ in clips]
-            values = {"clips": clips, "fps": float(self.settings.output_rate(take.member.schema))}
+            writes = [f"{listed.folder}/{file_name(name)}.{start}_{end}.pth" for start, end, *_ in clips]
+            values = {"clips": clips, "fps": float(self.settings.output_rate(listed.member.schema))}
             parts[name] = Part((), values, writes, [latents.path(name), *embeddings])
         return parts
 
     def prepare(self) -> None:
         import_module("torch")
 
-    def build(self, job: Job[Take]) -> None:
+    def build(self, job: Job[ListedEpisode]) -> None:
         latents, stride = job.upstream[Latents.name], self.settings.latent_frame_step
         embeddings = embeddings_of(job.upstream[WanTexts.name]) if self.settings.text_encoder else {}
         for name, part in job.parts.items():
@@ -73,7 +73,7 @@ class LatentFiles(Step[Take]):
                 torch_files.save(content, job.output(name, index))
                 job.count(name, files=1)
 
-    def estimate_bytes(self, item: Item[Take]) -> int:
+    def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
         return _TEXT_BYTES * len(item.source.member.schema.cameras) if self.settings.text_encoder else 0
 
     def checks(self) -> Sequence[Check]:

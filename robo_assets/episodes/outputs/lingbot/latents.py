@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from robo_assets.engine.errors import Filtered
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.step import Built, Column, Item, Job, Upstream
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.lingbot.segments import frame_ids, segments_of
 from robo_assets.episodes.outputs.media import MediaStep
 from robo_assets.episodes.record import Camera, View
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
 from robo_assets.media.encoders import torch_files
 from robo_assets.media.encoders.latent_step import LatentStep
 from robo_assets.media.encoders.vae_files import STAND_IN, WAN_STAND_IN
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Latents(MediaStep, LatentStep[Take]):
+class Latents(MediaStep, LatentStep[ListedEpisode]):
     description = "Each camera's frames as a causal VAE's normalised means, a clip for each instruction of an episode."
     version = 1
     suffix = ".latents.pt"
@@ -52,12 +52,12 @@ class Latents(MediaStep, LatentStep[Take]):
         own = {"latent_frame_step": self.settings.latent_frame_step, "latent_size": self._latent_size(camera)}
         return self.model_recipe() | super().recipe(camera) | own
 
-    def camera_values(self, item: Item[Take], upstream: Upstream) -> dict[str, dict[str, Any]]:
+    def camera_values(self, item: Item[ListedEpisode], upstream: Upstream) -> dict[str, dict[str, Any]]:
         cameras = super().camera_values(item, upstream)
         bounds = [[segment.start, segment.end] for segment in segments_of(self.filters, upstream)]
         return {name: values | {"segments": bounds} for name, values in cameras.items()}
 
-    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
+    def write(self, job: Job[ListedEpisode], part: str, camera: Camera) -> None:
         stride, group = self.settings.latent_frame_step, self.model.frames_per_latent
         segments = {
             (start, end): frame_ids(start, end, stride, group) for start, end in job.parts[part].values["segments"]
@@ -80,7 +80,7 @@ class Latents(MediaStep, LatentStep[Take]):
         with closing(read_frames(Clip(video, rows))) as frames:
             return torch_files.load(built.output(part))[0][:1], next(islice(frames, first, None))
 
-    def estimate_frames(self, item: Item[Take]) -> Mapping[Size, int]:
+    def estimate_frames(self, item: Item[ListedEpisode]) -> Mapping[Size, int]:
         frames = item.source.ref.rows // (self.settings.frame_step * self.settings.latent_frame_step)
         sizes = Counter(starmap(self.size, item.source.member.schema.cameras.items()))
         return {size: cameras * frames for size, cameras in sizes.items()}

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from robo_assets.engine.errors import RunFailed, UsageError, first_few, unknown
 from robo_assets.engine.splitter import SplitRun, Splitter
 from robo_assets.engine.step import Step
-from robo_assets.episodes.outputs.kept import Kept
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.lerobot.features import Features
 from robo_assets.episodes.outputs.lerobot.output import LeRobotOutput, LeRobotSplits
 from robo_assets.episodes.outputs.lingbot.files import LatentFiles
 from robo_assets.episodes.outputs.lingbot.latents import Latents
 from robo_assets.episodes.outputs.lingbot.texts import WanTexts
+from robo_assets.episodes.outputs.output_episode import OutputEpisode
 from robo_assets.episodes.record import Schema
-from robo_assets.episodes.take import Take
 from robo_assets.media.encoders.diffusers_vaes import ImageVae
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class LingBot(LeRobotOutput):
-    def steps(self) -> Sequence[Step[Take]]:
+    def steps(self) -> Sequence[Step[ListedEpisode]]:
         texts = [WanTexts(self.settings, self.cache)] if self.settings.text_encoder else []
         return [*super().steps(), Latents(self.settings, self.cache), *texts, LatentFiles(self.settings)]
 
@@ -63,9 +63,9 @@ class LingBot(LeRobotOutput):
 class LingBotSplits(LeRobotSplits):
     description = "The LeRobot dataset of each split, with LingBot-VA's `action_config` and latent files."
 
-    def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
+    def assemble(self, run: SplitRun, batches: Iterator[list[OutputEpisode]]) -> None:
         """LingBot-VA trains on every dataset under its path, so no held-out split may lie inside the train split."""
-        every_batch: Iterable[list[Kept]] = batches
+        every_batch: Iterable[list[OutputEpisode]] = batches
         holds_out = any(split != "train" for split in self.wanted())
         if not holds_out:  # The source may have splits of its own.
             every_batch = list(batches)

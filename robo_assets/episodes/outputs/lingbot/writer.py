@@ -8,13 +8,13 @@ from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.files import link_or_copy
 from robo_assets.engine.step import Built
 from robo_assets.episodes.outputs.catalog import write_json
-from robo_assets.episodes.outputs.kept import Kept
 from robo_assets.episodes.outputs.lerobot.pack import Pack
 from robo_assets.episodes.outputs.lerobot.v21 import Version21
 from robo_assets.episodes.outputs.lerobot.writer import FILES_PER_CHUNK
 from robo_assets.episodes.outputs.lingbot.files import LatentFiles
 from robo_assets.episodes.outputs.lingbot.latents import Latents
 from robo_assets.episodes.outputs.lingbot.texts import WanTexts, padded
+from robo_assets.episodes.outputs.output_episode import OutputEpisode
 from robo_assets.episodes.outputs.statistics import Arrays
 from robo_assets.media.encoders import torch_files
 from robo_assets.media.encoders.text_step import embedding_key, embeddings_of
@@ -27,7 +27,7 @@ class LingBotWriter(Version21):
         super().__init__(*arguments)
         self._noticed: dict[str, list[str]] = {}
 
-    def add(self, batch: Sequence[Kept]) -> None:
+    def add(self, batch: Sequence[OutputEpisode]) -> None:
         if not self.episodes and self.settings.text_encoder:
             texts = batch[0].upstream[WanTexts.name]
             if path := self.wanted("empty_emb.pt", embedding_key(texts, "")):
@@ -63,7 +63,7 @@ class LingBotWriter(Version21):
             self.run.note(f"{self.split}: in {counted(len(ids), 'episodes')} ({first_few(ids, 3)}), {problem}")
 
 
-def _problems(episode: Kept) -> Iterator[str]:
+def _problems(episode: OutputEpisode) -> Iterator[str]:
     texts = [text for *_, text in _clips(episode)]
     if len(texts) < len(_of_any_camera(episode.upstream[Latents.name], "segments")):
         yield "a segment is too short for a latent, and is not in action_config"
@@ -73,7 +73,7 @@ def _problems(episode: Kept) -> Iterator[str]:
         yield "the latents keep the instruction from before its correction, since the raw data is gone"
 
 
-def _clips(episode: Kept) -> list[Any]:
+def _clips(episode: OutputEpisode) -> list[Any]:
     return _of_any_camera(episode.upstream[LatentFiles.name], "clips")
 
 

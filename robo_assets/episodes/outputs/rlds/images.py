@@ -9,10 +9,10 @@ import simplejpeg
 from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Picture
 from robo_assets.episodes.cameras import ImageCamera
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.media import MediaStep
 from robo_assets.episodes.record import Camera
 from robo_assets.episodes.rows import Rows
-from robo_assets.episodes.take import Take
 from robo_assets.formats.large_example import MAX_EXAMPLE_BYTES, Entries, write_entries
 from robo_assets.media.images.decoding import decode, read_header
 from robo_assets.media.images.fitting import Size
@@ -32,11 +32,11 @@ class Images(MediaStep):
     tools = ("numpy",)
     suffix = ".images"
 
-    def write(self, job: Job[Take], part: str, camera: Camera) -> None:
-        take, numbers = job.item.source, job.upstream[Rows.name].receipts[WHOLE].outputs[0]
+    def write(self, job: Job[ListedEpisode], part: str, camera: Camera) -> None:
+        listed, numbers = job.item.source, job.upstream[Rows.name].receipts[WHOLE].outputs[0]
         # Cameras are built apart, so each gets an equal share of a record. Numbers take at most twice their room.
-        room = (MAX_EXAMPLE_BYTES - 2 * numbers.size) // len(take.member.schema.all_cameras)
-        size, where = self.frame_size(take, part), f"{take.where}: {part}"
+        room = (MAX_EXAMPLE_BYTES - 2 * numbers.size) // len(listed.member.schema.all_cameras)
+        size, where = self.frame_size(listed, part), f"{listed.where}: {part}"
         with open(job.output(part), "wb") as file:
             for image, how in _files(camera, size, where):
                 write_entries(file, [image])
@@ -46,14 +46,14 @@ class Images(MediaStep):
                     raise BadInput(f"{where} takes over {room:,} bytes, which is its share, {advice}")
         job.record(part, frames=len(camera), size=size, format="png" if image.startswith(_PNG) else "jpeg")
 
-    def estimate_bytes(self, item: Item[Take]) -> int:
+    def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
         """With their copy in the shards."""
         return round(2 * _BYTES_PER_PIXEL * self.estimate_pixels(item.source))
 
     def checks(self) -> Sequence[Check]:
         return [Check("images_match_rows", "Each camera has an image of its size per kept row.", _check_images)]
 
-    def preview(self, item: Item[Take], built: Built) -> Picture | None:
+    def preview(self, item: Item[ListedEpisode], built: Built) -> Picture | None:
         views = []
         for name in filter(None, built.receipts):
             with _stored(built, name) as camera:

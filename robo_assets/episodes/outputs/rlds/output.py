@@ -6,9 +6,10 @@ from functools import partial
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import Step
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.catalog import EpisodeSplitter
-from robo_assets.episodes.outputs.kept import Kept
 from robo_assets.episodes.outputs.output import EpisodeOutput
+from robo_assets.episodes.outputs.output_episode import OutputEpisode
 from robo_assets.episodes.outputs.rlds.check import check_dataset
 from robo_assets.episodes.outputs.rlds.fields import Fields
 from robo_assets.episodes.outputs.rlds.images import Images
@@ -16,12 +17,11 @@ from robo_assets.episodes.outputs.rlds.names import TFDS_OWN, tfds_name
 from robo_assets.episodes.outputs.rlds.writer import VERSION, RldsWriter, is_libero
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.settings import EpisodeSettings
-from robo_assets.episodes.take import Take
 from robo_assets.formats.tfds import INFO
 
 
 class RldsOutput(EpisodeOutput):
-    def steps(self) -> Sequence[Step[Take]]:
+    def steps(self) -> Sequence[Step[ListedEpisode]]:
         return [Images(self.settings)]
 
     def splitter(self) -> Splitter:
@@ -53,7 +53,7 @@ class RldsSplits(EpisodeSplitter):
         super().__init__(settings, cache)
         self.name = name
 
-    def assemble(self, run: SplitRun, batches: Iterator[list[Kept]]) -> None:
+    def assemble(self, run: SplitRun, batches: Iterator[list[OutputEpisode]]) -> None:
         writer = RldsWriter(run, self.name, self.settings, self.summaries)
         for batch in batches:
             writer.add(batch)

@@ -15,7 +15,7 @@ from robo_assets.engine.splitter import SplitRun
 from robo_assets.engine.step import WHOLE, Built
 from robo_assets.episodes.outputs.catalog import write_json
 from robo_assets.episodes.outputs.depth import Depth
-from robo_assets.episodes.outputs.kept import Kept, packs, row_load
+from robo_assets.episodes.outputs.output_episode import OutputEpisode, packs, row_load
 from robo_assets.episodes.outputs.rlds.fields import Fields, metadata_fields
 from robo_assets.episodes.outputs.rlds.images import Images
 from robo_assets.episodes.outputs.statistics import Arrays, Summaries, as_lists, read_summary, statistics, summarise
@@ -49,7 +49,7 @@ class RldsWriter:
         self._unlabelled = 0
         self._shard_keys: list[tuple[str, str]] = []
 
-    def add(self, batch: Sequence[Kept]) -> None:
+    def add(self, batch: Sequence[OutputEpisode]) -> None:
         split = self._splits.setdefault(batch[0].split, tfds.Split(batch[0].split, filepath_template=_TEMPLATE))
         for pack in packs(batch, _load):
             path = f"{self._folder}/{self._info.shard(split, len(split.shard_lengths))}"
@@ -114,7 +114,7 @@ class RldsWriter:
         episodes = sum(self._splits["train"].shard_lengths)
         return lists | {"num_transitions": int(found["action"]["count"][0]), "num_trajectories": episodes}
 
-    def _fields_of(self, episode: Kept) -> Fields:
+    def _fields_of(self, episode: OutputEpisode) -> Fields:
         schema = episode.upstream[Rows.name].receipts[WHOLE].values["schema"]
         if schema not in self._by_schema:
             self._by_schema[schema] = episode.id, (fields := Fields(episode.read()[0], self._settings))
@@ -132,21 +132,21 @@ def is_libero(schema: Schema) -> bool:
     return "obs/gripper_states" in schema.state and "actions" in schema.action
 
 
-def _load(episode: Kept) -> float:
+def _load(episode: OutputEpisode) -> float:
     receipts = (receipt for built in _pictures(episode) for receipt in built.receipts.values())
     size = sum(file.size for receipt in receipts for file in receipt.outputs)
     return max((size + episode.row_bytes) / SHARD_BYTES, row_load(episode))
 
 
-def _key(episode: Kept) -> list[object]:
+def _key(episode: OutputEpisode) -> list[object]:
     return [episode.id, episode.key, *(built.hashes() for built in _pictures(episode))]
 
 
-def _pictures(episode: Kept) -> list[Built]:
+def _pictures(episode: OutputEpisode) -> list[Built]:
     return [episode.upstream[step] for step in (Images.name, Depth.name) if step in episode.upstream]
 
 
-def _write_shard(path: Path, pack: Sequence[Kept], fields: Sequence[Fields]) -> None:
+def _write_shard(path: Path, pack: Sequence[OutputEpisode], fields: Sequence[Fields]) -> None:
     with open(path, "wb") as file:
         for episode, own in zip(pack, fields, strict=True):
             images = {name: episode.upstream[Images.name].output(name) for name in own.schema.cameras}
@@ -157,7 +157,7 @@ def _write_shard(path: Path, pack: Sequence[Kept], fields: Sequence[Fields]) -> 
                 raise UsageError(f"episode {episode.id}: {error}; add it to `exclude`, or set `frame_step`") from None
 
 
-def _summary(pack: Sequence[Kept]) -> dict[str, Arrays]:
+def _summary(pack: Sequence[OutputEpisode]) -> dict[str, Arrays]:
     read = [episode.read() for episode in pack]
     action = np.vstack([episode.joined(schema.action) for schema, episode in read])
     state = np.vstack([episode.joined(schema.state) for schema, episode in read])

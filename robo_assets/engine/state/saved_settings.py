@@ -14,15 +14,15 @@ from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.state.layout import Layout
 
 
-class KeptSettings(msgspec.Struct):
+class SavedSettings(msgspec.Struct):
     name: str
     settings: dict[str, Any]
     """Those that were given, with `kind`, `raw` and `out`. Paths are absolute."""
 
 
-def keep_settings(name: str, settings: DatasetSettings) -> None:
+def save_settings(name: str, settings: DatasetSettings) -> None:
     given = settings.model_dump(mode="json", exclude_unset=True) | {"raw": url_of(settings.raw) or str(settings.raw)}
-    data, file = msgspec.json.format(msgspec.json.encode(KeptSettings(name, given))), Layout(settings.out).settings
+    data, file = msgspec.json.format(msgspec.json.encode(SavedSettings(name, given))), Layout(settings.out).settings
     with suppress(FileNotFoundError):
         if file.read_bytes() == data:
             return
@@ -31,11 +31,11 @@ def keep_settings(name: str, settings: DatasetSettings) -> None:
         sync(temporary)
 
 
-def read_kept_settings(out: Path) -> KeptSettings | None:
+def read_saved_settings(out: Path) -> SavedSettings | None:
     file = Layout(out).settings
     if not os.path.isfile(file):
         return None
     try:
-        return msgspec.json.decode(read_text(file), type=KeptSettings)
+        return msgspec.json.decode(read_text(file), type=SavedSettings)
     except msgspec.DecodeError as error:
         raise UsageError(f"{file} is damaged ({error}); delete it to start from the last finished build") from None

@@ -14,7 +14,7 @@ from robo_assets.engine.errors import BadInput
 from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.remote.fetching import fetched
-from robo_assets.episodes.edits import taken
+from robo_assets.episodes.edits import select_rows
 from robo_assets.episodes.record import MAX_ROWS, Episode, Feature, Schema
 from robo_assets.episodes.source import Named, Ref, Source
 
@@ -72,7 +72,7 @@ class Member:
 
 
 @dataclass(slots=True)
-class Take:
+class ListedEpisode:
     member: Member
     ref: Ref
     folder: str
@@ -125,7 +125,7 @@ class Take:
                     notes.append(f"{name} has NaN or infinity. It is neither state nor action, so it is kept as it is")
             cameras = {name: episode.cameras[name] for name in schema.all_cameras}
             checked = replace(episode, columns=typed, cameras=cameras, notes=notes)
-            yield checked if self.picks is None else taken(checked, self.picks)
+            yield checked if self.picks is None else select_rows(checked, self.picks)
 
 
 def _typed(values: np.ndarray, feature: Feature, where: str) -> np.ndarray:

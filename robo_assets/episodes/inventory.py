@@ -19,7 +19,7 @@ NUMBER_STEPS = (Rows.name, Transforms.name, Measures.name)
 
 
 @dataclass(slots=True)
-class Met:
+class EpisodeStatus:
     id: str
     partition: str
     fingerprint: str
@@ -46,14 +46,16 @@ class Met:
         return filters.judge(self.id, self.key, self.measures)
 
 
-def census(layout: Layout, partition: str, steps: Sequence[str]) -> list[Met]:
+def inventory(layout: Layout, partition: str, steps: Sequence[str]) -> list[EpisodeStatus]:
     """Those that the first of `steps` has met."""
     ledgers, found = {step: Ledger(layout, step, partition) for step in steps}, []
     for name, first in ledgers[steps[0]].entries.items():
         if first.outcome != "unbuilt":
             reasons = {entry.outcome: entry.reason for entry in (ledger.entry(name) for ledger in ledgers.values())}
             for episode in built_episodes(ledgers, name):
-                found.append(_met(name, partition, episode, reasons.get("rejected", ""), reasons.get("filtered", "")))
+                found.append(
+                    _status(name, partition, episode, reasons.get("rejected", ""), reasons.get("filtered", ""))
+                )
     return found
 
 
@@ -68,12 +70,12 @@ def built_episodes(ledgers: Mapping[str, Ledger], item: str) -> list[Upstream]:
     return pieces({step: built for step, built in found.items() if built}, whole_only=False)
 
 
-def _met(name: str, partition: str, upstream: Upstream, fault: str, filtered: str) -> Met:
+def _status(name: str, partition: str, upstream: Upstream, fault: str, filtered: str) -> EpisodeStatus:
     if (rows := upstream.get(Rows.name)) is None:
-        return Met(name, partition, "", "", False, "train", "", {}, fault, filtered)
+        return EpisodeStatus(name, partition, "", "", False, "train", "", {}, fault, filtered)
     facts: Mapping[str, Any] = rows.facts()
     name = rows.id
-    return Met(
+    return EpisodeStatus(
         name,
         partition,
         facts["fingerprint"],

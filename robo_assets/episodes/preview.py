@@ -13,8 +13,8 @@ from robo_assets.engine.errors import BadInput
 from robo_assets.engine.files import replacing
 from robo_assets.episodes.clock import clock_facts
 from robo_assets.episodes.edits import shown
+from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.notes import Notes
-from robo_assets.episodes.take import Take
 from robo_assets.media.images.pictures import Pixels, tile
 
 _FRAMES = 4
@@ -24,7 +24,7 @@ _MAX_CAMERAS = 12
 
 
 @dataclass
-class Glance:
+class Preview:
     strips: dict[str, Pixels] = field(default_factory=dict)
     """Frames from start to end, as a build would show them, by caption."""
     instructions: dict[str, str] = field(default_factory=dict)
@@ -43,26 +43,26 @@ class Glance:
             sheet.save(temporary, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=90)
 
 
-def glance_at(takes: Mapping[str, Take], most: int) -> Glance:
-    """At episodes from all through `takes`."""
-    glance = Glance()
-    for episode_id in _spread(list(takes), most):
+def preview_episodes(listed_episodes: Mapping[str, ListedEpisode], most: int) -> Preview:
+    """At episodes from all through `listed_episodes`."""
+    preview = Preview()
+    for episode_id in _spread(list(listed_episodes), most):
         try:
-            _look(glance, episode_id, takes[episode_id])
+            _look(preview, episode_id, listed_episodes[episode_id])
         except BadInput as error:
-            glance.faults[episode_id] = str(error)
+            preview.faults[episode_id] = str(error)
         except FileNotFoundError as error:
-            glance.faults[episode_id] = f"{error.filename} is missing"
-    return glance
+            preview.faults[episode_id] = f"{error.filename} is missing"
+    return preview
 
 
-def count_tasks(takes: Mapping[str, Take], most: int) -> tuple[Counter[str], int]:
+def count_tasks(listed_episodes: Mapping[str, ListedEpisode], most: int) -> tuple[Counter[str], int]:
     """How many episodes have each instruction, and in how many of them that was counted."""
     counts, opened = Counter[str](), 0
-    for episode_id in _spread(list(takes), most):
-        take = takes[episode_id]
-        with suppress(BadInput, FileNotFoundError), take.open(()) as episode:
-            counts.update({text if text.strip() else take.member.named.instruction for text in episode.instructions})
+    for episode_id in _spread(list(listed_episodes), most):
+        listed = listed_episodes[episode_id]
+        with suppress(BadInput, FileNotFoundError), listed.open(()) as episode:
+            counts.update({text if text.strip() else listed.member.named.instruction for text in episode.instructions})
             opened += 1
     return counts, opened
 
@@ -71,16 +71,16 @@ def _spread(ids: Sequence[str], most: int) -> list[str]:
     return [ids[round(place)] for place in np.linspace(0, len(ids) - 1, min(most, len(ids)))]
 
 
-def _look(glance: Glance, episode_id: str, take: Take) -> None:
-    schema = take.member.schema
-    with take.open() as episode:
+def _look(preview: Preview, episode_id: str, listed: ListedEpisode) -> None:
+    schema = listed.member.schema
+    with listed.open() as episode:
         clock = clock_facts(schema, episode)
-        glance.notes.add(episode_id, episode.notes, {"fps": schema.fps, **clock})
-        glance.clock_rates += [clock["clock_fps"]] if clock else []
-        glance.instructions[episode_id] = episode.instructions[0].strip() or take.member.named.instruction
+        preview.notes.add(episode_id, episode.notes, {"fps": schema.fps, **clock})
+        preview.clock_rates += [clock["clock_fps"]] if clock else []
+        preview.instructions[episode_id] = episode.instructions[0].strip() or listed.member.named.instruction
         rows = sorted(set(np.linspace(0, len(episode) - 1, _FRAMES).astype(int).tolist()))
         for name, camera in list(shown(episode, schema.cameras).cameras.items())[:_MAX_CAMERAS]:
             # A decoder may reuse its buffer.
             frames = [tile([frame], 1, _HEIGHT) for frame in camera.frames(rows)]
             swap = " (red and blue swapped back)" if schema.cameras[name].swap_colours else ""
-            glance.strips[f"{episode_id}: {name}{swap}"] = tile(frames, _FRAMES, _HEIGHT)
+            preview.strips[f"{episode_id}: {name}{swap}"] = tile(frames, _FRAMES, _HEIGHT)

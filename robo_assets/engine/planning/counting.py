@@ -12,14 +12,14 @@ from robo_assets.engine.state.receipts import Entry
 from robo_assets.engine.step import Step
 
 
-def tally(survey: Survey, step: Step[Any], options: Options, estimates: bool = False) -> StepReport:
+def count_step(survey: Survey, step: Step[Any], options: Options, estimates: bool = False) -> StepReport:
     ledger, decisions = survey.ledgers[step.name], survey.open[step.name]
     settled = ledger.entries.values()
     if decisions or options.items is not None:
         settled = {
             key: at for key, at in ledger.entries.items() if key not in decisions and options.covers(key)
         }.values()
-    report = tally_ledger(ledger, settled)
+    report = count_ledger(ledger, settled)
     for decision in survey.chosen(step.name, options):
         if decision.action is Action.HOLD:
             report.held += bool(ledger.entry(decision.id).published)
@@ -42,7 +42,7 @@ def tally(survey: Survey, step: Step[Any], options: Options, estimates: bool = F
     return report
 
 
-def tally_ledger(ledger: Ledger, settled: Collection[Entry] | None = None) -> StepReport:
+def count_ledger(ledger: Ledger, settled: Collection[Entry] | None = None) -> StepReport:
     """All that is published, and the outcomes of the `settled` items: by default, of all."""
     report = StepReport(ledger.header.step, ledger.header.partition)
     size, counts = 0, dict[str, int]()

@@ -19,7 +19,7 @@ _DIGITS = re.compile(r"\d+")
 
 
 @dataclass(slots=True)
-class Kept:
+class OutputEpisode:
     id: str
     upstream: Upstream
     split: str
@@ -54,12 +54,14 @@ def natural(name: str) -> tuple[str, str]:
     return _DIGITS.sub(lambda digits: digits[0].zfill(20), name), name
 
 
-def row_load(episode: Kept) -> float:
+def row_load(episode: OutputEpisode) -> float:
     """For packs whose rows are held in memory together."""
     return max(episode.row_bytes / ROW_BYTES_PER_PACK, 1 / _EPISODES_PER_PACK)
 
 
-def packs(episodes: Sequence[Kept], load: Callable[[Kept], float] = row_load) -> Iterator[Sequence[Kept]]:
+def packs(
+    episodes: Sequence[OutputEpisode], load: Callable[[OutputEpisode], float] = row_load
+) -> Iterator[Sequence[OutputEpisode]]:
     """Runs of episodes for shared files, each with a `load` of at most 1 unless it is one episode.
 
     A run that is too large is cut before the episode whose id hashes highest. So the cuts do not depend on the order

@@ -9,22 +9,22 @@ from pydantic_core import to_jsonable_python
 from robo_assets.engine.planning.last_splits import SUMMARY, built_url, splits_ledger
 from robo_assets.engine.planning.origin import recorded_paths
 from robo_assets.engine.remote.mirror import url_of
-from robo_assets.engine.state.kept_settings import KeptSettings, read_kept_settings
 from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.saved_settings import SavedSettings, read_saved_settings
 from robo_assets.project.kinds import dataset_class
 
 
-def kept_with(out: Path) -> KeptSettings | None:
+def saved_with(out: Path) -> SavedSettings | None:
     """Its name is empty if nothing says it, and it lacks `raw` if it is too old to say."""
-    kept = read_kept_settings(out) or _from_ledger(Layout(out))
-    if kept is None:
+    saved = read_saved_settings(out) or _from_ledger(Layout(out))
+    if saved is None:
         return None
-    then = Path(kept.settings.get("out", out))
+    then = Path(saved.settings.get("out", out))
     if then != out:
-        kept.settings = {key: _moved_along(value, then, out) for key, value in kept.settings.items()}
-    kept.settings["out"] = str(out)
-    kept.name = kept.name if then.name == out.name else ""
-    return kept
+        saved.settings = {key: _moved_along(value, then, out) for key, value in saved.settings.items()}
+    saved.settings["out"] = str(out)
+    saved.name = saved.name if then.name == out.name else ""
+    return saved
 
 
 def _moved_along(value: Any, then: Path, now: Path) -> Any:
@@ -42,7 +42,7 @@ def _moved_along(value: Any, then: Path, now: Path) -> Any:
     return beside if os.path.exists(beside) else value
 
 
-def _from_ledger(layout: Layout) -> KeptSettings | None:
+def _from_ledger(layout: Layout) -> SavedSettings | None:
     """For a folder of a release that kept none, the splits' recipe has all that shapes the dataset."""
     ledger = splits_ledger(layout)
     entries = [ledger.entry(SUMMARY), *ledger.entries.values()]
@@ -58,4 +58,4 @@ def _from_ledger(layout: Layout) -> KeptSettings | None:
     if paths := recorded_paths(layout):
         out, raw = paths
         settings |= {"out": out, "raw": url_of(raw) or built_url(layout) or raw}
-    return KeptSettings("", settings)
+    return SavedSettings("", settings)
