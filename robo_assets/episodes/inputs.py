@@ -35,7 +35,8 @@ def shared_names(rename: Mapping[str, str], schema: Schema) -> dict[str, str]:
             raise UsageError(f"its `rename` has an {unknown('name', old, known)}. It has {first_few(known, 40)}")
         found[old] = new
     names = [found.get(name, name) for name in known]
-    if twice := [name for name in names if names.count(name) > 1]:
+    twice = [name for name in names if names.count(name) > 1]
+    if twice:
         raise UsageError(f"its `rename` would call two of its cameras or columns {twice[0]!r}")
     return found
 

@@ -70,7 +70,8 @@ class QualitySettings(DatasetSettings):
     @field_validator("limits")
     @classmethod
     def _are_of_measures(cls, limits: dict[str, Limit]) -> dict[str, Limit]:
-        if strangers := sorted(limits.keys() - MEASURES.keys()):
+        strangers = sorted(limits.keys() - MEASURES.keys())
+        if strangers:
             raise ValueError(f"{unknown('measure', strangers[0], MEASURES)}. The measures are {', '.join(MEASURES)}")
         return {name: limits[name] for name in MEASURES if name in limits}
 

@@ -53,7 +53,8 @@ class SplitNames:
         return "train"
 
     def _of_declared(self, name: str) -> str | None:
-        if (key := ("/", name)) not in self._known:
+        key = ("/", name)
+        if key not in self._known:
             splits = {_WORDS[word] for word in _words(name) if word in _WORDS}
             self._known[key] = self._answers.get(name) or (splits.pop() if len(splits) == 1 else None)
         return self._known[key]

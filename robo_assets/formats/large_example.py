@@ -136,7 +136,8 @@ def write_example(file: BinaryIO, lists: Mapping[str, np.ndarray | Path]) -> Non
         kind, body = (BYTES, values) if isinstance(values, Path) else _serialized(values.ravel())
         pieces += [entry_head(key, kind, _size(body)), body]
     head = field_head(1, size := sum(map(_size, pieces)))
-    if (size := size + len(head)) > MAX_EXAMPLE_BYTES:
+    size = size + len(head)
+    if size > MAX_EXAMPLE_BYTES:
         raise OverflowError(f"it takes {size:,} bytes, and a record holds at most {MAX_EXAMPLE_BYTES:,}")
     write_pieces(file, size, (block for piece in (head, *pieces) for block in _blocks(piece)))
 

@@ -58,9 +58,11 @@ def _record_type(header: dict[str, list[str]], wanted: Sequence[str]) -> np.dtyp
     if not len(set(names)) == len(names) == len(kinds) == len(sizes) <= MAX_FIELDS:
         found = f"{len(names)} FIELDS, {len(kinds)} TYPEs and {len(sizes)} SIZEs"
         raise ValueError(f"has {found}; wanted one of each for at most {MAX_FIELDS} distinct fields")
-    if missing := [name for name in wanted if name not in names]:
+    missing = [name for name in wanted if name not in names]
+    if missing:
         raise ValueError(f"lacks the field {missing[0]!r}; wanted {', '.join(wanted)}")
-    if counts := set(header.get("COUNT", ())) - {"1"}:
+    counts = set(header.get("COUNT", ())) - {"1"}
+    if counts:
         raise ValueError(f"has a field with COUNT {min(counts)[:20]!r}; wanted 1")
     for kind, size in zip(kinds, sizes, strict=True):
         if (kind, size) not in _TYPES:

@@ -60,7 +60,8 @@ def _gunzip(packed: bytes) -> bytes:
     with igzip.open(io.BytesIO(packed)) as file:  # type: ignore[no-untyped-call]
         while chunk := file.read(8 << 20):
             chunks.append(chunk)
-            if (size := size + len(chunk)) > MAX_BYTES:
+            size = size + len(chunk)
+            if size > MAX_BYTES:
                 raise Refused(f"unpacks to over {MAX_BYTES:,} bytes")
     return b"".join(chunks)
 
@@ -98,7 +99,8 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _storage(data: bytes) -> _Storage:
-    if not (header := _STORAGE_HEADER.match(data)):
+    header = _STORAGE_HEADER.match(data)
+    if not header:
         raise ValueError
     values = np.frombuffer(data, _DTYPES[header[1]], offset=header.end())
     if values.size != int.from_bytes(header[2], "little"):

@@ -146,7 +146,8 @@ def features_json(leaves: Mapping[str, Leaf], path: str = "") -> dict[str, Any]:
     def node(name: str, **content: Any) -> dict[str, Any]:
         return {"pythonClassName": _CLASSES + name, **content}
 
-    if (leaf := leaves.get(path[:-1])) is None:
+    leaf = leaves.get(path[:-1])
+    if leaf is None:
         names = sorted({key.removeprefix(path).partition("/")[0] for key in leaves if key.startswith(path)})
         features = {name: features_json(leaves, f"{path}{name}/") for name in names}
         tree = node("features_dict.FeaturesDict", featuresDict={"features": features})

@@ -160,9 +160,11 @@ def read_records(path: Path) -> Iterator[dict[str, Value]]:
 
 
 def _read_payload(file: BinaryIO) -> bytes:
-    if len(header := file.read(_HEADER.size)) < _HEADER.size:
+    header = file.read(_HEADER.size)
+    if len(header) < _HEADER.size:
         raise struct.error
-    if (size := _size_in(header)) is None or size > MAX_RECORD_BYTES:
+    size = _size_in(header)
+    if size is None or size > MAX_RECORD_BYTES:
         raise ValueError("its length is damaged")
     data = file.read(size)
     if _CHECKSUM.unpack(file.read(_CHECKSUM.size))[0] != _checksum(data):

@@ -78,7 +78,8 @@ def load_npy(path: str | Path) -> Any:
 
 def _load(path: str | Path, parse: Callable[[bytes], Any]) -> Any:
     with open(path, "rb") as file:
-        if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
+        size = os.fstat(file.fileno()).st_size
+        if size > MAX_FILE_BYTES:
             raise BadInput(f"{path} has {size:,} bytes; wanted at most {MAX_FILE_BYTES:,}")
         data = file.read(size)
     try:
@@ -125,7 +126,8 @@ def _interpret(data: bytes, at: int, names: Names, call: Call) -> Any:
             remember(stack[-1])
         elif opcode == 0x8C:  # SHORT_BINUNICODE, and the MEMOIZE that nearly always follows
             end = at + 1 + data[at]
-            push(value := data[at + 1 : end].decode())
+            value = data[at + 1 : end].decode()
+            push(value)
             at = end
             if data[at] == 0x94:
                 remember(value)

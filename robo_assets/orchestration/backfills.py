@@ -118,7 +118,8 @@ def backfill_schedule(
         # A run has the time for a long plan, and shows an error as a failure.
         with suppress(UsageError, RunFailed), environment_errors():
             require_out(context.instance, dataset)
-            look = Look(fresh := dataset.fresh())
+            fresh = dataset.fresh()
+            look = Look(fresh)
             due = find_due(context.instance, fresh, upstream, look.whole_plan, look.current_splits)
             if not (due.partitions or due.only_splits or due.only_snapshot or due.obstacles):
                 if due.is_under_way:

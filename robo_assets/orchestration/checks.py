@@ -124,7 +124,8 @@ class CheckFindings:
         metadata: Metadata = {"partitions": len(found)} | ({} if self._check == UP_TO_DATE else {"sampled": sampled})
         for finding in found.values():
             metadata |= {name: max(value, metadata.get(name, value)) for name, value in finding.measurements.items()}
-        if not (rows := [(key, problem) for key in sorted(found) for problem in found[key].problems]):
+        rows = [(key, problem) for key in sorted(found) for problem in found[key].problems]
+        if not rows:
             return result(self._check, None if sampled else "nothing is built, so nothing was checked", metadata)
         problem = f"{len(dict(rows)):,} of {counted(len(found), 'partitions')}, such as {rows[0][0]}: {rows[0][1]}"
         metadata |= _remedy(self._dataset) if self._check == UP_TO_DATE else {}
@@ -133,7 +134,8 @@ class CheckFindings:
 
 def _remedy(dataset: AnyDataset) -> Metadata:
     metadata: Metadata = {"rebuild just these": dg.MetadataValue.url(f"/guess/{dataset.name}_backfill/playground")}
-    if changes := changes_since_splits(dataset):
+    changes = changes_since_splits(dataset)
+    if changes:
         metadata["since the last splits"] = printable("; ".join(changes))
     return metadata
 
@@ -181,7 +183,8 @@ def nothing_left_out(dataset: AnyDataset, report: SplitsReport | None) -> dg.Ass
     if report is None:
         return result(NOTHING_LEFT_OUT, NO_MANIFEST, {})
     amounts, metadata = [], Metadata()
-    if unbuilt := report.unbuilt_partitions:
+    unbuilt = report.unbuilt_partitions
+    if unbuilt:
         amounts.append(f"{counted(len(unbuilt), 'partitions')} {_NOT_BUILT} ({first_few(unbuilt, 3)})")
         metadata |= table(_NOT_BUILT, ["partition"], [(partition,) for partition in unbuilt])
     if report.left_out:
@@ -204,7 +207,8 @@ def failed_checks(
                     messages += [f"{name}: the check {check} fails: {problem}" for problem in finding.problems]
         for check in own.get(name, ()):
             found = CheckFindings(instance, dataset, asset, check).read()
-            if problems := [found[key].problems[0] for key in sorted(keys & found.keys()) if found[key].problems]:
+            problems = [found[key].problems[0] for key in sorted(keys & found.keys()) if found[key].problems]
+            if problems:
                 share = f"{len(problems):,} of {counted(len(keys), 'partitions')}"
                 messages.append(f"{name}: the check {check} fails in {share}, as on {problems[0]}")
     return messages
@@ -236,7 +240,8 @@ def _own_check(dataset: AnyDataset, name: str) -> str | None:
 def _leaks(dataset: AnyDataset) -> tuple[str | None, Metadata]:
     from robo_assets.engine.state.manifest import leaked_groups  # Imports pyarrow.
 
-    if not (groups := leaked_groups(dataset.layout)):
+    groups = leaked_groups(dataset.layout)
+    if not groups:
         return None, {"leaked groups": 0}
     metadata = {"leaked groups": len(groups), **table("groups", ["group"], [(group,) for group in groups])}
     return f"{len(groups):,} groups stand in two splits, such as {groups[0]}", metadata

@@ -37,7 +37,8 @@ def default_settings_file() -> Path | None:
 
 def default_definitions() -> dg.Definitions:
     """Those of `default_settings_file`, or a note on how to get one."""
-    if file := default_settings_file():
+    file = default_settings_file()
+    if file:
         return definitions_from_file(file)
     return dg.Definitions([dg.AssetSpec("getting_started", description=_GETTING_STARTED)])
 
@@ -48,7 +49,8 @@ def project_definitions(project: Project, with_executor: bool = True) -> dg.Defi
     for dataset in project.datasets.values():
         upstream = project.upstream(dataset)
         assets = dataset_assets(dataset, project.compute, resource, upstream)
-        jobs.append(planning := planning_job(dataset, upstream, assets[:-1], resource))
+        planning = planning_job(dataset, upstream, assets[:-1], resource)
+        jobs.append(planning)
         schedules = [backfill_schedule(dataset, upstream, planning)]
         own_sensors = [discovery_sensor(dataset, planning), watch_sensor(dataset)]
         parts.append(dg.Definitions([*assets, *snapshot_assets(dataset)], schedules, own_sensors))

@@ -44,7 +44,8 @@ def discovery_sensor(dataset: AnyDataset, planning: dg.JobDefinition) -> dg.Sens
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         pace = looking.Pace.read(context.cursor)
-        if left := pace.rest_left():
+        left = pace.rest_left()
+        if left:
             return dg.SensorResult(skip_reason=f"Resting for {left:,.0f} seconds more, to keep its cost low.")
         try:
             with environment_errors(), pace.looking():
@@ -85,10 +86,12 @@ class _Tick:
         kept = {key: self._seen[key] for key in map(key_of, watched) if key in self._seen}
         internals.remember(self._instance, self._memory, msgspec.json.encode(kept).decode())
         summary = f"New partitions: {len(keys):,}. Still being written: {len(self._unsettled):,}."
-        if failed := {key: each.retry_at for key, each in kept.items() if each.retry_at}:
+        failed = {key: each.retry_at for key, each in kept.items() if each.retry_at}
+        if failed:
             pause = max(0, min(failed.values()) - time.time())
             summary += f" Not built by their last run: {first_few(list(failed))}. Next try in {pause:,.0f} seconds."
-        if waiting := [key for key, each in kept.items() if not (each.is_built or each.retry_at) and each.tries]:
+        waiting = [key for key, each in kept.items() if not (each.is_built or each.retry_at) and each.tries]
+        if waiting:
             summary += f" Being built: {first_few(waiting)}."
         return keys, requests, summary
 

@@ -69,7 +69,8 @@ def find_due(
     only: Sequence[str] = (),
 ) -> Due:
     """Among `only`, or among all partitions. Those that the UI shows as missing or failed are due too."""
-    if building := [each.name for each in upstream if is_busy(instance, each) or splits_owed(instance, each)]:
+    building = [each.name for each in upstream if is_busy(instance, each) or splits_owed(instance, each)]
+    if building:
         return Due(is_under_way=True, idle_because=f"its raw data is being built by {building[0]}")
     known = all_partitions(dataset)
     chosen = sorted(set(only).intersection(known)) if only else known
@@ -137,7 +138,8 @@ def _has_ended_a_backfill(instance: dg.DagsterInstance, run_id: str) -> bool:
     run = instance.get_run_by_id(run_id)
     if run is None or not (run.is_success or run.is_failure):
         return False
-    if backfill := run.tags.get(_BACKFILL_TAG):
+    backfill = run.tags.get(_BACKFILL_TAG)
+    if backfill:
         return internals.backfill_state(instance, backfill) == "finished"
     first = instance.get_run_by_id(run.root_run_id) if run.root_run_id else None
     return first is not None and _BACKFILL_TAG in first.tags

@@ -47,7 +47,8 @@ class Look:
         return plan
 
     def whole_plan(self, partitions: Sequence[str]) -> DatasetReport:
-        if len((plan := self.plan(partitions)).partitions) < len(partitions):
+        plan = self.plan(partitions)
+        if len(plan.partitions) < len(partitions):
             raise TimeoutError
         return plan
 

@@ -67,11 +67,13 @@ def splits_metadata(dataset: AnyDataset, report: SplitsReport, page: Path | None
     if page is not None:
         metadata |= picture_metadata(card.split_sizes_picture(report.sizes)) | {"dataset card": path(page)}
     metadata |= {"manifest": path(dataset.layout.manifest), "dagster/row_count": sum(report.sizes.values())}
-    if url := pinned_url(dataset.settings.raw):
+    url = pinned_url(dataset.settings.raw)
+    if url:
         metadata["raw"] = printable(url)
     metadata |= {f"{split} samples": size for split, size in report.sizes.items()}
     metadata |= column_schema(dataset.splitter().columns())
-    if notes := [*report.warnings(), *report.notes]:
+    notes = [*report.warnings(), *report.notes]
+    if notes:
         metadata |= table("notes", ["note"], [(note,) for note in notes])
     return metadata
 

@@ -130,7 +130,8 @@ def _verdict(instance: dg.DagsterInstance, dataset: AnyDataset, watched: Watched
         standing.state, standing.summary = State.STALE, "A build would change it."
         label = "Build, and replace the files named below" if watched.flags else "Build what is missing or stale"
         standing.action = _build(dataset, label, watched.flags)
-    if failure := next((problem for problem in problems if problem.is_failure), None):
+    failure = next((problem for problem in problems if problem.is_failure), None)
+    if failure:
         standing.state = State.FAILING
         standing.action = standing.action or ("See what failed", failure.link)
     return standing

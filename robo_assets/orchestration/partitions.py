@@ -59,7 +59,8 @@ def registered(instance: dg.DagsterInstance, dataset: AnyDataset) -> set[str]:
 
 def register(instance: dg.DagsterInstance, dataset: AnyDataset, partitions: Iterable[str]) -> None:
     known = registered(instance, dataset)
-    if new := [key_of(partition) for partition in partitions if partition not in known]:
+    new = [key_of(partition) for partition in partitions if partition not in known]
+    if new:
         try:
             instance.add_dynamic_partitions(dataset.name, new)
         except IntegrityError:

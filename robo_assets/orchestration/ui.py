@@ -43,7 +43,8 @@ def serve(project: Project | None, port: int = 3000) -> int:
     if project.datasets:
         project_definitions(project)  # A bad schedule is better reported here than in a browser.
     home = instance_home(project.folder)
-    if obstacle := why_unwritable(home):
+    obstacle = why_unwritable(home)
+    if obstacle:
         raise UsageError(obstacle)
     lock = Lock(home / ".ui.lock")
     if not lock.try_acquire():
@@ -101,7 +102,8 @@ def _environment(project: Project, home: Path) -> dict[str, str]:
         settings = home / "ui_settings.toml"
         settings.write_text(project.to_toml(), encoding="utf-8")
     environment = {**os.environ, "DAGSTER_HOME": str(home), "ROBO_ASSETS_CONFIG": str(settings or "")}
-    if paths := os.environ.get("PYTHONPATH"):
+    paths = os.environ.get("PYTHONPATH")
+    if paths:
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
     return environment
 

@@ -27,10 +27,12 @@ def why_splits_wait(instance: dg.DagsterInstance, planner: Planner, follows: str
     unfinished, steps = [], set[str]()
     for partition in started:
         findings = planner.findings(partition)
-        if items := findings.left_out.keys() - findings.held:
+        items = findings.left_out.keys() - findings.held
+        if items:
             unfinished.append(partition)
             steps.update(step for step, decisions in findings.open.items() if not items.isdisjoint(decisions))
-    if unbuilt := sorted(planner.listed.keys() - set(started)):
+    unbuilt = sorted(planner.listed.keys() - set(started))
+    if unbuilt:
         steps.update(step.name for step in planner.steps)
     if not steps:
         return None

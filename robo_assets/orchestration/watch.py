@@ -140,7 +140,8 @@ class _Watch:
 
     def _mark_splits(self, is_current: bool, partitions: list[str]) -> bool:
         dataset, asset = self._dataset, splits_key(self._dataset)
-        if last := last_splits(dataset):
+        last = last_splits(dataset)
+        if last:
             arrived = set(partitions).difference(recorded_partitions(dataset.layout, dataset.steps()[0].name))
             last = replace(last, unbuilt_partitions=sorted(arrived.union(last.unbuilt_partitions)))
         self._report(asset, checks.nothing_left_out(dataset, last))

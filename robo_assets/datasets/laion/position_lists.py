@@ -34,7 +34,8 @@ def read_position_lists(folder: Path, raw: Path, shards: Sequence[IndexedShard])
     for file in lists:
         for where, position in _positions(file, len(entries)):
             path, _, row = entries[position]
-            if shard := shard_at(path):
+            shard = shard_at(path)
+            if shard:
                 listed.add(shard, [row], file.stem, where)
             else:
                 listed.unknown_files.add(path)
@@ -44,7 +45,8 @@ def read_position_lists(folder: Path, raw: Path, shards: Sequence[IndexedShard])
 
 def _positions(file: Path, limit: int) -> Iterator[tuple[str, int]]:
     for number, line in enumerate(read_text(file, MAX_LIST_MIB).split("\n"), 1):
-        if text := line.strip():
+        text = line.strip()
+        if text:
             where = f"{file}, line {number}"
             if not (text.isdecimal() and len(text) < 20 and int(text) < limit):
                 raise BadInput(f"{where}: found {text[:40]!r}; wanted a position in {_DATA_INFO}, 0 to {limit - 1}")

@@ -43,7 +43,8 @@ def assemble_scene(
 
 
 def _frame(frame: LogFrame, sensors: set[str], read: ReadSensor) -> Frame:
-    if absent := sensors - frame.paths.keys():
+    absent = sensors - frame.paths.keys()
+    if absent:
         raise BadInput(
             f"{frame.log_name}.pkl, frame {frame.token}, names no file for {min(absent)}, which a builder needs"
         )
@@ -69,7 +70,8 @@ def _ego_status(frame: LogFrame) -> EgoStatus:
 
 
 def _annotations(frame: LogFrame) -> Annotations:
-    if (stored := frame.annotations) is None:
+    stored = frame.annotations
+    if stored is None:
         return cast(Annotations, _NoAnnotations(frame.token))
     boxes, velocities = _floats(stored.boxes, (-1, 7)), _floats(stored.velocity_3d, (-1, 3))
     return Annotations(

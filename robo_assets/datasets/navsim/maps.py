@@ -134,7 +134,8 @@ class _MapFile:
         return [objects[index] for index in sorted(tree.query(area, "intersects").tolist())]
 
     def row(self, table: str, column: str, key: Any) -> Any:
-        if (geometry := self._table(table, column).get(key)) is None:
+        geometry = self._table(table, column).get(key)
+        if geometry is None:
             raise BadInput(f"{self._path} has no row in {table} with {column} {key}; wanted one")
         return geometry
 
@@ -151,7 +152,8 @@ class _MapFile:
         from robo_assets.formats.geopackage import read_rows
 
         system = dict(read_rows(self._path, "meta", ("key", "value"))).get("projectedCoordSystem")
-        if not (code := re.fullmatch(r"epsg:(\d{1,6})", str(system).strip().lower())):
+        code = re.fullmatch(r"epsg:(\d{1,6})", str(system).strip().lower())
+        if not code:
             raise BadInput(f"{self._path} has the projectedCoordSystem {system!r}; wanted one such as 'epsg:32611'")
         return int(code[1])
 

@@ -21,7 +21,8 @@ class Stated(NamedTuple):
 def read_fields(path: Path, ignored: tuple[str, ...] = ()) -> dict[str, Stated]:
     """Every scalar stays text: YAML would take the tokens 0123456701234567 and 12345e6789012345 for numbers."""
     try:
-        root = yaml.compose(text := read_text(path, MAX_MIB), _LOADER)
+        text = read_text(path, MAX_MIB)
+        root = yaml.compose(text, _LOADER)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         raise UsageError(f"{path} is not a file; wanted one of NAVSIM's YAML files") from None
     except BadInput as error:

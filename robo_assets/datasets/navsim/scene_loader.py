@@ -70,7 +70,8 @@ def _ours(model: type[Model], given: Any) -> Model:
 
 
 def _select(folder: Path, scene_filter: SceneFilter) -> dict[str, list[LogFrame]]:
-    if not (logs := find_logs(folder)):
+    logs = find_logs(folder)
+    if not logs:
         raise UsageError(f"found no logs (*.pkl) in {folder}; wanted a folder such as navsim_logs/trainval")
     windows: dict[str, list[LogFrame]] = {}
     for log in filter(scene_filter.wants_log, logs):

@@ -87,7 +87,8 @@ def read_jpeg(path: Path) -> NDArray[np.uint8]:
     """RGB pixels as stored, with no EXIF rotation, equal to Pillow's."""
     import simplejpeg
 
-    if (size := path.stat().st_size) > MAX_JPEG_BYTES:
+    size = path.stat().st_size
+    if size > MAX_JPEG_BYTES:
         raise BadInput(f"{path} has {size:,} bytes; wanted a JPEG of at most {MAX_JPEG_BYTES:,}")
     data = path.read_bytes()
     try:

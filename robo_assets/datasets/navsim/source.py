@@ -104,7 +104,8 @@ class LogSource:
     @cached_property
     def _filter(self) -> SceneFilter:
         stated = self._settings.model_dump(include=set(SceneFilter.model_fields), exclude_none=True)
-        if (file := self._settings.scene_filter) is not None:
+        file = self._settings.scene_filter
+        if file is not None:
             stored = self._cache.get("filter", [file], None, dict, lambda: SceneFilter.from_yaml(file).model_dump())
             stated = stored | stated
         return SceneFilter(**stated)
@@ -112,7 +113,8 @@ class LogSource:
     @cached_property
     def on_disk(self) -> list[str]:
         folder = self._settings.logs_folder
-        if logs := find_logs(folder):
+        logs = find_logs(folder)
+        if logs:
             require_text_names(logs, folder)
             return logs
         others = [entry.name for entry in list_folder(folder.parent) if entry.is_dir() and entry.name != folder.name]
@@ -155,7 +157,8 @@ class LogSource:
                 self._listings[log] = list_log(log, sensors, self._store, self._cache)
             except BadInput as error:
                 self._listings[log] = error.with_traceback(None)
-        if isinstance(listing := self._listings[log], BadInput):
+        listing = self._listings[log]
+        if isinstance(listing, BadInput):
             raise listing
         return listing
 

@@ -71,7 +71,8 @@ class LogSplitter(Splitter):
         run.output(LOG_SPLIT_FILE).write_text(text, encoding="utf-8")
 
     def _imported(self) -> dict[str, str]:
-        if (path := self._settings.split_file) is None:
+        path = self._settings.split_file
+        if path is None:
             return {}
         splits: dict[str, str] = {}
         for key, (line, logs) in read_fields(path).items():

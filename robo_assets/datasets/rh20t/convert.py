@@ -59,7 +59,8 @@ def _account(job: Job[SceneCamera], episode: CameraRecording, encoder: JpegEncod
     job.record(RECORD, seconds=int(np.ptp(times)) / 1000, logged_cameras=episode.logged_cameras)
     for name in SUMMARISED_FEATURES:
         rows = episode.vectors[name]
-        if len(present := rows[~np.isnan(rows[:, 0])]):
+        present = rows[~np.isnan(rows[:, 0])]
+        if len(present):
             job.record(RECORD, **{name: Moments.of(present).as_json()})
 
 

@@ -53,7 +53,8 @@ class Rh20tDataset(Dataset[Rh20tSettings, SceneCamera]):
 
     def unwanted(self, partition: str, item: str) -> str | None:
         folder, _, serial = item.rpartition("/cam_")
-        if (scene := parse_scene(folder)) is None:
+        scene = parse_scene(folder)
+        if scene is None:
             return None
         instruction = self._instructions.get(scene.task) if self.settings.instructions_file.exists() else None
         return unwanted(SceneCamera(scene, serial, "", "", instruction, None), self.settings)

@@ -41,7 +41,8 @@ def align(raw: Path, camera: SceneCamera, logs: Logs, max_unmatched_share: float
     kept &= rows >= 0
     steps = int(kept.sum())
     lone_frames, lone_states = len(frame_times) - steps, len(track.times) - steps
-    if (share := (lone_frames + lone_states) / (lone_frames + lone_states + steps)) > max_unmatched_share:
+    share = (lone_frames + lone_states) / (lone_frames + lone_states + steps)
+    if share > max_unmatched_share:
         raise BadInput(
             f"{lone_frames} of {len(frame_times)} frames in {timestamps_file} have no joints, and {lone_states} of "
             f"{len(track.times)} joint rows have no frame: {share:.1%} of the episode; "
@@ -50,7 +51,8 @@ def align(raw: Path, camera: SceneCamera, logs: Logs, max_unmatched_share: float
     if steps < MIN_STEPS:
         raise BadInput(f"{timestamps_file} and the joints have {steps} in common; wanted at least {MIN_STEPS} steps")
     times, joints = frame_times[kept], track.values[rows[kept]]
-    if (unusable := ~(np.abs(joints) < _MAX_VALUE).all(axis=1)).any():
+    unusable = ~(np.abs(joints) < _MAX_VALUE).all(axis=1)
+    if unusable.any():
         raise BadInput(
             f"{joint_file}: the joints of camera {camera.serial} are NaN, infinite or too few at {unusable.sum()} of "
             f"{steps} steps, first at {times[unusable][0]} ms; wanted {joints.shape[1]} finite numbers"

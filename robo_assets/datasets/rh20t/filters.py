@@ -8,7 +8,8 @@ from robo_assets.episodes.sources.rh20t.tree import DEGREES_OF_FREEDOM, FIRST_NO
 
 def screen(camera: SceneCamera, settings: Rh20tSettings) -> None:
     """Raises `Filtered` or `BadInput`. Filters come first: a fault in something unwanted is no reject."""
-    if reason := unwanted(camera, settings):
+    reason = unwanted(camera, settings)
+    if reason:
         raise Filtered(reason)
     scene = camera.scene
     if isinstance(camera.rating, str):

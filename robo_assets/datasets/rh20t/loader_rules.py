@@ -17,7 +17,8 @@ def read_steps(path: Path) -> Iterator[dict[str, Value]]:
     """The steps of an episode file. `BadInput`, at the latest after the last one, unless RDT would load them all."""
     flags: list[Value] = []
     for step in read_records(path):
-        if fault := _fault(step):
+        fault = _fault(step)
+        if fault:
             raise BadInput(f"{path}, record {len(flags)}: {fault}")
         flags.append(step["terminate_episode"])
         yield step

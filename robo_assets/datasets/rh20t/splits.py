@@ -132,17 +132,20 @@ class Rh20tSplitter(Splitter):
                 f"{len(folderless):,} of the cameras in the scenes' joint.npy have no folder, such as {folderless[0]}; "
                 "they are not built. Unpack their videos too, or choose the others with `cameras`"
             )
-        if short := counts["short_episodes"]:
+        short = counts["short_episodes"]
+        if short:
             run.note(
                 f"RDT skips episodes of under {_RDT_FEWEST_STEPS} steps (its epsd_len_thresh_low), "
                 f"and the manifest has {counted(short, 'such episodes')}"
             )
-        if enlarged := counts["enlarged_frames"]:
+        enlarged = counts["enlarged_frames"]
+        if enlarged:
             run.note(
                 f"{enlarged:,} frames were enlarged to {settings.width}x{settings.height}, which takes disk and adds "
                 "no detail; set width and height to keep their size"
             )
-        if unknown := sorted(settings.listed_groups.keys() - groups):
+        unknown = sorted(settings.listed_groups.keys() - groups)
+        if unknown:
             run.note(f"{len(unknown)} of the listed groups name no built {settings.split_by}, such as {unknown[0]!r}")
 
 
@@ -161,7 +164,8 @@ def _summarise(episodes: list[Built], rows: list[dict[str, Any]], summaries: Sum
     found: Summaries = defaultdict(list)
     for episode, row in zip(episodes, rows, strict=True):
         for feature in SUMMARISED_FEATURES:
-            if moments := episode.facts(RECORD).get(feature):
+            moments = episode.facts(RECORD).get(feature)
+            if moments:
                 found[row["configuration"], row["split"], feature].append(moments)
     for (configuration, split, feature), parts in found.items():
         merged = Moments.merged(parts).as_json()

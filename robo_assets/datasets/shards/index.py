@@ -97,7 +97,8 @@ def _check_accounts(built: Built) -> None:
         raise CheckFailed(str(error)) from None
     if len(set(index["id"])) != built.facts()["rows"]:
         raise CheckFailed(f"{built.output()} has {len(set(index['id']))} ids; wanted {built.facts()['rows']}")
-    if missing := built.counts().get(MISSING):
+    missing = built.counts().get(MISSING)
+    if missing:
         raise CheckFailed(f"{built.facts()['path']} lacks {missing} of the images that its stats file counts")
     found, wanted = Counter(map(count_name, index["outcome"], index["reason"])), Counter(built.counts())
     # Failed downloads that only the stats file knows of have no row.

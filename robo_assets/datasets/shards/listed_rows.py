@@ -62,7 +62,8 @@ class ListedRows:
 
 def read_json(path: Path, shape: type[V], wanted: str) -> V:
     try:
-        return msgspec.json.decode(text := read_text(path, MAX_LIST_MIB), type=shape)
+        text = read_text(path, MAX_LIST_MIB)
+        return msgspec.json.decode(text, type=shape)
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"{path}{_line_of_mistake(text)}: {error}; wanted {wanted}") from None
 

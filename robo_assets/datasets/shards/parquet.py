@@ -90,7 +90,8 @@ def _limit_rows(path: Path, file: pq.ParquetFile) -> None:
 def _row(position: int, image: bytes | None, values: dict[str, bytes | None]) -> Row:
     key = _readable(values.get("key")) or str(position)
     caption = next((text for name in CAPTION_COLUMNS if (text := values.get(name)) and text.strip()), None)
-    if (status := values.get("status")) not in (None, b"success"):
+    status = values.get("status")
+    if status not in (None, b"success"):
         failure = _readable(values.get("error_message") or status).strip()
         return Row(key, caption=caption, verdict=Verdict(FILTERED, FAILED_DOWNLOAD, failure))
     return Row(key, image, caption)

@@ -46,7 +46,8 @@ class Shard:
 
     def estimate_bytes(self, raw: Path) -> int:
         """Of its images."""
-        sample = (files := self.image_files)[:20]
+        files = self.image_files
+        sample = files[:20]
         return sum(size_of(raw / file) or 0 for file in sample) * len(files) // max(1, len(sample))
 
 

@@ -116,7 +116,8 @@ class ShardSplitter(Splitter, Generic[S]):
             f"Imported splits, by {listed.source}: {sizes}; any other sample follows its group, or else the seed. "
             f"The lists leak {len(leaking):,} of their {counted(len(homes), 'groups')} into more than one split."
         )
-        if complaint := listed.complaint():
+        complaint = listed.complaint()
+        if complaint:
             run.note(f"{complaint}.")
         return {group: SPLITS[split] for group, split in homes.items()}
 

@@ -26,7 +26,8 @@ def tsv_rows(path: Path, table: Path) -> Iterator[Row]:
     captions = _captions(table, numbers)
     for line_number, offset, line in _lines(path):
         where = f"line {line_number}"
-        if not (start := _START.match(line)):
+        start = _START.match(line)
+        if not start:
             yield Row(where, verdict=Verdict(REJECTED, "malformed line", f"{where} is not {_SHAPE}"))
             continue
         number, text = int(start[1]), line[start.end() :].rstrip(b'\r\n\t "')
@@ -68,7 +69,8 @@ def _captions(table: Path, numbers: set[int]) -> dict[int, bytes | None]:
     captions: dict[int, bytes | None] = {}
     with arrow_damage(table), open_parquet(table) as file:
         names = file.schema_arrow.names
-        if not (name := next((name for name in CAPTION_COLUMNS if name in names), None)):
+        name = next((name for name in CAPTION_COLUMNS if name in names), None)
+        if not name:
             raise BadInput(f"{table} has the columns {names}; wanted one of {list(CAPTION_COLUMNS)}")
         start = 0
         for batch in file.iter_batches(columns=[name], use_threads=False):

@@ -22,14 +22,16 @@ class TactileDataset(ShardDataset[TactileSettings]):
     source_description = "Parquet shards of touch-sensor frames, with the object and pose of each."
 
     def list_shards(self) -> Mapping[str, Sequence[Shard]]:
-        if not (shards := find_shards(self.settings.raw)):
+        shards = find_shards(self.settings.raw)
+        if not shards:
             raise UsageError(f"{self.settings.raw} holds no shards: looked for *.parquet directly in it")
         return {shard.id: [shard] for shard in shards}
 
     def items(self, partition: str) -> Sequence[Item[Shard]]:
         for item in (items := super().items(partition)):
             path = self.settings.raw / item.source.path
-            if columns := self.cache.get(f"columns-{item.id}", [path], None, list[str], partial(_columns, path)):
+            columns = self.cache.get(f"columns-{item.id}", [path], None, list[str], partial(_columns, path))
+            if columns:
                 self.settings.require_group_columns(item.source.path, columns)
         return items
 

@@ -26,7 +26,8 @@ def read_splits_file(path: Path, shards: Sequence[IndexedShard]) -> ListedRows:
     listed = ListedRows(path)
     for split, files in found.splits.items():
         for name, rows in files.items():
-            if not (shard := by_name.get(name)):
+            shard = by_name.get(name)
+            if not shard:
                 listed.unknown_files.add(name)
             elif found.images_hash.get(name, shard.images_hash) != shard.images_hash:
                 raise BadInput(f"{path} was made for other images than {name} holds now; make the splits again")

@@ -132,7 +132,8 @@ class AgiBot(Source):
             values[_SUBTASK][step.start_frame : step.end_frame] = step.action_text
         videos = [file for file in pictures if file.name.endswith(_VIDEO)]
         cameras: dict[str, Camera] = {file.name.removesuffix(_VIDEO): VideoCamera(Clip(file, rows)) for file in videos}
-        if frames := pictures[len(videos) :]:
+        frames = pictures[len(videos) :]
+        if frames:
             cameras[_DEPTH] = DepthCamera(lambda row: frames[row].read_bytes(), len(frames), str(frames[0].parent))
         metadata = {"task_id": ref.id.partition("/")[0], "init_scene_text": entry.init_scene_text}
         yield Episode(

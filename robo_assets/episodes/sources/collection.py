@@ -115,7 +115,8 @@ class Collection:
     def needs(self) -> dict[str, str]:
         """The settings that must be given before a build, each with the reason."""
         needs, schema = {}, self.schema
-        if without_rate := [key for key, member in self.members.items() if member.schema.fps is None]:
+        without_rate = [key for key, member in self.members.items() if member.schema.fps is None]
+        if without_rate:
             is_all = len(without_rate) == len(self.members)
             needs["fps"] = f"{'it' if is_all else first_few(without_rate, 3)} does not record its rate"
         for key, member in self.members.items():
@@ -123,7 +124,8 @@ class Collection:
             if member.schema.fps and (reason := self.pipelines[key].question(member.schema)):
                 needs["action_kinds"] = reason
         declared = (name for key in self.members for name in self.sources[key].splits())
-        if unknown_splits := self._split_names.unknown(declared):
+        unknown_splits = self._split_names.unknown(declared)
+        if unknown_splits:
             needs["split_names"] = question(unknown_splits)
         numeric = first_few([name for name, at in schema.columns.items() if at.dtype != "string"], 40)
         for setting, noun, names in (
@@ -145,13 +147,16 @@ class Collection:
             for name, reason in member.schema.left_out.items():
                 by_reason.setdefault(reason, {})[name] = None
         yield from (f"Not carried: {', '.join(names)} ({reason})" for reason, names in by_reason.items())
-        if others := self._search.others:
+        others = self._search.others
+        if others:
             yield f"Passed over, as no known format: {first_few(list(map(printable, others)), 3)}"
         told = {key: self._readings[key].fps for key in self.own_schemas}
-        if rates := {own.fps for key, own in self.own_schemas.items() if own.fps and told[key] not in (None, own.fps)}:
+        rates = {own.fps for key, own in self.own_schemas.items() if own.fps and told[key] not in (None, own.fps)}
+        if rates:
             found = ", ".join(sorted(f"{rate:g}" for rate in rates))
             yield f"`fps` overrides the source's own rate, {found}. It drops no frames; `rate` does"
-        if reordered := [key or "." for key in self.members if self._orders.get(key)]:
+        reordered = [key or "." for key in self.members if self._orders.get(key)]
+        if reordered:
             yield f"The joints of {first_few(reordered, 3)} are put in the dataset's order, by their names"
 
     def _prefix(self, folder: Path) -> str:
@@ -225,13 +230,16 @@ class Collection:
         if not misfits and not self._differences(schemas):
             return schemas
         established = self._established()
-        if refused := [misfits[key] for key in established if key in misfits]:
+        refused = [misfits[key] for key in established if key in misfits]
+        if refused:
             raise UsageError(refused[0])
         model = {key: schemas[key] for key in established}
-        if problem := self._differences(model):
+        problem = self._differences(model)
+        if problem:
             raise UsageError(f"the datasets in {self.settings.raw} cannot be merged: {problem}")
         for key, schema in schemas.items():
-            if problem := self._differences(model | {key: schema}):
+            problem = self._differences(model | {key: schema})
+            if problem:
                 misfits[key] = f"{self.sources[key].root} does not fit the other datasets: {problem}"
         self._faults |= misfits
         return {key: schema for key, schema in schemas.items() if key not in misfits}
@@ -248,7 +256,8 @@ class Collection:
         model = next((each for each in schemas.values() if real_names(each, each.state or each.action)), None)
         if model is None:
             return schemas
-        if built := built_schema(self.settings.out):
+        built = built_schema(self.settings.out)
+        if built:
             model = in_order_of(built, model)[0]
         ordered = {key: in_order_of(model, schema) for key, schema in schemas.items()}
         self._orders = {key: orders for key, (_, orders) in ordered.items()}

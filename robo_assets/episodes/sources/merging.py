@@ -105,7 +105,8 @@ def _number_traits(schema: Schema) -> dict[str, str]:
     for noun, columns in (("state", schema.state), ("action", schema.action)):
         width = schema.width(columns)
         traits[f"{noun}'s width (`{noun}_columns`)"] = str(width)
-        if names := real_names(schema, columns):
+        names = real_names(schema, columns)
+        if names:
             traits[f"list of the {noun}'s {width} names (`{noun}_names`)"] = f"[{', '.join(names)}]"
     kinds = schema.kinds(schema.action)
     if set(kinds) == {"unknown"} and schema.delta_actions:

@@ -48,7 +48,8 @@ class Search:
         """`around` is the source of the dataset in whose folder this one lies."""
         root = self._raw / key
         # A link such as `latest` would give its episodes twice.
-        if (real := os.path.realpath(root)) in self._seen:
+        real = os.path.realpath(root)
+        if real in self._seen:
             return
         self._seen.add(real)
         entries = list_folder(root)

@@ -94,7 +94,8 @@ class Batcher:
         self._room.release()
         with self._failing(chunk):
             while len(frames):
-                if (prepared := self._or_halve(self._prepare, frames[: self.batch_size])) is not None:
+                prepared = self._or_halve(self._prepare, frames[: self.batch_size])
+                if prepared is not None:
                     self._waiting.append((chunk, prepared))
                     frames = frames[len(prepared) :]
                 while sum(len(waiting) for _, waiting in self._waiting) >= self.batch_size:
@@ -128,7 +129,8 @@ class Batcher:
         return None
 
     def _run_batch(self) -> None:
-        if (output := self._or_halve(lambda: self._model(self._next_batch()))) is None:
+        output = self._or_halve(lambda: self._model(self._next_batch()))
+        if output is None:
             return
         host, copied = output.to("cpu", non_blocking=True), None
         if output.is_cuda:

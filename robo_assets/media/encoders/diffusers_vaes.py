@@ -40,7 +40,8 @@ class DiffusersVae(Encoder):
             raise NotFetched(
                 f"the VAE {self.name} is not downloaded; a build fetches it, and checks any latents against it"
             )
-        if complaint := lfs_complaint(files.weights):
+        complaint = lfs_complaint(files.weights)
+        if complaint:
             raise unavailable(self.name, complaint)
         weights = cache.get("vae-weights", [files.weights], None, str, lambda: hash_file(files.weights))
         # The hash covers the normalisation too. Naming it marks the latents to which it was applied.

@@ -127,9 +127,11 @@ class LatentStep(Step[T]):
 
     def _check_decoded(self, built: Built) -> Mapping[str, float] | None:
         latent, frame = self.first_latent(built, part := min(built.receipts))
-        if (decoded := self._decoded(latent)) is None:
+        decoded = self._decoded(latent)
+        if decoded is None:
             return None
-        if (error := colour_error(decoded, frame)) > MAX_DECODED_ERROR:
+        error = colour_error(decoded, frame)
+        if error > MAX_DECODED_ERROR:
             raise CheckFailed(
                 f"{built.output(part)} decodes {error:.1%} off its frame; wanted at most {MAX_DECODED_ERROR:.0%}. "
                 "The weights are untrained, or the latents have another model, scaling or colour order"
@@ -155,7 +157,8 @@ class LatentStep(Step[T]):
 
         def decode() -> bytes:
             with torch.inference_mode():
-                if (frames := self.model.decode(latent)) is None:
+                frames = self.model.decode(latent)
+                if frames is None:
                     return b""
                 return frames[0].add(1).mul(127.5).round().clamp(0, 255).byte().permute(1, 2, 0).numpy().tobytes()
 

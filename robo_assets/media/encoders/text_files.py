@@ -31,7 +31,8 @@ class TextFiles:
             config = dict(json.loads(read_text(self.config_file, max_mib=1)))
         except (BadInput, ValueError, TypeError, RecursionError) as error:
             raise RunFailed(f"{self.config_file} is not a model's config: {error}") from None
-        if (found := config.get("model_type")) not in list(CLASSES):
+        found = config.get("model_type")
+        if found not in list(CLASSES):
             raise RunFailed(f"{self.config_file} describes {found!r}; `text_encoder` wants {' or '.join(CLASSES)}")
         return config
 
@@ -44,7 +45,8 @@ def text_recipe(model: str, cache: ListingCache) -> str:
     config = {key: at for key, at in files.config().items() if not key.startswith(("_", "transformers_version"))}
     if not all(map(Path.exists, paths := [files.vocabulary, *files.weights])):
         raise NotFetched(f"the text encoder {model} is not downloaded; a build fetches it")
-    if complaint := next(filter(None, map(lfs_complaint, paths)), None):
+    complaint = next(filter(None, map(lfs_complaint, paths)), None)
+    if complaint:
         raise unavailable(model, complaint)
     return hash_value([config, cache.get("text-weights", paths, None, list[str], lambda: list(map(hash_file, paths)))])
 
@@ -52,7 +54,8 @@ def text_recipe(model: str, cache: ListingCache) -> str:
 def locate_text(model: str, download: bool = True) -> TextFiles:
     """Without `download`, only a hub model's config is fetched."""
     # The local cache first: it works offline, and a new upload never swaps the model under a dataset.
-    folder = Path(model) if (is_folder := Path(model).is_absolute()) else _cached_folder(model)
+    is_folder = Path(model).is_absolute()
+    folder = Path(model) if is_folder else _cached_folder(model)
     names = _choose(lambda name: (folder / name).is_file(), folder.joinpath) if folder else None
     if folder and names:
         paths: list[Path] | None = [folder / name for name in names]
@@ -109,7 +112,8 @@ def _cached_folder(repository: str) -> Path | None:
 
     for name in (f"{model}config.json" for model, _ in _LAYOUTS):
         try:
-            if isinstance(found := try_to_load_from_cache(repository, name), str):
+            found = try_to_load_from_cache(repository, name)
+            if isinstance(found, str):
                 return Path(found.removesuffix(name))
         except ValueError:  # It is no valid id, which the hub's client says next.
             break

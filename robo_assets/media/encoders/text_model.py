@@ -26,7 +26,8 @@ class TextModel:
     def embed(self, text: str, most_tokens: int) -> torch.Tensor:
         """The last hidden state as bfloat16 [tokens, width], with the end token. Alone, so no batch can round it."""
         tokens = self._tokenizer(text, return_tensors="pt").input_ids
-        if (count := tokens.numel()) > most_tokens:
+        count = tokens.numel()
+        if count > most_tokens:
             raise BadInput(f"the instruction {text[:60]!r}... has {count:,} tokens; wanted at most {most_tokens:,}")
         with torch.inference_mode(), enough_memory("embed an instruction"):
             states: torch.Tensor = self._model(tokens.to(self._device)).last_hidden_state[0]
@@ -58,6 +59,7 @@ def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     except Exception as error:  # Those of safetensors and tokenizers have no other base class.
         raise unavailable(name, error) from None
     # transformers would leave these at random values and go on.
-    if missing := sorted(report["missing_keys"]):
+    missing = sorted(report["missing_keys"])
+    if missing:
         raise unavailable(name, f"its weights lack {len(missing)} of the encoder's tensors, such as {missing[0]}")
     return tokenizer, model

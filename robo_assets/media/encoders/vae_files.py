@@ -58,9 +58,11 @@ class VaeFiles:
             raise RunFailed(str(error)) from None
         except (ValueError, TypeError, RecursionError) as error:
             raise RunFailed(f"{self.config_file} is not a model's config: {error}") from None
-        if (found := config.get("_class_name")) not in list(_KEYS_BY_CLASS):
+        found = config.get("_class_name")
+        if found not in list(_KEYS_BY_CLASS):
             raise RunFailed(f"{self.config_file} describes {found!r}; wanted {' or '.join(_KEYS_BY_CLASS)}")
-        if missing := [key for key in _KEYS_BY_CLASS[found] if key not in config]:
+        missing = [key for key in _KEYS_BY_CLASS[found] if key not in config]
+        if missing:
             raise RunFailed(f"{self.config_file} lacks {missing[0]}; wanted the config that diffusers saves")
         return config
 
@@ -81,10 +83,12 @@ def locate(vae: str, download: bool = True) -> VaeFiles:
 
     Without `download`, only a hub model's config is fetched, so its `weights` may not be there.
     """
-    if not (folder := Path(vae)).is_absolute():
+    folder = Path(vae)
+    if not folder.is_absolute():
         # The local cache first: it works offline, and a new upload never swaps the model under a dataset.
         return _from_cache(vae) or _from_hub(vae, download)
-    if names := _choose(lambda name: (folder / name).is_file()):
+    names = _choose(lambda name: (folder / name).is_file())
+    if names:
         return VaeFiles(*(folder / name for name in names))
     raise unavailable(vae, _NO_VAE if folder.exists() else "there is no such folder")
 

@@ -53,7 +53,8 @@ class ChannelsLastGroupNorm(nn.Module):
 def use_channels_last_norms(model: nn.Module) -> None:
     for block in list(model.modules()):
         for name in ("norm1", "norm2", "conv_norm_out"):
-            if isinstance(norm := getattr(block, name, None), nn.GroupNorm):
+            norm = getattr(block, name, None)
+            if isinstance(norm, nn.GroupNorm):
                 setattr(block, name, ChannelsLastGroupNorm(norm))
 
 
@@ -90,6 +91,7 @@ def load_autoencoder(vae: str, to_decode: bool = False) -> Any:
         raise unavailable(vae, error) from None
     # diffusers would leave these at random values and go on.
     half, convolution = ("decoder", "post_quant_conv") if to_decode else ("encoder", "quant_conv")
-    if missing := [key for key in report["missing_keys"] if key.startswith((f"{half}.", f"{convolution}."))]:
+    missing = [key for key in report["missing_keys"] if key.startswith((f"{half}.", f"{convolution}."))]
+    if missing:
         raise unavailable(vae, f"{files.weights} lacks {len(missing)} of the {half}'s tensors, such as {missing[0]}")
     return autoencoder

@@ -75,7 +75,8 @@ class LAIONIterableBaseDataset(IterableDataset[Example]):
         self.sample_ids = self.valid_ids
         self.num_records = len(self.valid_ids)
         # Its data module asks for shuffling, which a DataLoader refuses here, unless the dataset is of its own class.
-        if base := getattr(sys.modules.get("ldm.data.base"), "Txt2ImgIterableBaseDataset", None):
+        base = getattr(sys.modules.get("ldm.data.base"), "Txt2ImgIterableBaseDataset", None)
+        if base:
             base.register(LAIONIterableBaseDataset)
 
     def __getstate__(self) -> dict[str, Any]:

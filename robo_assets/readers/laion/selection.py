@@ -42,7 +42,8 @@ def open_folder(folder: Path, captions: Path | None, size: int, split: str | Non
     if samples.shortest_side >= size:
         return samples
     large = samples.where(lambda _, records: records[:, 1] >= size)
-    if small := len(samples) - len(large):
+    small = len(samples) - len(large)
+    if small:
         warnings.warn(f"{small:,} of {len(samples):,} images have a side under {size} and are left out", stacklevel=3)
     return large
 
@@ -76,9 +77,11 @@ def _open_shards(folder: Path, captions: Path | None) -> Samples:
 
 def _listed(samples: Samples, split: str, store: Path) -> Samples:
     listed = read_position_lists(store, samples.raw, samples.shards)
-    if complaint := listed.complaint():
+    complaint = listed.complaint()
+    if complaint:
         warnings.warn(complaint, stacklevel=4)
-    if unlisted := len(samples.where(lambda shard, records: listed.of(shard, records[:, 0]) < 0)):
+    unlisted = len(samples.where(lambda shard, records: listed.of(shard, records[:, 0]) < 0))
+    if unlisted:
         warnings.warn(f"Left out, as in neither list in {store}: {counted(unlisted, 'images')}", stacklevel=4)
     return samples.where(lambda shard, records: np.equal(listed.of(shard, records[:, 0]), SPLITS.index(split)))
 

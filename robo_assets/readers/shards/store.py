@@ -44,7 +44,8 @@ class ShardStore:
         try:
             if shard.packed:
                 return _read_packed(self._packed_batch(number, row // ROWS_PER_BATCH), row, shard.packing)
-            if (source := self._source(number)) is None:
+            source = self._source(number)
+            if source is None:
                 return self._read_range(shard, self._index(number).row(row))
             if isinstance(source, Path):
                 return _read_packed(self._packed_batch(source, row // ROWS_PER_BATCH), row, Packing())
@@ -67,7 +68,8 @@ class ShardStore:
         return self.samples.shards[number]
 
     def _raw_file(self, shard: IndexedShard) -> Path:
-        if not (path := self.samples.raw / shard.path).exists():
+        path = self.samples.raw / shard.path
+        if not path.exists():
             raise FileNotFoundError(f"{path} is missing, and no packed shard serves this reader; set `raw` and build")
         return path
 
@@ -94,7 +96,8 @@ class ShardStore:
         path = self._raw_file(shard)
         if shard.format == "files":
             names = (path / f"{record['id'].rpartition(':')[2]}.{suffix}" for suffix in IMAGE_SUFFIXES)
-            if (found := next(filter(Path.exists, names), None)) is None:
+            found = next(filter(Path.exists, names), None)
+            if found is None:
                 raise BadInput("its image is gone")
             path = found
         with open(path, "rb", buffering=0) as file:

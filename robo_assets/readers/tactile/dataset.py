@@ -127,7 +127,8 @@ def _listed(samples: Samples, split: str, path: Path, warn: bool) -> Samples:
         raise ValueError(str(error)) from None
     if warn and (complaint := listed.complaint()):
         warnings.warn(complaint, stacklevel=4)
-    if unlisted := [shard.path for shard in samples.shards if shard not in listed]:
+    unlisted = [shard.path for shard in samples.shards if shard not in listed]
+    if unlisted:
         shards = counted(len(unlisted), "shards")
         warnings.warn(f"{path} lists no row of {shards}, such as {unlisted[0]!r}", stacklevel=4)
     return samples.where(lambda shard, records: np.equal(listed.of(shard, records[:, 0]), SPLITS.index(split)))

@@ -27,7 +27,8 @@ class Metadata:
                 if names:
                     tables.append(read_index(index, columns).take(samples.records_of(number)[:, 0]))
         available = list(dict.fromkeys(found))
-        if lacking := [name for name in names if name not in available]:
+        lacking = [name for name in names if name not in available]
+        if lacking:
             raise ValueError(f"meta_columns: no shard has {lacking}; they have {available}")
         # One shared tensor per column, and codes in place of text, so that workers copy nothing.
         self._columns: dict[str, tuple[torch.Tensor, list[str] | None]] = {}

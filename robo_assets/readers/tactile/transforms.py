@@ -44,7 +44,8 @@ class _ColorJitter:
     def __call__(self, image: Image.Image) -> Image.Image:
         enhancers = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
         for which, draw in zip(torch.randperm(4).tolist(), torch.rand(4).tolist(), strict=True):
-            if not (amount := self.amounts[which]):
+            amount = self.amounts[which]
+            if not amount:
                 continue
             if which < len(enhancers):
                 lowest = max(0.0, 1 - amount)

@@ -103,7 +103,8 @@ def _box_labels(annotations: Annotations) -> NDArray[Any]:
 def _corners(boxes: Floats) -> Floats:
     """(N, 5, 2): each box's closed outline."""
     used = boxes[:, [_X, _Y, _LENGTH, _WIDTH, _HEADING]]
-    if not (sound := np.abs(used) <= MAX_BOX_METRES).all():
+    sound = np.abs(used) <= MAX_BOX_METRES
+    if not sound.all():
         raise BadInput(f"gt_boxes has the value {used[~sound][0]}; wanted numbers up to {MAX_BOX_METRES:,}")
     x, y, length, width, heading = used.T[:, :, None]
     along, across, left = length * _ALONG, width * _ACROSS, heading + np.pi / 2

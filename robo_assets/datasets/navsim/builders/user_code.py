@@ -79,7 +79,8 @@ def _importing_from(folder: Path) -> Iterator[None]:
     finally:
         sys.dont_write_bytecode = writes_none
         for module in set(sys.modules) - before:
-            if (new := _source_file(module)) and _is_local(module, new, folder):
+            new = _source_file(module)
+            if new and _is_local(module, new, folder):
                 _imported[module] = folder, new, hash_file(new)
 
 

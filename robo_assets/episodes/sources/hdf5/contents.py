@@ -66,7 +66,8 @@ def read_contents(path: Path, named: Named, has_rdt_texts: bool) -> Contents:
 
 def open_recording(file: h5py.File, group: str, named: Named, has_rdt_texts: bool) -> Hdf5Recording:
     with reading(where := f"{where_is(file)}: {group}" if group else where_is(file)):
-        if not isinstance(found := find(file, group), h5py.Group):
+        found = find(file, group)
+        if not isinstance(found, h5py.Group):
             raise BadInput(f"{where} is not a group of arrays")
         return Hdf5Recording(found, named, has_rdt_texts)
 
@@ -89,7 +90,8 @@ def _masks(file: h5py.File) -> dict[str, list[str]]:
     """The masks that each episode is in."""
     masks = defaultdict(list)
     for name in group if isinstance(group := find(file, "mask"), h5py.Group) else ():
-        if isinstance(mask := find(group, name), h5py.Dataset) and is_text(mask):
+        mask = find(group, name)
+        if isinstance(mask, h5py.Dataset) and is_text(mask):
             for episode in read(mask).ravel():
                 masks[episode].append(name)
     return masks

@@ -199,7 +199,8 @@ def metadata_of(group: h5py.Group) -> dict[str, Any]:
     found = {name: value for name, value in attributes(group).items() if len(str(value)) <= _MAX_METADATA_TEXT}
     if "robot_serial_number" in found:  # Raw DROID names its operator.
         found = {name: value for name, value in found.items() if not name.startswith("user")}
-    if (success := found.pop("success", None)) in (0, 1):
+    success = found.pop("success", None)
+    if success in (0, 1):
         found["success"] = bool(success)
     return found
 

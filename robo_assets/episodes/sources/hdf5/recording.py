@@ -62,7 +62,8 @@ class Hdf5Recording:
         if _NEXT in list(self.group):
             outline.left_out[_NEXT] = "it is `obs`, one step later"
         for path, array in self.arrays.items():
-            if problem := self._why_no_column(path, array):
+            problem = self._why_no_column(path, array)
+            if problem:
                 if path in self.needed:
                     declared = f"{array.dtype} {list(array.shape or ())}"
                     raise BadInput(f"{file.where_is(array)} declares {declared}, so it is no column: {problem}")
@@ -264,7 +265,8 @@ def _is_rgb(array: h5py.Dataset) -> bool:
 
 
 def _image(rows: file.RowReader, row: int) -> bytes:
-    if not (data := as_file(rows(row))):
+    data = as_file(rows(row))
+    if not data:
         raise BadInput(f"{file.where_is(rows.array)} is all zeros in frame {row}: it was never filled")
     return data
 

@@ -64,7 +64,8 @@ class Hdf5(Source):
         return bool(_files_in(root))
 
     def schema(self) -> Schema:
-        if isinstance(schema := self._index.schema, str):
+        schema = self._index.schema
+        if isinstance(schema, str):
             raise BadInput(schema)
         return schema
 

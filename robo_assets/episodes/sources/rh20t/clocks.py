@@ -27,7 +27,8 @@ class SceneRows:
 
 def aligned(clocks: Mapping[str, Times], where: str) -> SceneRows:
     """The first camera leads: a row is one of its frames at which every camera is recording."""
-    if empty := [name for name, clock in clocks.items() if not len(clock)]:
+    empty = [name for name, clock in clocks.items() if not len(clock)]
+    if empty:
         raise BadInput(f"{where}: {empty[0]} has no timestamps")
     lead = next(iter(clocks.values()))
     times = lead[_advancing(lead)]

@@ -53,7 +53,8 @@ def read_columns(
         if len(track.times):
             found = align({name: Stream(track.times)}, times, nearest=True)
             rows, offsets = found.picks[name], found.ages[name]
-        if (is_far := offsets > MAX_OFFSET_MS).any():
+        is_far = offsets > MAX_OFFSET_MS
+        if is_far.any():
             raise BadInput(
                 f"{raw / scene.log_file(logged.log)} has no usable {logged.field} within {MAX_OFFSET_MS} ms of "
                 f"{is_far.sum()} of {len(times)} frames, first at {times[is_far][0]} ms; wanted it for {name}"

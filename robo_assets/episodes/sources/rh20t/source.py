@@ -201,7 +201,8 @@ class Rh20t(Source):
         # Beside a link to the folder, and beside the folder itself.
         folders = (self.root, Path(os.path.abspath(self.root)).parent, self.root.resolve().parent)
         names = (tree.INSTRUCTIONS_FILE, tree.RDT_INSTRUCTIONS_FILE)
-        if path := next((folder / name for folder in folders for name in names if (folder / name).is_file()), None):
+        path = next((folder / name for folder in folders for name in names if (folder / name).is_file()), None)
+        if path:
             return read_instructions(path)
         if not self.named.instruction:
             raise UsageError(
@@ -253,7 +254,8 @@ class Rh20t(Source):
 
     def _metadata(self, scene: SceneFolder) -> dict[str, Any]:
         found: dict[str, Any] = {"task": scene.task, "configuration": scene.configuration, "licence": scene.licence}
-        rating = read_rating(str(path)) if (path := self.root / scene.metadata_file).exists() else -1
+        path = self.root / scene.metadata_file
+        rating = read_rating(str(path)) if path.exists() else -1
         if isinstance(rating, str):
             raise BadInput(rating)
         return found | ({"rating": rating, "success": rating >= _LEAST_SUCCESSFUL_RATING} if rating >= 0 else {})

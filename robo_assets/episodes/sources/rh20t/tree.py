@@ -79,7 +79,8 @@ def parse_scene(folder: str) -> SceneFolder | None:
 
 def scene_named(name: str) -> SceneFolder | None:
     """With the folder that holds it for its `raw`, whatever that is called."""
-    if (found := _SCENE_FOLDER.fullmatch(name)) is None:
+    found = _SCENE_FOLDER.fullmatch(name)
+    if found is None:
         return None
     return SceneFolder(name, int(found[3]), int(found[3]), found[1], int(found[2]), human=bool(found[4]))
 
@@ -96,7 +97,8 @@ def scan(raw: Path) -> Tree:
                 unrecognised.append(parent)
             continue
         for name in _folders(f"{raw}/{parent}"):
-            if scene := parse_scene(f"{parent}/{name}"):
+            scene = parse_scene(f"{parent}/{name}")
+            if scene:
                 scenes[f"cfg{scene.configuration}_{scene.task}"].append(scene)
             elif name != "calib":
                 unrecognised.append(f"{parent}/{name}")

@@ -142,7 +142,8 @@ class SourceFields:
         depth = {camera: depth_view(self.steps[name].shape) for camera, name in self.depth.items()}
         schema = Schema(None, columns, views, left_out=self.left_out, depth=depth)
         numeric = {name for name, feature in columns.items() if feature.dtype != "string"}
-        if legend := self.legend:
+        legend = self.legend
+        if legend:
             state, action = _first([legend.state], numeric), _first([legend.action], numeric)
             told = {name: getattr(legend, name) for name in ("fps", "delta_actions", "robot_type", "clock")}
             meanings = {name: Meaning(kinds=tuple(kinds)) for name, kinds in legend.kinds.items()}

@@ -143,7 +143,8 @@ class Rlds(Source):
         }
         warnings += colour_warnings(views, evidence if self.named.finds_colours else {})
         beside = list_folder(self.root.parent) if self.root.name == info.version else ()
-        if newer := [at.name for at in beside if at.name > info.version and Path(at, FEATURES).exists()]:
+        newer = [at.name for at in beside if at.name > info.version and Path(at, FEATURES).exists()]
+        if newer:
             warnings.append(f"Version {first_few(newer)} lies beside it. All versions that are in `raw` are merged")
         return warnings
 
@@ -213,7 +214,8 @@ class Rlds(Source):
         """None for a shard that is not there."""
 
         def read() -> list[RecordPlace]:
-            if complaint := lfs_complaint(path):
+            complaint = lfs_complaint(path)
+            if complaint:
                 return [RecordPlace(fault=complaint)]
             with RawFile(path) as file:
                 return list_records(file)
