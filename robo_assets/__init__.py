@@ -1,21 +1,26 @@
 """Raw robot, driving and image data to training-ready datasets, on Dagster."""
 
-from __future__ import annotations
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
-from typing import TYPE_CHECKING
+from robo_assets.engine.errors import RunFailed, UsageError
 
 if TYPE_CHECKING:
-    from os import PathLike
+    from robo_assets.cli.python_api import Report, convert
+    from robo_assets.orchestration.definitions import build_definitions
 
-    from dagster import Definitions
+__version__ = "0.3.0"
+__all__ = ["Report", "RunFailed", "UsageError", "__version__", "build_definitions", "convert"]
 
-__version__ = "0.2.0"
-__all__ = ["__version__", "build_definitions"]
+# Imported on first use: workers and readers import this package, and must not pay for Dagster or the commands.
+_LAZY = {
+    "Report": "robo_assets.cli.python_api:Report",
+    "convert": "robo_assets.cli.python_api:convert",
+    "build_definitions": "robo_assets.orchestration.definitions:build_definitions",
+}
 
 
-def build_definitions(settings_file: str | PathLike[str]) -> Definitions:
-    """The assets, checks and automation of every dataset in a settings file, for a team's own code location."""
-    # Imported on call: workers and readers import this package and must not pay for Dagster.
-    from robo_assets.orchestration.definitions import definitions_from_file
-
-    return definitions_from_file(settings_file)
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return resolve_name(_LAZY[name])

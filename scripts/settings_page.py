@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from robo_assets.engine.settings import Compute, DatasetSettings
+from robo_assets.engine.split_rule import SplitSettings
 from robo_assets.project import KINDS, dataset_class
 from robo_assets.project.complaints import nested_models
-from robo_assets.project.starter import default_of, particular_first, toml_value
+from robo_assets.project.starter import toml_value
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "settings.md"
 
@@ -46,6 +47,11 @@ def render() -> str:
     return "\n".join([*sections, "## `[compute]`\n", table(rows(Compute, Compute.model_fields))])
 
 
+def particular_first(model: type[BaseModel]) -> list[str]:
+    """A kind's own settings, then those of its splits."""
+    return sorted(model.model_fields, key=lambda key: key in SplitSettings.model_fields)
+
+
 def rows(model: type[BaseModel], keys: Iterable[str], prefix: str = "") -> Iterable[list[str]]:
     for key in keys:
         field = model.model_fields[key]
@@ -58,7 +64,8 @@ def rows(model: type[BaseModel], keys: Iterable[str], prefix: str = "") -> Itera
 def default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
-    return f"`{text}`" if (text := default_of(field)) else "unset"
+    value = field.get_default(call_default_factory=True)
+    return "unset" if value is None else f"`{toml_value(value)}`"
 
 
 def meaning(field: FieldInfo) -> str:

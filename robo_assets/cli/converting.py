@@ -3,8 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,13 +11,16 @@ from robo_assets.cli import arguments, summary, terminal
 from robo_assets.cli.build import build_project
 from robo_assets.cli.inspecting import Raw
 from robo_assets.engine.errors import UsageError, unknown
+from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.settings import local_path
-from robo_assets.engine.state.layout import CARD_FILE
 from robo_assets.project import Choice, Project, dataset_class, project_of_one
 from robo_assets.project.loading import name_after
 from robo_assets.project.overrides import Table, without
 from robo_assets.project.saved import saved_with
 from robo_assets.project.starter import toml_value
+
+if TYPE_CHECKING:
+    from robo_assets.cli.conversion_summary import Line
 
 _KIND = "episodes"
 
@@ -40,29 +42,53 @@ def convert(
     """Convert episodes for a trainer. Run again, it keeps its settings and does only what has changed."""
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         typed = [*([f"output={to}"] if to else ()), *(assignments or ())]
-        project = _project(raw, out, typed, unset or (), workers)
-        reports = build_project(project, scope)
-        if reports[0].splits and any(reports[0].splits.sizes.values()):
-            terminal.say(f"The dataset's card is {Path(out, CARD_FILE)}. To watch and mark its episodes:")
-            terminal.say(f"  {terminal.command('review', '--config', out)}", "bold")
+        project = conversion_project(raw, out, {}, typed, unset or (), workers)
+        report, _ = run_conversion(project, scope, out)
     if as_json:
-        terminal.print_json(summary.as_json(reports))
-    return summary.exit_status(reports)
+        terminal.print_json(summary.as_json([report]))
+    return summary.exit_status([report])
 
 
-def _project(raw: str, out: str, assignments: Sequence[str], unset: Sequence[str], workers: int | None) -> Project:
+def run_conversion(project: Project, scope: arguments.Scope, out: str) -> tuple[DatasetReport, list["Line"]]:
+    """Builds the project's one dataset. Returns its report, and the summary that it has printed."""
+    from robo_assets.cli.conversion_summary import summarise  # It imports the kind, which `--help` does not need.
+
+    lines: list[Line] = []
+
+    def show(dataset: Any, report: DatasetReport) -> None:
+        lines.extend(summarise(dataset, report, out))
+        for line in lines:
+            terminal.say(line.text, line.style)
+
+    (report,) = build_project(project, scope, show)
+    return report, lines
+
+
+def conversion_project(
+    raw: str,
+    out: str,
+    settings: Table,
+    assignments: Sequence[str] = (),
+    unset: Sequence[str] = (),
+    workers: int | None = None,
+) -> Project:
+    """It starts from the settings that are saved with `out`. In `settings`, None drops one."""
     name, saved = _saved(out)
     known = dataset_class(_KIND).settings_model.model_fields
-    for key in unset:
-        if key.partition(".")[0] not in known:
-            raise UsageError(f"--unset: {unknown('key', key.partition('.')[0], known)}")
-    # A table that is typed whole takes the place of the kept one, and is not merged into it.
-    for key in (*unset, *(assignment.partition("=")[0].strip() for assignment in assignments)):
+    for key in (*unset, *settings):
+        setting = key.partition(".")[0]
+        if setting not in known:
+            raise UsageError(f"{'--unset: ' if unset else ''}{unknown('key', setting, known)}")
+    # A table that is typed whole takes the place of the saved one, and is not merged into it.
+    for key in (*unset, *settings, *(assignment.partition("=")[0].strip() for assignment in assignments)):
         saved = without(saved, key.split("."))
-    if shown := _differing(saved):
-        terminal.say(f"Starting from the settings kept with {out}: {shown}. --unset KEY drops one.")
+    differing = _differing(saved)
+    if differing:
+        remedy = "--unset KEY drops one" if not settings else "KEY=None drops one"
+        terminal.say(f"Starting from the settings kept with {out}: {differing}. {remedy}.")
+    given = {key: value for key, value in settings.items() if value is not None}
     choice = Choice([name], arguments.with_workers(assignments, workers))
-    return project_of_one(_KIND, saved | {"raw": raw, "out": out}, choice)
+    return project_of_one(_KIND, saved | given | {"raw": raw, "out": out}, choice)
 
 
 def _saved(out: str) -> tuple[str, Table]:

@@ -17,7 +17,7 @@ from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.workers import devices
 from robo_assets.engine.workers.manager import Workers
 from robo_assets.project import Choice, Project, project_of_one
-from robo_assets.project.selection import Share, first_items, select
+from robo_assets.project.selection import Selection, Share, first_items, select
 
 _DEBUG_EPISODES = 6
 _IGNORED = "Accepted, and has no effect."
@@ -95,7 +95,7 @@ def _finish_if_last(project: Project, dataset: AnyDataset, options: Options) -> 
             terminal.say("Other ranks have work left. The last to finish writes the splits.")
             # Even with rejects: a launcher stops every rank as soon as one ends with another status.
             return Exit.DONE
-        carry_out(build, report, [SPLITS_STEP], options, None)
+        carry_out(build, report, Selection(dataset, steps=[SPLITS_STEP]), options, None)
     terminal.say("Every rank has finished:")
     summary.print_summary(dataset, report, always=("current", "filtered", "rejected"))
     return summary.exit_status([report])

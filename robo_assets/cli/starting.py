@@ -19,7 +19,7 @@ from robo_assets.pages.card import CARD_FILE
 from robo_assets.project import SETTINGS_FILE, find_settings_file, load_project
 from robo_assets.project.demo import write_demo
 from robo_assets.project.selection import select
-from robo_assets.project.starter import write_starter
+from robo_assets.project.starter import Question, write_starter
 
 _ADVICE = {
     "droid": [
@@ -50,7 +50,7 @@ def init(
     ] = None,
     to: Annotated[str | None, Option(metavar="OUTPUT", help=f"Read them as episodes. {arguments.TO_HELP}")] = None,
 ) -> int:
-    """Recognise each folder's kind, and write a commented settings file or add to one."""
+    """Recognise each folder's kind, and write a short settings file or add to one."""
     file = _absolute(config)
     if to not in (None, *OUTPUTS):
         raise UsageError(f"--to: {unknown('output', str(to), OUTPUTS)}. {arguments.TO_HELP}")
@@ -59,23 +59,14 @@ def init(
     )
     for name, table in tables.items():
         terminal.say(f"{name}: {table['kind']} data in {table['raw']} -> {table['out']}")
-        for line in _advice(file, name, table["kind"]):
+        for line in _ADVICE.get(table["kind"], ()):
             terminal.say(f"  {line}")
+        for key, value in table.items():
+            if isinstance(value, Question):
+                terminal.say(f"  Set `{key}` there: {value.reason}.")
     terminal.say(f"Wrote {config}. Look it over, then see what a build would do:")
     terminal.say(f"  {_command_for(file, 'plan')}", "bold")
     return Exit.DONE
-
-
-def _advice(file: Path, name: str, kind: str) -> list[str]:
-    if kind != "episodes":
-        return _ADVICE.get(kind, [])
-    from robo_assets.readers.episodes import Episodes
-
-    try:
-        needs = Episodes(load_project(file).datasets[name].settings).collection.needs()
-    except UsageError as error:
-        return [f"Before a build: {error}"]
-    return [f"Set `{setting}` there: {reason}." for setting, reason in needs.items()]
 
 
 def ui(

@@ -21,10 +21,10 @@ def exit_status(reports: Sequence[DatasetReport]) -> Exit:
 
 
 def as_json(reports: Sequence[DatasetReport]) -> dict[str, Any]:
-    return {"datasets": {report.name: _dataset_json(report) for report in reports}}
+    return {"datasets": {report.name: dataset_json(report) for report in reports}}
 
 
-def _dataset_json(report: DatasetReport) -> dict[str, Any]:
+def dataset_json(report: DatasetReport) -> dict[str, Any]:
     return {
         "steps": {
             name: {key: getattr(step, key) for key in (*_OUTCOMES, *_RARER, "bytes", "counts")}

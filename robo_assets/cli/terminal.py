@@ -5,7 +5,8 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,16 @@ class Exit(IntEnum):
     FAILED = 1
     USAGE = 2
     REJECTS = 3
+
+
+@contextmanager
+def silenced(is_silent: bool) -> Iterator[None]:
+    before = out.quiet, err.quiet
+    out.quiet = err.quiet = is_silent
+    try:
+        yield
+    finally:
+        out.quiet, err.quiet = before
 
 
 def plain(text: str, style: str = "") -> Text:

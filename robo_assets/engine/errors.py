@@ -1,9 +1,12 @@
 """The ways work can end badly. Bad input costs one item; everything else stops the run."""
 
+import errno
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class BadInput(Exception):
@@ -28,6 +31,10 @@ class RunFailed(Exception):
 
 class NotFetched(RunFailed):
     """A recipe depends on a download that only a build makes. Plans warn, and take any recipe as current."""
+
+
+class DiskFull(RunFailed):
+    """The system does not say which disk. `naming_a_full_disk` adds that."""
 
 
 class CheckFailed(Exception):
@@ -60,13 +67,30 @@ def unknown(noun: str, found: str, known: Iterable[str]) -> str:
     return f"unknown {noun} {found!r}" + (f"; the nearest is {meant!r}" if meant else "")
 
 
+def run_failure(error: OSError) -> RunFailed:
+    return DiskFull(str(error)) if error.errno in (errno.ENOSPC, errno.EDQUOT) else RunFailed(str(error))
+
+
+@contextmanager
+def naming_a_full_disk(out: Path) -> Iterator[None]:
+    """`out` is the folder that is being written to."""
+    try:
+        yield
+    except DiskFull as error:
+        # The file that did not fit is one of our temporary ones, unless it lies elsewhere.
+        elsewhere = "'/" in str(error) and f"'{out}" not in str(error)
+        cause = os.strerror(errno.EDQUOT if os.strerror(errno.EDQUOT) in str(error) else errno.ENOSPC)
+        what = str(error) if elsewhere else f"the disk of {out} is full ({cause})"
+        raise RunFailed(f"{what}.\nFree some space and run the same command again. Finished work is kept") from error
+
+
 @contextmanager
 def environment_errors() -> Iterator[None]:
     """For the engine's entry points, which raise only `UsageError` and `RunFailed` on purpose."""
     try:
         yield
     except OSError as error:
-        raise RunFailed(str(error)) from error
+        raise run_failure(error) from error
     except BadInput as error:
         # No item is in hand, so the fault lies in a file that the whole dataset depends on.
         raise UsageError(str(error)) from error

@@ -30,6 +30,11 @@ def file_hash(file: Path) -> str:
     return _hash_of(list(_imports(tree, "")), {"": ast.unparse(tree)}, "", [*sys.path, str(file.parent)])
 
 
+def own_file(module: str) -> Path | None:
+    """The file of a module that is the user's own code, and no library's."""
+    return None if module in ("", "__main__") else _file_of(module, "", sys.path)
+
+
 def _hash_of(waiting: list[str], trees: dict[str, str], own_package: str, folders: list[str]) -> str:
     while waiting:
         module = waiting.pop()

@@ -26,7 +26,8 @@ Then press **Reload definitions**. For a settings file elsewhere, start Dagster 
 """
 
 
-def definitions_from_file(settings_file: str | PathLike[str]) -> dg.Definitions:
+def build_definitions(settings_file: str | PathLike[str]) -> dg.Definitions:
+    """The assets, checks and automation of every dataset in a settings file, for a team's own code location."""
     return project_definitions(load_project(Path(settings_file)))
 
 
@@ -39,7 +40,7 @@ def default_definitions() -> dg.Definitions:
     """Those of `default_settings_file`, or a note on how to get one."""
     file = default_settings_file()
     if file:
-        return definitions_from_file(file)
+        return build_definitions(file)
     return dg.Definitions([dg.AssetSpec("getting_started", description=_GETTING_STARTED)])
 
 

@@ -1,7 +1,6 @@
 """Where the Dagster instance lives, and what it needs before its first run."""
 
 import os
-import re
 import shutil
 import sqlite3
 import stat
@@ -15,30 +14,11 @@ from sqlalchemy.exc import DBAPIError
 
 from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.files import replacing
-from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.state.locks import Lock
 
 # A run in this process leaves its terminal alone.
 _NO_CAPTURE = {"module": "dagster.core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
-# Dagster reads its folder's name as a glob pattern, and as part of a URL.
-_MISREAD = re.compile(r"[\[*?%#]")
 _SHARED_DATABASES = ("history/runs.db", "history/runs/index.db", "history/runs/.db", "schedules/schedules.db")
-
-
-def instance_home(folder: Path) -> Path:
-    """`DAGSTER_HOME` if set, else `.dagster` in the project's folder. A link to it, if Dagster would misread that."""
-    home = Path(os.environ.get("DAGSTER_HOME") or folder / ".dagster").expanduser().absolute()
-    if not _MISREAD.search(str(home)):
-        return home
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
-    link = cache / "robo_assets/instances" / hash_bytes(bytes(home))
-    if _MISREAD.search(str(link)):
-        raise UsageError(f"Dagster cannot work in {home}; set DAGSTER_HOME to a folder with none of [ * ? % #")
-    for made in (home, link.parent):
-        made.mkdir(parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        link.symlink_to(home)
-    return link
 
 
 def why_unwritable(home: Path) -> str | None:

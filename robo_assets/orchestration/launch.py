@@ -19,7 +19,8 @@ from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.orchestration import checks, internals
 from robo_assets.orchestration.assets import PARTITIONS_PER_RUN, dataset_assets
 from robo_assets.orchestration.executor import wait_for_slot
-from robo_assets.orchestration.instance import instance_home, open_instance, why_unwritable
+from robo_assets.orchestration.home import instance_home
+from robo_assets.orchestration.instance import open_instance, why_unwritable
 from robo_assets.orchestration.partitions import (
     COMMAND_LINE_TAG,
     key_of,

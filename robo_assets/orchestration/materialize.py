@@ -19,6 +19,7 @@ from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import all_partitions, plan_dataset
 from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.running.inspection import Inspection
+from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.orchestration import checks, internals, snapshots
 from robo_assets.orchestration.metadata import (
     Metadata,
@@ -59,6 +60,7 @@ def splits(context: dg.AssetExecutionContext, session: Session, options: Options
         instance.add_run_tags(context.run.run_id, {OUTCOME_TAG: WAITING})
         yield dg.AssetObservation(context.asset_key, printable(f"No manifest was written: it is {waiting}"))
     elif is_wanted:
+        session.progress.advance(SPLITS_STEP, 0)
         report = session.report.splits = session.build.splits(options, LoggedProgress(context, session))
         page = card.ensure_card(dataset, session.build.workers, report) if session.draws else None
         metadata = splits_metadata(dataset, report, page)

@@ -10,7 +10,7 @@ import dagster as dg
 from pydantic import ValidationError
 
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
+from robo_assets.engine.errors import RunFailed, UsageError, environment_errors, naming_a_full_disk
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.remote.mirror import with_urls
@@ -49,7 +49,7 @@ class Sessions(ExitStack):
     def of(self, dataset: AnyDataset) -> Iterator[Session]:
         """Puts the engine's message where the UI shows a failure first. The engine's error is the `__cause__`."""
         try:
-            with environment_errors():
+            with naming_a_full_disk(dataset.layout.out), environment_errors():
                 if dataset.name not in self._open:
                     build = self.enter_context(Build(dataset, self._workers))
                     self._open[dataset.name] = Session(build, DatasetReport(dataset.name, dataset.item_noun))

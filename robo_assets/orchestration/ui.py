@@ -21,7 +21,8 @@ from robo_assets.orchestration.assets import CARDS_URL
 from robo_assets.orchestration.cards import serving_cards
 from robo_assets.orchestration.definitions import default_settings_file, project_definitions
 from robo_assets.orchestration.executor import size_gpu_pool
-from robo_assets.orchestration.instance import instance_home, open_instance, why_unwritable
+from robo_assets.orchestration.home import instance_home
+from robo_assets.orchestration.instance import open_instance, why_unwritable
 from robo_assets.orchestration.looking import list_remote
 from robo_assets.orchestration.overview import LOCATION
 from robo_assets.orchestration.partitions import register

@@ -101,7 +101,8 @@ def _assemble(document: Table, file: Path | None, choice: Choice) -> Project:
     _require_own_folders(datasets, source)
     compute = _validate(Compute, document.get(COMPUTE, {}), overrides[COMPUTE], folder, f"{source}[{COMPUTE}]")
     is_as_filed = file is not None and not choice.assignments and len(chosen) == len(tables)
-    return Project({name: datasets[name] for name in chosen}, compute, folder, file, is_as_filed)
+    home = folder if file else datasets[chosen[0]].layout.state
+    return Project({name: datasets[name] for name in chosen}, compute, home, file, is_as_filed)
 
 
 def is_valid_name(name: str) -> bool:

@@ -13,7 +13,7 @@ class Project:
     datasets: Mapping[str, AnyDataset]
     compute: Compute
     folder: Path
-    """The settings file's folder, or the working directory if there is no file."""
+    """Where Dagster's instance goes: the settings file's folder, or with no file, the dataset's own hidden folder."""
     file: Path | None = None
     is_as_filed: bool = False
     """Whether loading `file` gives exactly this project."""

@@ -6,32 +6,37 @@ import textwrap
 import time
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import tomlkit
-from pydantic import BaseModel
-from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from robo_assets.engine.errors import BadInput, UsageError, environment_errors
 from robo_assets.engine.files import list_folder, read_text, replacing
 from robo_assets.engine.planning.inputs import require_raw
 from robo_assets.engine.remote.mirror import url_of
-from robo_assets.engine.settings import Compute, DatasetSettings
-from robo_assets.engine.split_rule import SplitSettings
+from robo_assets.engine.settings import DatasetSettings
 from robo_assets.project.kinds import KINDS, dataset_class
-from robo_assets.project.loading import is_valid_name, load_project, name_after
-from robo_assets.project.overrides import COMPUTE, Table
+from robo_assets.project.loading import is_valid_name, load_project, name_after, project_of_one
+from robo_assets.project.overrides import Table
 
 _OPENING = """\
 # Settings for robo_assets. Relative paths start at this file's folder.
-# A setting that is commented out shows its default. `robo-assets plan` says what a change would rebuild.
+# The manual's page docs/settings.md lists every other setting.
 """
 _FOLDERS_TO_TRY = 20
 _EPISODES = "episodes"
 _ENDINGS = re.compile(r"(\.(zarr|zip|hdf5|h5))+$")
+
+
+@dataclass(frozen=True)
+class Question:
+    """In the place of the value of a setting that only the user knows."""
+
+    reason: str
 
 
 @environment_errors()
@@ -57,6 +62,8 @@ def write_starter(file: Path, raw_folders: Sequence[Path], out: Path, output: st
         name = next(name for name in free if (out / name).resolve() not in taken)
         place = url_of(raw) or _from(file.parent, raw)
         tables[name] = {"kind": kind, "raw": place, "out": _from(file.parent, out / name), **settings}
+        if kind == _EPISODES:
+            tables[name] |= _questions(raw, out / name, settings)
     if present:
         _add_settings(file, tables)
     else:
@@ -65,10 +72,8 @@ def write_starter(file: Path, raw_folders: Sequence[Path], out: Path, output: st
 
 
 def write_settings(file: Path, tables: Mapping[str, Table], opening: str = "") -> None:
-    """Every setting is there with its description; those that `tables` leave out are comments."""
     with replacing(file) as temporary:
-        text = "\n".join([opening + _OPENING, *_sections(tables), _section(COMPUTE, Compute, {})])
-        temporary.write_text(text, encoding="utf-8")
+        temporary.write_text("\n".join([opening + _OPENING, *_sections(tables)]), encoding="utf-8")
 
 
 def _add_settings(file: Path, tables: Mapping[str, Table]) -> None:
@@ -82,8 +87,30 @@ def _add_settings(file: Path, tables: Mapping[str, Table]) -> None:
         text.write(addition)
 
 
-def _sections(tables: Mapping[str, Table]) -> list[str]:
-    return [_section(f"datasets.{name}", dataset_class(at["kind"]).settings_model, at) for name, at in tables.items()]
+def _sections(tables: Mapping[str, Table]) -> Iterator[str]:
+    for name, table in tables.items():
+        lines = [f"[datasets.{name}]"]
+        for key, value in table.items():
+            if isinstance(value, Question):
+                lines += textwrap.wrap(
+                    f"Set `{key}`: {value.reason}.", 110, initial_indent="# ", subsequent_indent="# "
+                )
+                lines.append(f"# {key} =")
+            else:
+                lines.append(f"{key} = {toml_value(value)}")
+        yield "\n".join(lines) + "\n"
+
+
+def _questions(raw: Path, out: Path, settings: Table) -> dict[str, Question]:
+    from robo_assets.readers.episodes import Episodes  # It imports every source.
+
+    try:
+        (dataset,) = project_of_one(_EPISODES, {"raw": url_of(raw) or raw, "out": out, **settings}).datasets.values()
+        needs = Episodes(dataset.settings).collection.needs()
+    except UsageError:
+        return {}  # The first plan says what is wrong.
+    # A reason may quote the data, and a comment ends with its line.
+    return {key: Question("".join(filter(str.isprintable, reason))) for key, reason in needs.items()}
 
 
 def toml_value(value: Any) -> str:
@@ -91,28 +118,6 @@ def toml_value(value: Any) -> str:
     holder = tomlkit.array()
     holder.append(to_jsonable_python(value, exclude_none=True))
     return holder.as_string()[1:-1]
-
-
-def default_of(field: FieldInfo) -> str | None:
-    """As TOML. None if it is required or unset."""
-    default = None if field.is_required() else field.get_default(call_default_factory=True)
-    return None if default is None else toml_value(default)
-
-
-def particular_first(model: type[BaseModel]) -> list[str]:
-    """A kind's own settings, then those of its splits, then those that every kind has."""
-    shared = (DatasetSettings, SplitSettings)
-    return sorted(model.model_fields, key=lambda key: [key in each.model_fields for each in shared])
-
-
-def _section(title: str, model: type[BaseModel], table: Table) -> str:
-    lines = [f"[{title}]", *(f"{key} = {toml_value(value)}" for key, value in table.items())]
-    for key in particular_first(model):
-        if key not in table:
-            field = model.model_fields[key]
-            description = textwrap.wrap(field.description or "", 110, initial_indent="## ", subsequent_indent="## ")
-            lines += ["", *description, f"# {key} = {default_of(field) or ''}".rstrip()]
-    return "\n".join(lines) + "\n"
 
 
 def _require_kind(raw: Path, output: str | None) -> tuple[str, Table]:

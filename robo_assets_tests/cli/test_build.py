@@ -2,11 +2,14 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 
+import dagster as dg
 import psutil
 import pytest
 
+from robo_assets.orchestration.instance import open_instance
 from robo_assets_tests.cli.conftest import PROGRAM, counts, prebuild, run, run_json
 
 
@@ -21,6 +24,22 @@ def test_a_build_reports_its_rejects_and_the_next_builds_nothing(notes):
     second = run("build", status=3).stdout
     assert ["styled", "0", "4", "0", "1"] in [line.split()[:5] for line in second.splitlines()]
     assert "styled rejected a1: " in second and "wanted anything else" in second
+
+
+def test_a_build_imports_dagster_only_if_there_is_something_to_do_or_to_record(notes):
+    def imports_dagster():
+        result = subprocess.run([sys.executable, "-X", "importtime", *PROGRAM[1:], "build"], capture_output=True)
+        assert result.returncode == 0 and b"train 4, val 1" in result.stdout
+        return b" dagster\n" in result.stderr
+
+    run("build")
+    (notes / "out/dataset_card.html").unlink()
+    assert not imports_dagster() and (notes / "out/dataset_card.html").exists()
+    with open_instance(notes / ".dagster") as instance:
+        instance.wipe_assets([dg.AssetKey(["notes", "splits"])])
+    run("build")
+    with open_instance(notes / ".dagster") as instance:
+        assert instance.get_latest_materialization_event(dg.AssetKey(["notes", "splits"]))
 
 
 def test_flags_choose_what_is_built(notes):
@@ -51,7 +70,7 @@ def test_someone_elses_file_stops_a_build_before_any_work(notes):
 def test_a_broken_environment_fails_the_run_without_a_traceback(notes):
     (notes / "raw/a/a0.txt").write_text("full")
     complaint = run("build", "--shard", "0/1", status=1).stderr
-    assert "No space left on device" in complaint and "Traceback" not in complaint
+    assert f"the disk of {notes / 'out'} is full" in complaint and "Traceback" not in complaint
 
 
 @pytest.mark.parametrize(

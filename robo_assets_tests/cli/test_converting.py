@@ -1,7 +1,9 @@
 """`inspect`, `convert`, `--limit`, and `init` for episodes."""
 
 import json
+import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.datasets.episodes.sample import write_sample
 from robo_assets.project import load_project
 from robo_assets_tests.cli.conftest import SETTINGS, counts, run, run_json
+from robo_assets_tests.episodes.hdf5_files import write_aloha
 from robo_assets_tests.support import published
 
 
@@ -32,6 +35,29 @@ def test_inspect_writes_nothing_and_suggests_a_command_that_works(week, folder, 
     assert counts(json.loads(result.stdout)["datasets"]["openpi"], "videos")[0] == 5
     assert (folder / "openpi/norm_stats.json").exists() and published(week) == raw
     assert "no episodes" in run("inspect", folder / "nowhere", status=2).stderr
+
+
+def test_convert_ends_in_15_lines_however_much_went_wrong_and_leaves_nothing_here(folder):
+    for number in range(2):
+        write_aloha(folder / f"raw/episode_{number}.hdf5", seed=number, cameras=["cam_high"])
+    for number in range(2, 30):
+        (folder / f"raw/episode_{number}.hdf5").write_bytes(b"cut short")
+    (folder / "my out").mkdir()
+    first = run("convert", "raw", "my out", "--set", "fps=50", "--set", 'exclude=["episode_1"]', status=3).stdout
+    again = run("convert", "raw", "my out", status=3).stdout
+    assert "Built now: rows (" in first and "Nothing had to be built" in again
+    lines = again.splitlines()
+    assert len(lines) <= 15 and lines[1] == "my out has 1 episode in LeRobot 3.0 format: 1 train."
+    assert (
+        "Left out 29 episodes:" in lines
+        and "  1 episode: in `exclude`" in again
+        and "No instruction is recorded" in again
+    )
+    assert "Assumed: the state is observations/qpos; the action is action; no validation split" in again
+    assert "'--dataset.root=my out'" in lines[-2] and lines[-1].endswith("review --config 'my out'")
+    whole = Path(re.search("more lines, see (.*)", again)[1]).read_text()
+    assert all(f"raw/episode_{number}.hdf5" in whole for number in range(2, 30))
+    assert sorted(path.name for path in folder.iterdir()) == ["my out", "raw"]
 
 
 def test_a_limit_passes_over_filtered_items_and_a_later_build_goes_on(notes):

@@ -35,14 +35,14 @@ def test_init_recognises_every_kind(raw, folder):
     ).stdout.count("to build") == len(datasets)
 
 
-def test_the_commented_settings_are_the_defaults(raw, folder):
-    run("init", *(raw / kind for kind in KINDS))
+def test_init_writes_only_what_is_needed_and_a_line_for_each_question(raw, folder):
+    run("init", raw / "episodes", raw / "navsim")
     file = folder / "robo_assets.toml"
-    before = load_project(file).to_toml()
-    text, uncommented = re.subn(r"(?m)^# (\w+ = .+)$", r"\1", file.read_text(encoding="utf-8"))
-    file.write_text(text, encoding="utf-8")
-    assert uncommented > 50
-    assert load_project(file).to_toml().replace(".0\n", "\n") == before.replace(".0\n", "\n")
+    text = file.read_text(encoding="utf-8")
+    assert len(text.splitlines()) <= 16 and re.findall(r"(?m)^# (\w+) =$", text) == ["fps"]
+    assert "fps" in run("plan", "episodes", status=2).stderr
+    file.write_text(text.replace("# fps =", "fps = 10"), encoding="utf-8")
+    run("plan", "episodes")
 
 
 def test_init_writes_nothing_when_it_cannot_do_it_all(raw, folder):

@@ -9,6 +9,7 @@ from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import executor, internals
 from robo_assets.orchestration import instance as instances
+from robo_assets.orchestration.home import instance_home
 from robo_assets.orchestration.recovery import end_dead_runs, mark_alive
 from robo_assets.orchestration.ui import serve
 from robo_assets.project import load_project
@@ -22,7 +23,7 @@ def test_a_new_instance_is_ready_with_telemetry_off(lab):
 def test_dagster_home_is_honoured_and_its_settings_are_kept(lab, monkeypatch):
     (lab.home / "dagster.yaml").write_text("telemetry: {enabled: false}\nrun_retries: {max_retries: 7}\n")
     monkeypatch.setenv("DAGSTER_HOME", str(lab.home))
-    with instances.open_instance(instances.instance_home(lab.folder / "elsewhere")) as instance:
+    with instances.open_instance(instance_home(lab.folder / "elsewhere")) as instance:
         assert instance.run_retries_max_retries == 7
     assert not (lab.folder / "elsewhere").exists()
 
@@ -103,11 +104,11 @@ def test_a_folder_whose_name_dagster_would_misread_has_its_own_settings_and_data
     decoy.parent.mkdir(parents=True)
     decoy.write_text("run_retries: {max_retries: 7}")
     folder = tmp_path / "projects" / name
-    with instances.open_instance(instances.instance_home(folder)) as instance:
+    with instances.open_instance(instance_home(folder)) as instance:
         assert not instance.telemetry_enabled and instance.run_retries_max_retries == 2
     assert (folder / ".dagster/history/runs.db").stat().st_size
     assert {path.name for path in folder.parent.iterdir()} == {"pv", name}
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     with pytest.raises(UsageError, match="set DAGSTER_HOME"):
-        instances.instance_home(folder)
+        instance_home(folder)

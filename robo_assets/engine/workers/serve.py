@@ -14,7 +14,7 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
-from robo_assets.engine.errors import RunFailed, UsageError
+from robo_assets.engine.errors import DiskFull, RunFailed, UsageError, run_failure
 from robo_assets.engine.step import Step
 from robo_assets.engine.workers.calls import Shipment
 
@@ -46,7 +46,11 @@ def _answer(request: bytes) -> bytes:
         return pickle.dumps(function(_steps[token], argument))
     except UsageError as error:
         return pickle.dumps(UsageError(str(error)))
-    except (RunFailed, OSError) as error:
+    except OSError as error:
+        return pickle.dumps(run_failure(error))
+    except DiskFull as error:
+        return pickle.dumps(DiskFull(str(error)))
+    except RunFailed as error:
         return pickle.dumps(RunFailed(str(error)))
     except MemoryError:
         return pickle.dumps(RunFailed("out of memory; try fewer workers"))

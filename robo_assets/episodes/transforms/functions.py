@@ -92,8 +92,9 @@ def _load(transform: Transform) -> tuple[Callable[..., Any], str]:
         )
     try:
         if place.endswith(".py"):
-            code = file_hash(Path(place))
-            return getattr(_run_file(Path(place), code), name), code
+            module = _run_file(Path(place), file_hash(Path(place)))
+            # Hashed again, since running the file may have put its imports on the path.
+            return getattr(module, name), file_hash(Path(place))
         function = resolve_name(use)
         return function, code_hash(function)
     except Exception as error:
