@@ -18,13 +18,13 @@ _REWARD = re.compile(r"(\w+_)?rewards?|rewards?_\w+")
 _DISCOUNT = re.compile(r"discounts?")
 
 
-def with_ends(schema: Schema, episode: Episode, kept: Episode, rows: Sequence[int] | np.ndarray) -> Episode:
-    """`kept` is those rows of it. Its first gets the start flag, and its last the end flags and final reward."""
+def with_ends(schema: Schema, episode: Episode, selected: Episode, rows: Sequence[int] | np.ndarray) -> Episode:
+    """`selected` is those rows of it. Its first gets the start flag, and its last the end flags and final reward."""
     if len(rows) == len(episode):
-        return kept
+        return selected
     # The last kept row stands for all that follow the one before it.
     tail = min(rows[-2] + 1, rows[-1]) if len(rows) > 1 else rows[-1]
-    columns = dict(kept.columns)
+    columns = dict(selected.columns)
     for name, values in episode.columns.items():
         if name in (*schema.state, *schema.action) or values.dtype == object:
             continue
@@ -37,7 +37,7 @@ def with_ends(schema: Schema, episode: Episode, kept: Episode, rows: Sequence[in
             columns[name] = _with_row(columns[name], -1, _final_reward(values, tail))
         elif _DISCOUNT.fullmatch(word):
             columns[name] = _with_row(columns[name], -1, values[-1])
-    return replace(kept, columns=columns)
+    return replace(selected, columns=columns)
 
 
 def _final_reward(rewards: np.ndarray, tail: int) -> np.ndarray:

@@ -74,7 +74,7 @@ def read_marks(*paths: Path) -> dict[str, Mark]:
 def write_marks(path: Path, edits: Iterable[Edit]) -> None:
     """Makes all of the edits or none, and leaves every other line as it is. It is on disk on return. Hold a lock."""
     last = {edit[:2]: edit for edit in edits}
-    lines = [line for line, said in _lines(path) if said is None or said[:2] not in last]
+    lines = [line for line, parsed in _lines(path) if parsed is None or parsed[:2] not in last]
     lines += [_line(edit) for edit in last.values() if edit.value is not None]
     _write(path, lines if path.exists() else [_HEADING, *lines])
 
@@ -83,8 +83,8 @@ def merge_marks(paths: Sequence[Path], target: Path) -> None:
     """Writes all their lines to `target`. A mark that a later file contradicts stays as a comment. Hold a lock."""
     marks, lines = read_marks(*paths), dict[str, None]()
     for path in paths:
-        for line, said in _lines(path):
-            is_replaced = said is not None and getattr(marks[said.key], said.field) != said.value
+        for line, parsed in _lines(path):
+            is_replaced = parsed is not None and getattr(marks[parsed.key], parsed.field) != parsed.value
             lines[f"# Replaced by a later mark: {line}" if is_replaced else line] = None
     _write(target, list(lines))
 
@@ -111,13 +111,13 @@ def _line(edit: Edit) -> str:
 
 def _edits(path: Path) -> Iterator[Edit]:
     seen: dict[tuple[str, str], tuple[int, Edit]] = {}
-    for number, (_, said) in enumerate(_lines(path), 1):
-        if said is None:
+    for number, (_, parsed) in enumerate(_lines(path), 1):
+        if parsed is None:
             continue
-        first_number, first = seen.setdefault((said.key, said.field), (number, said))
-        if first.value != said.value:
-            raise UsageError(f"{path}, lines {first_number} and {number} disagree about {said.key}; delete one")
-        yield said
+        first_number, first = seen.setdefault((parsed.key, parsed.field), (number, parsed))
+        if first.value != parsed.value:
+            raise UsageError(f"{path}, lines {first_number} and {number} disagree about {parsed.key}; delete one")
+        yield parsed
 
 
 def _lines(path: Path) -> Iterator[tuple[str, Edit | None]]:

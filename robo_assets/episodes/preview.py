@@ -44,11 +44,11 @@ class Preview:
 
 
 def preview_episodes(listed_episodes: Mapping[str, ListedEpisode], most: int) -> Preview:
-    """At episodes from all through `listed_episodes`."""
+    """Of at most `most` episodes, evenly spread."""
     preview = Preview()
     for episode_id in _spread(list(listed_episodes), most):
         try:
-            _look(preview, episode_id, listed_episodes[episode_id])
+            _add_episode(preview, episode_id, listed_episodes[episode_id])
         except BadInput as error:
             preview.faults[episode_id] = str(error)
         except FileNotFoundError as error:
@@ -71,7 +71,7 @@ def _spread(ids: Sequence[str], most: int) -> list[str]:
     return [ids[round(place)] for place in np.linspace(0, len(ids) - 1, min(most, len(ids)))]
 
 
-def _look(preview: Preview, episode_id: str, listed: ListedEpisode) -> None:
+def _add_episode(preview: Preview, episode_id: str, listed: ListedEpisode) -> None:
     schema = listed.member.schema
     with listed.open() as episode:
         clock = clock_facts(schema, episode)

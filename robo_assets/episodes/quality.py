@@ -1,4 +1,4 @@
-"""The measures by name, and the settings that act on them. docs/quality.md defines each exactly."""
+"""The measures by name, and the settings that act on them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,9 +70,11 @@ class QualitySettings(DatasetSettings):
     @field_validator("limits")
     @classmethod
     def _are_of_measures(cls, limits: dict[str, Limit]) -> dict[str, Limit]:
-        strangers = sorted(limits.keys() - MEASURES.keys())
-        if strangers:
-            raise ValueError(f"{unknown('measure', strangers[0], MEASURES)}. The measures are {', '.join(MEASURES)}")
+        unknown_names = sorted(limits.keys() - MEASURES.keys())
+        if unknown_names:
+            raise ValueError(
+                f"{unknown('measure', unknown_names[0], MEASURES)}. The measures are {', '.join(MEASURES)}"
+            )
         return {name: limits[name] for name in MEASURES if name in limits}
 
     @model_validator(mode="after")

@@ -25,12 +25,12 @@ def rows_at(rate: Fraction, fps: Fraction, rows: int) -> np.ndarray:
 
 def resampled(schema: Schema, episode: Episode, rows: Sequence[int] | np.ndarray, stop: int) -> Episode:
     """The last of `rows` stands for those before `stop`. Deltas are added up, and velocities averaged."""
-    kept = select_rows(episode, rows)
+    selected = select_rows(episode, rows)
     starts = np.asarray(rows)
     lengths = np.diff(starts, append=stop)
     if (lengths == 1).all():
-        return kept
-    columns = dict(kept.columns)
+        return selected
+    columns = dict(selected.columns)
     for name, meaning in schema.meanings.items():
         if name in columns and name not in schema.state and set(meaning.kinds) - {*HELD, "unknown"}:
             column = episode.columns[name]
@@ -41,7 +41,7 @@ def resampled(schema: Schema, episode: Episode, rows: Sequence[int] | np.ndarray
             columns[name] = combined.astype(column.dtype).reshape(len(starts), *column.shape[1:])
     if EVENTS in columns and schema.meanings.get(EVENTS, Meaning()).role:
         columns[EVENTS] = gathered(episode.columns[EVENTS], starts, lengths)
-    return replace(kept, columns=columns)
+    return replace(selected, columns=columns)
 
 
 def _combined(

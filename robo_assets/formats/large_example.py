@@ -135,8 +135,9 @@ def write_example(file: BinaryIO, lists: Mapping[str, np.ndarray | Path]) -> Non
     for key, values in sorted(lists.items()):
         kind, body = (BYTES, values) if isinstance(values, Path) else _serialized(values.ravel())
         pieces += [entry_head(key, kind, _size(body)), body]
-    head = field_head(1, size := sum(map(_size, pieces)))
-    size = size + len(head)
+    size = sum(map(_size, pieces))
+    head = field_head(1, size)
+    size += len(head)
     if size > MAX_EXAMPLE_BYTES:
         raise OverflowError(f"it takes {size:,} bytes, and a record holds at most {MAX_EXAMPLE_BYTES:,}")
     write_pieces(file, size, (block for piece in (head, *pieces) for block in _blocks(piece)))
@@ -162,18 +163,19 @@ def _blocks(piece: bytes | Path) -> Iterator[bytes]:
         yield from blocks(file, 0, _size(piece))
 
 
-def _fields(file: BinaryIO, at: int, stop: int, where: str) -> Iterator[tuple[int, int, int]]:
+def _fields(file: BinaryIO, offset: int, stop: int, where: str) -> Iterator[tuple[int, int, int]]:
     """A message's fields: number, start and stop. All of an Example's are length-delimited."""
-    while at < stop:
-        head, size, used = _read(file, at, at + 8), 0, 0
+    while offset < stop:
+        head, size, used = _read(file, offset, offset + 8), 0, 0
         for used, byte in enumerate(head[1:], 1):
             size |= (byte & 0x7F) << 7 * (used - 1)
             if byte < 0x80:
                 break
-        start = at + 1 + used
-        if not used or head[0] & 0x87 != LENGTH_DELIMITED or (at := start + size) > stop:
+        start = offset + 1 + used
+        offset = start + size
+        if not used or head[0] & 0x87 != LENGTH_DELIMITED or offset > stop:
             raise BadInput(f"{where} is not a tf.train.Example")
-        yield head[0] >> 3, start, at
+        yield head[0] >> 3, start, offset
 
 
 def _read(file: BinaryIO, start: int, stop: int) -> bytes:

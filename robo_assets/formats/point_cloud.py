@@ -43,7 +43,7 @@ def read_pcd(path: str | Path, fields: Sequence[str]) -> NDArray[np.float32]:
 
 def _read_header(file: BinaryIO) -> dict[str, list[str]]:
     header = {}
-    while line := file.readline(MAX_HEADER_BYTES - file.tell()):
+    for line in iter(lambda: file.readline(MAX_HEADER_BYTES - file.tell()), b""):
         key, *values = line.decode("latin-1").split() or ["#"]
         header[key.upper()] = values
         if "DATA" in header:

@@ -58,9 +58,9 @@ def read_tensors(path: str | Path, wrap: Wrap = np.asarray) -> dict[str, Any]:
 def _gunzip(packed: bytes) -> bytes:
     chunks, size = [], 0
     with igzip.open(io.BytesIO(packed)) as file:  # type: ignore[no-untyped-call]
-        while chunk := file.read(8 << 20):
+        for chunk in iter(lambda: file.read(8 << 20), b""):
             chunks.append(chunk)
-            size = size + len(chunk)
+            size += len(chunk)
             if size > MAX_BYTES:
                 raise Refused(f"unpacks to over {MAX_BYTES:,} bytes")
     return b"".join(chunks)

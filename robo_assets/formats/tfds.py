@@ -43,7 +43,7 @@ class TfdsInfo(Struct, rename="camel"):
     def shard(self, split: Split, number: int) -> str:
         """Its file's name."""
         count = len(split.shard_lengths)
-        index, total = (f"{at:0{max(5, len(str(count)))}d}" for at in (number, count))
+        index, total = (f"{value:0{max(5, len(str(count)))}d}" for value in (number, count))
         words = {"DATASET": self.name, "SPLIT": split.name, "FILEFORMAT": self.file_format}
         words |= {"SHARD_INDEX": index, "NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
         return confined(re.sub(r"{(\w+)}", lambda word: words.get(word[1], word[0]), split.filepath_template), INFO)
@@ -194,7 +194,9 @@ def _unwrapped(node: Any) -> tuple[str, Any, bool]:
         name, content, is_proto = node["type"], node["content"], "proto_cls" in node
     else:
         name, is_proto = node["pythonClassName"], "jsonFeature" not in node
-        (content,) = [at for at in node.values() if isinstance(at, dict)] if is_proto else node["jsonFeature"].values()
+        (content,) = (
+            [value for value in node.values() if isinstance(value, dict)] if is_proto else node["jsonFeature"].values()
+        )
     return name.rpartition(".")[2], json.loads(content) if isinstance(content, str) else content, is_proto
 
 

@@ -118,17 +118,17 @@ def write_pieces(file: BinaryIO, size: int, pieces: Iterable[bytes]) -> None:
 
 def list_records(file: BinaryIO) -> list[RecordPlace]:
     """Reads only the headers. A damaged one costs its own record: the next is then searched for."""
-    records, at, end = list[RecordPlace](), 0, os.fstat(file.fileno()).st_size
-    while at < end:
-        size = _size_in(pread(file, _HEADER.size, at))
-        if at + FRAMING_BYTES + (size or 0) > end:
+    records, offset, end = list[RecordPlace](), 0, os.fstat(file.fileno()).st_size
+    while offset < end:
+        size = _size_in(pread(file, _HEADER.size, offset))
+        if offset + FRAMING_BYTES + (size or 0) > end:
             return [*records, RecordPlace(fault=f"the file is cut short, at {end:,} bytes")]
         if size is None:
-            records.append(RecordPlace(fault=f"its length, at byte {at:,}, fails its checksum"))
-            at = _next_header(file, at)
+            records.append(RecordPlace(fault=f"its length, at byte {offset:,}, fails its checksum"))
+            offset = _next_header(file, offset)
         else:
-            records.append(RecordPlace(at + _HEADER.size, size))
-            at += FRAMING_BYTES + size
+            records.append(RecordPlace(offset + _HEADER.size, size))
+            offset += FRAMING_BYTES + size
     return records
 
 
@@ -140,7 +140,7 @@ def is_intact(file: BinaryIO, record: RecordPlace) -> bool:
 
 
 def blocks(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
-    return (pread(file, min(_BLOCK_BYTES, stop - at), at) for at in range(start, stop, _BLOCK_BYTES))
+    return (pread(file, min(_BLOCK_BYTES, stop - offset), offset) for offset in range(start, stop, _BLOCK_BYTES))
 
 
 def read_records(path: Path) -> Iterator[dict[str, Value]]:
@@ -179,11 +179,13 @@ def _size_in(header: bytes) -> int | None:
 def _next_header(file: BinaryIO, after: int) -> int:
     end = os.fstat(file.fileno()).st_size
     for start in range(after + 1, end, _BLOCK_BYTES):
-        data, at = pread(file, _BLOCK_BYTES + _HEADER.size, start), -1
-        while found := _HEADER_END.search(data, at + 5):
-            at = found.start() - 4
-            if _size_in(data[at : at + _HEADER.size]):
-                return start + at
+        data = pread(file, _BLOCK_BYTES + _HEADER.size, start)
+        found = _HEADER_END.search(data, 4)
+        while found:
+            offset = found.start() - 4
+            if _size_in(data[offset : offset + _HEADER.size]):
+                return start + offset
+            found = _HEADER_END.search(data, found.start() + 1)
     return end
 
 

@@ -151,7 +151,8 @@ def splits_sensor(project: Project, planning: Sequence[dg.JobDefinition]) -> dg.
     def requests(instance: dg.DagsterInstance) -> Iterator[dg.RunRequest]:
         lately = datetime.now(UTC) - timedelta(hours=1)
         for dataset in datasets:
-            if not is_in_a_run(instance, splits_key(dataset)) and (run_id := splits_owed(instance, dataset)):
+            run_id = None if is_in_a_run(instance, splits_key(dataset)) else splits_owed(instance, dataset)
+            if run_id:
                 run = instance.get_run_by_id(run_id)
                 handed_on = {name: run.tags[name] for name in (SNAPSHOT_TAG, FOLLOWS_TAG) if run and name in run.tags}
                 tags = _GO_FIRST | {FOLLOWS_TAG: A_BACKFILL_BY_HAND} | handed_on

@@ -116,7 +116,8 @@ class CheckFindings:
         locks = self._dataset.layout.locks
         # The runs of a backfill end at the same time. No folder is made, since its disk may be away.
         with Lock(locks / "@findings") if os.access(locks, os.W_OK) else nullcontext():
-            yield (found := self.read())
+            found = self.read()
+            yield found
             internals.remember(self._instance, self._name, msgspec.json.encode(found).decode())
 
     def sum_up(self, found: Mapping[str, Finding]) -> dg.AssetCheckResult:

@@ -21,7 +21,7 @@ from robo_assets.orchestration.partitions import in_flight, key_of, not_shown_as
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 6 * 3600
 
 
-class _Sighting(msgspec.Struct, array_like=True):
+class _PartitionState(msgspec.Struct, array_like=True):
     version: str
     still_since: float
     looked_at: float
@@ -65,7 +65,9 @@ class _Tick:
         self._deadline = time.monotonic() + looking.LOOKING_SECONDS / 2
         # Not in the cursor, of which Dagster keeps a copy for every tick.
         self._memory = f"robo_assets/sightings/{dataset.name}"
-        self._seen = msgspec.json.decode(internals.recall(instance, self._memory) or "{}", type=dict[str, _Sighting])
+        self._seen = msgspec.json.decode(
+            internals.recall(instance, self._memory) or "{}", type=dict[str, _PartitionState]
+        )
         self._unsettled: set[str] = set()
 
     def run(self) -> tuple[list[str], list[dg.RunRequest], str]:
@@ -83,14 +85,14 @@ class _Tick:
         # Those that there was no time for are registered unseen: that builds nothing, and the UI needs them now.
         keys = [key_of(partition) for partition in new if partition in built or partition not in self._unsettled]
         requests = self._request_build(settled) if dataset.settings.build_on_arrival else []
-        kept = {key: self._seen[key] for key in map(key_of, watched) if key in self._seen}
-        internals.remember(self._instance, self._memory, msgspec.json.encode(kept).decode())
+        watched_now = {key: self._seen[key] for key in map(key_of, watched) if key in self._seen}
+        internals.remember(self._instance, self._memory, msgspec.json.encode(watched_now).decode())
         summary = f"New partitions: {len(keys):,}. Still being written: {len(self._unsettled):,}."
-        failed = {key: each.retry_at for key, each in kept.items() if each.retry_at}
+        failed = {key: each.retry_at for key, each in watched_now.items() if each.retry_at}
         if failed:
             pause = max(0, min(failed.values()) - time.time())
             summary += f" Not built by their last run: {first_few(list(failed))}. Next try in {pause:,.0f} seconds."
-        waiting = [key for key, each in kept.items() if not (each.is_built or each.retry_at) and each.tries]
+        waiting = [key for key, each in watched_now.items() if not (each.is_built or each.retry_at) and each.tries]
         if waiting:
             summary += f" Being built: {first_few(waiting)}."
         return keys, requests, summary
@@ -99,26 +101,26 @@ class _Tick:
         """Yields those whose files have been still for long enough."""
 
         def turn(partition: str) -> tuple[bool, float]:
-            sighting = self._seen.get(key_of(partition))
-            return partition not in first, sighting.looked_at if sighting else 0
+            state = self._seen.get(key_of(partition))
+            return partition not in first, state.looked_at if state else 0
 
         for partition in sorted(partitions, key=turn):
-            sighting = self._sight(partition)
-            if sighting.looked_at - sighting.still_since >= self._dataset.settings.settle_seconds:
+            state = self._observe(partition)
+            if state.looked_at - state.still_since >= self._dataset.settings.settle_seconds:
                 yield partition
             else:
                 self._unsettled.add(partition)
             if time.monotonic() > self._deadline:
                 return
 
-    def _sight(self, partition: str) -> _Sighting:
+    def _observe(self, partition: str) -> _PartitionState:
         listing, key = list_partition(self._dataset, partition), key_of(partition)
         now, before = time.time(), self._seen.get(key)
         if before is not None and before.version == listing.data_version:
             before.looked_at = now
             return before
         since = min(now, listing.last_changed) if before is None and listing.files else now
-        self._seen[key] = _Sighting(listing.data_version, since, now)
+        self._seen[key] = _PartitionState(listing.data_version, since, now)
         return self._seen[key]
 
     def _request_build(self, settled: Sequence[str]) -> list[dg.RunRequest]:
@@ -130,19 +132,19 @@ class _Tick:
             del waiting[partition]
         self._judge_tries({key: each for key, each in waiting.items() if each.tries and not each.retry_at})
         now, keys = time.time(), []
-        for partition, sighting in waiting.items():
-            if not sighting.tries or (sighting.retry_at and sighting.retry_at <= now):
-                sighting.tries, sighting.retry_at = sighting.tries + 1, None
+        for partition, state in waiting.items():
+            if not state.tries or (state.retry_at and state.retry_at <= now):
+                state.tries, state.retry_at = state.tries + 1, None
                 keys.append(key_of(partition))
         return [planning_request(self._dataset, keys)] if keys else []
 
-    def _judge_tries(self, ended: dict[str, _Sighting]) -> None:
+    def _judge_tries(self, ended: dict[str, _PartitionState]) -> None:
         dataset = self._dataset
         failed = not_shown_as_built(self._instance, dataset, partitioned_assets(dataset), list(ended)) if ended else ()
         plan = looking.Look(dataset).plan([partition for partition in ended if partition not in failed])
         for partition, reports in plan.partitions.items():
             ended[partition].is_built = not any(each.pending or each.changes for each in reports.values())
-        for sighting in (ended[partition] for partition in (*failed, *plan.partitions)):
-            if not sighting.is_built:
-                pause = min(_FIRST_PAUSE_SECONDS * 2 ** (sighting.tries - 1), _LONGEST_PAUSE_SECONDS)
-                sighting.retry_at = time.time() + pause
+        for state in (ended[partition] for partition in (*failed, *plan.partitions)):
+            if not state.is_built:
+                pause = min(_FIRST_PAUSE_SECONDS * 2 ** (state.tries - 1), _LONGEST_PAUSE_SECONDS)
+                state.retry_at = time.time() + pause

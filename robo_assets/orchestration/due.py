@@ -57,7 +57,10 @@ class Due:
         return f"nothing launched{rest}" if left else f"skipped: {self.idle_because}"
 
     def skips(self) -> list[str]:
-        return [f"Skipped {counted(len(at), 'partitions')}, such as {at[0]}: {why}" for why, at in self.skipped.items()]
+        return [
+            f"Skipped {counted(len(partitions), 'partitions')}, such as {partitions[0]}: {why}"
+            for why, partitions in self.skipped.items()
+        ]
 
 
 def find_due(

@@ -69,7 +69,7 @@ def show_snapshots(instance: dg.DagsterInstance, dataset: AnyDataset) -> None:
         found, metadata["problem"] = [], printable(str(error))
     latest = instance.get_latest_materialization_event(key)
     shown = (latest and latest.asset_materialization and latest.asset_materialization.tags) or {}
-    version = hash_value([[[at.name, at.record.id] for at in found], str(store.folder), metadata.get("problem")])
+    version = hash_value([[[each.name, each.record.id] for each in found], str(store.folder), metadata.get("problem")])
     if shown.get(DATA_VERSION_TAG) == version or not (found or shown or "problem" in metadata):
         return
     rows = [

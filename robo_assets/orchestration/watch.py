@@ -84,7 +84,8 @@ class _Watch:
         events = filter(None, (record.asset_entry.last_materialization_record for record in records))
         latest = max((event.timestamp for event in events), default=0)
         occasion = hash_value([self._settings, latest])
-        if occasion == pace.occasion and (left := pace.rest_left()):
+        left = pace.rest_left()
+        if occasion == pace.occasion and left:
             return f"Resting for {left:,.0f} seconds more, to keep the cost of watching low."
         if is_busy(instance, dataset):
             return "A run is at work, and reports for itself."

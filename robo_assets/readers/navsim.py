@@ -56,7 +56,9 @@ class CacheOnlyDataset(torch.utils.data.Dataset[FeaturesAndTargets]):
         self._features, self._targets = _names(feature_builders), _names(target_builders)
         logs = None if log_names is None else set(map(str, log_names))
         samples = self._cache.samples(self._features + self._targets, logs, split)
-        if not samples and (built := self._cache.builders()) and (absent := {*self._features, *self._targets} - built):
+        built = set() if samples else self._cache.builders()
+        absent = {*self._features, *self._targets} - built
+        if built and absent:
             raise FileNotFoundError(f"{self._cache.path} has no {min(absent)}.gz; add it to `builders` and build again")
         # Arrays, because each loader worker would end up with its own copy of a list of strings.
         self._logs, self._log_of = np.unique([log for log, _ in samples], return_inverse=True)
@@ -134,7 +136,8 @@ class Dataset(torch.utils.data.Dataset[FeaturesAndTargets]):
 
     def __getitem__(self, idx: int) -> FeaturesAndTargets:
         token = self.tokens[idx]
-        if self._cache is not None and (sample := self._cached.get(token)):
+        sample = self._cached.get(token)
+        if self._cache is not None and sample:
             return self._cache.load(sample, self._features), self._cache.load(sample, self._targets)
         features, targets = self._compute(self._scene_loader.get_scene_from_token(token))
         return _merged(features), _merged(targets)

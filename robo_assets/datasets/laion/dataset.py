@@ -14,7 +14,7 @@ from robo_assets.datasets.shards.shard import Packing, Rules, Shard
 from robo_assets.engine.errors import BadInput, UsageError
 from robo_assets.engine.files import has_data, list_folder
 
-_STRANGERS_TO_TRY = 20
+_MOST_OTHER_FILES = 20
 
 
 class LaionDataset(ShardDataset[LaionSettings]):
@@ -51,7 +51,7 @@ class LaionDataset(ShardDataset[LaionSettings]):
 
     @classmethod
     def recognise(cls, folder: Path) -> dict[str, Any] | None:
-        url_lists = strangers = 0
+        url_lists = other_files = 0
         for shard in source.find_shards(folder, None):
             if shard.format == "tsv":
                 return _caption_setting(folder, shard)
@@ -64,9 +64,11 @@ class LaionDataset(ShardDataset[LaionSettings]):
             # Any number of URL lists may come before the images that were downloaded from them.
             if shard.format == "parquet" and source.are_url_lists(folder, [shard]):
                 url_lists += 1
-            elif (strangers := strangers + 1) == _STRANGERS_TO_TRY:
+                continue
+            other_files += 1
+            if other_files == _MOST_OTHER_FILES:
                 break
-        if url_lists and not strangers:
+        if url_lists and not other_files:
             raise UsageError(source.url_lists_message(folder))
         return None
 

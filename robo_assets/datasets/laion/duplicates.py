@@ -64,15 +64,15 @@ class Repeats:
         for bucket in range(buckets):
             self._note_repeats(by_hash.read(bucket))
 
-    def take(self, length: int) -> NDArray[np.bool_]:
+    def next_flags(self, length: int) -> NDArray[np.bool_]:
         """For each of the next `length` positions, whether it is a repeat."""
         while len(self._window) < length:
             repeated = np.zeros(BUCKET_ROWS, np.bool_)
             repeated[self._by_position.read(self._position // BUCKET_ROWS) % BUCKET_ROWS] = True
             self._window = np.concatenate([self._window, repeated])
             self._position += BUCKET_ROWS
-        taken, self._window = self._window[:length], self._window[length:]
-        return taken
+        flags, self._window = self._window[:length], self._window[length:]
+        return flags
 
     def _note_repeats(self, rows: _Numbers) -> _Numbers:
         """Takes (hash, position) rows in order of position, and returns the first of each hash."""

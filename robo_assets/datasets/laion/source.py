@@ -30,11 +30,14 @@ def find_shards(raw: Path, captions: Path | None) -> Iterator[Shard]:
         for entry in list_folder(folder):
             if not entry.is_dir():
                 names.append(entry.name)
-            elif (real := os.path.realpath(entry.path)) not in seen:
+                continue
+            real = os.path.realpath(entry.path)
+            if real not in seen:
                 seen.add(real)
                 children.append(entry.name)
         present = set(names)
-        loose = {name: members for name in children if (members := _loose_files(folder, name, present)) is not None}
+        folders = {name: _loose_files(folder, name, present) for name in children}
+        loose = {name: members for name, members in folders.items() if members is not None}
         pending += (f"{prefix}{name}/" for name in reversed(children) if name not in loose)
         if os.path.realpath(folder) != caption_folder:
             yield from _downloads(prefix, names, loose)

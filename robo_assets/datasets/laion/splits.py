@@ -61,4 +61,4 @@ class LaionSplitter(ShardSplitter[LaionSettings]):
         run.note(f"Images dropped as duplicates of one with a lower id: {repeats.count:,}.")
         for shard in shards:
             rows = self.grouped_rows(shard).sort_by("id")
-            yield rows.filter(~repeats.take(len(rows))).sort_by("row")
+            yield rows.filter(~repeats.next_flags(len(rows))).sort_by("row")

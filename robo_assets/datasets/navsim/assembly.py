@@ -37,7 +37,8 @@ def assemble_scene(
         current.log_name, current.scene_token, current.city, current.token, history, len(window) - history
     )
     frames = [
-        _frame(frame, {sensor for sensor, at in readings if at == index}, read) for index, frame in enumerate(window)
+        _frame(frame, {sensor for sensor, wanted in readings if wanted == index}, read)
+        for index, frame in enumerate(window)
     ]
     return Scene(metadata, maps.city(current.city), frames)
 

@@ -75,7 +75,8 @@ def _select(folder: Path, scene_filter: SceneFilter) -> dict[str, list[LogFrame]
         raise UsageError(f"found no logs (*.pkl) in {folder}; wanted a folder such as navsim_logs/trainval")
     windows: dict[str, list[LogFrame]] = {}
     for log in filter(scene_filter.wants_log, logs):
-        with naming_lfs_pointers([path := folder / f"{log}.pkl"]):
+        path = folder / f"{log}.pkl"
+        with naming_lfs_pointers([path]):
             frames = read_log(path)
         reasons = scene_filter.judge([frame.token for frame in frames], [bool(frame.roadblock_ids) for frame in frames])
         for current in (index for index, reason in enumerate(reasons) if reason is None):

@@ -119,7 +119,7 @@ class LogSource:
             return logs
         others = [entry.name for entry in list_folder(folder.parent) if entry.is_dir() and entry.name != folder.name]
         hint = (
-            f"set data_split to one of {', '.join(others)}"
+            f"set data_split to one of {first_few(others)}"
             if others
             else f"raw is the folder that holds {LOGS_FOLDER}/"
         )
@@ -145,7 +145,8 @@ class LogSource:
     def _readings(self) -> list[Reading]:
         needs = self._needs(self._filter.num_history_frames, self._filter.num_future_frames)
         readings = sorted({reading for need in needs.values() for reading in need.readings})
-        if readings and not list_folder(folder := self._settings.sensors_folder):
+        folder = self._settings.sensors_folder
+        if readings and not list_folder(folder):
             # Not a reject of every token: that would retire a whole cache when a mount drops.
             raise UsageError(f"the builders need {readings[0][0]}, but {folder} is missing or empty")
         return readings
@@ -172,9 +173,8 @@ class LogSource:
         cities = listing.cities.values()
         for current in currents:
             start = current + 1 - history
-            files = {
-                reading: folder + path for reading in self._readings if (path := paths[reading[0]][start + reading[1]])
-            }
+            named = {(sensor, frame): paths[sensor][start + frame] for sensor, frame in self._readings}
+            files = {reading: folder + path for reading, path in named.items() if path}
             yield Window(log, cities[current], history, future, listing.span.part(start, current + 1 + future), files)
 
 

@@ -65,22 +65,22 @@ def _account(job: Job[SceneCamera], episode: CameraRecording, encoder: JpegEncod
 
 
 def _write(target: Path, episode: CameraRecording, encoder: JpegEncoder) -> None:
-    kept, steps, frames = episode.alignment.kept, _steps_without_images(episode), 0
+    is_step, steps, frames = episode.alignment.is_step, _steps_without_images(episode), 0
     with open(target, "wb", buffering=1 << 20) as file, closing(decode(episode.video)) as decoded:
         for run in in_runs(decoded):
-            images = [encoder.encode(frame) for frame in compress(run, kept[frames:])]
+            images = [encoder.encode(frame) for frame in compress(run, is_step[frames:])]
             for image in images:
                 write_record(file, {**next(steps), "image": image})
             frames += len(run)
-    if frames != len(kept):
-        found = f"{counted(frames, 'frames')} for {counted(len(kept), 'timestamps')}"
+    if frames != len(is_step):
+        found = f"{counted(frames, 'frames')} for {counted(len(is_step), 'timestamps')}"
         raise BadInput(f"{episode.video} has {found}, so they cannot be matched")
 
 
 def _verify(found: Path, episode: CameraRecording, encoder: JpegEncoder) -> None:
     """`BadInput` unless `found` has exactly this episode's state, and images made from its video in this way."""
     with closing(decode(episode.video)) as decoded:
-        first_frame = next(compress(decoded, episode.alignment.kept), None)
+        first_frame = next(compress(decoded, episode.alignment.is_step), None)
         if first_frame is None:
             raise BadInput(f"{episode.video} ends before its first step")
         first_image = encoder.encode(first_frame)

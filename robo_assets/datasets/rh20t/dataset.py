@@ -45,8 +45,8 @@ class Rh20tDataset(Dataset[Rh20tSettings, SceneCamera]):
         return list(self._tree.scenes)
 
     def items(self, partition: str) -> Sequence[Item[SceneCamera]]:
-        if self._slip:
-            raise UsageError(self._slip)
+        if self._settings_error:
+            raise UsageError(self._settings_error)
         scenes = self._tree.scenes.get(partition, [])
         ratings = self._ratings(partition, scenes)
         return [item for scene in scenes for item in self._cameras(scene, ratings.get(scene.folder))]
@@ -95,7 +95,7 @@ class Rh20tDataset(Dataset[Rh20tSettings, SceneCamera]):
         return scan(self.settings.raw)
 
     @cached_property
-    def _slip(self) -> str | None:
+    def _settings_error(self) -> str | None:
         """A choice of what the data does not have, which would leave out and retire what was meant."""
         settings, scenes = self.settings, [scene for each in self._tree.scenes.values() for scene in each]
         present = sorted({scene.configuration for scene in scenes})

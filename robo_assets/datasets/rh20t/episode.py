@@ -21,7 +21,7 @@ _W_LAST = [0, 1, 2, 4, 5, 6, 3]
 class Alignment:
     """Which frames become steps."""
 
-    kept: NDArray[np.bool_]
+    is_step: NDArray[np.bool_]
     """One for each frame of the video."""
     times: NDArray[np.int64]
     joints: NDArray[np.float64]
@@ -36,10 +36,10 @@ def align(raw: Path, camera: SceneCamera, logs: Logs, max_unmatched_share: float
         raise BadInput(f"{joint_file} has no joints for camera {camera.serial}")
     frame_times = read_frame_times(timestamps_file)
     rows = track.rows_at(frame_times)
-    kept = np.zeros(len(frame_times), bool)
-    kept[np.unique(frame_times, return_index=True)[1]] = True  # Of frames that share a timestamp, the first.
-    kept &= rows >= 0
-    steps = int(kept.sum())
+    is_step = np.zeros(len(frame_times), bool)
+    is_step[np.unique(frame_times, return_index=True)[1]] = True  # Of frames that share a timestamp, the first.
+    is_step &= rows >= 0
+    steps = int(is_step.sum())
     lone_frames, lone_states = len(frame_times) - steps, len(track.times) - steps
     share = (lone_frames + lone_states) / (lone_frames + lone_states + steps)
     if share > max_unmatched_share:
@@ -50,14 +50,14 @@ def align(raw: Path, camera: SceneCamera, logs: Logs, max_unmatched_share: float
         )
     if steps < MIN_STEPS:
         raise BadInput(f"{timestamps_file} and the joints have {steps} in common; wanted at least {MIN_STEPS} steps")
-    times, joints = frame_times[kept], track.values[rows[kept]]
+    times, joints = frame_times[is_step], track.values[rows[is_step]]
     unusable = ~(np.abs(joints) < _MAX_VALUE).all(axis=1)
     if unusable.any():
         raise BadInput(
             f"{joint_file}: the joints of camera {camera.serial} are NaN, infinite or too few at {unusable.sum()} of "
             f"{steps} steps, first at {times[unusable][0]} ms; wanted {joints.shape[1]} finite numbers"
         )
-    return Alignment(kept, times, joints, lone_frames, lone_states)
+    return Alignment(is_step, times, joints, lone_frames, lone_states)
 
 
 @dataclass(frozen=True)

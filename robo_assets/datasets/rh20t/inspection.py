@@ -23,7 +23,8 @@ def check_loadable(built: Built) -> None:
             steps += 1
     except BadInput as error:
         raise CheckFailed(str(error)) from None
-    if steps != (aligned := built.counts(RECORD)["frames"]):
+    aligned = built.counts(RECORD)["frames"]
+    if steps != aligned:
         raise CheckFailed(f"{path} has {steps} steps; wanted the {aligned} frames that were joined to a state")
 
 

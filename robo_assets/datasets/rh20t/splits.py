@@ -122,7 +122,9 @@ class Rh20tSplitter(Splitter):
                 each for each in serials if f"{folder}/cam_{each}" not in built and (not chosen or each in chosen)
             }
             # A scene with no camera folder left was deleted after its build, and tells nothing about the others.
-            if unbuilt and (scene := parse_scene(folder)) and (videos := list_videos(raw, scene)):
+            scene = parse_scene(folder)
+            videos = list_videos(raw, scene) if unbuilt and scene else []
+            if videos:
                 yield from sorted(f"{folder}/cam_{each}" for each in unbuilt - {serial for serial, _, _ in videos})
 
     def _add_notes(self, run: SplitRun, counts: Counter[str], groups: set[str], folderless: list[str]) -> None:

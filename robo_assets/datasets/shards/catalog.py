@@ -109,14 +109,14 @@ def raw_pointer(raw: Path, out: Path) -> bytes:
 
 def sample_versions(out: Path, rows: pa.RecordBatch) -> Iterator[str]:
     """Of rows of the manifest: a hash of the image, its caption and its packing."""
-    shards = {at.id: at for at in msgspec.json.decode((out / SHARDS_FILE).read_bytes(), type=Catalog).shards}
+    shards = {shard.id: shard for shard in msgspec.json.decode((out / SHARDS_FILE).read_bytes(), type=Catalog).shards}
     for name, run in groupby(zip(rows["shard"].to_pylist(), rows["row"].to_pylist(), strict=True), itemgetter(0)):
         index = pq.ParquetFile(out / shards[name].index.path).read(["content_hash", "caption"])
         for sample in index.take([row for _, row in run]).to_pylist():
             yield hash_bytes(msgspec.json.encode([sample, shards[name].packing]))
 
 
-def records_of(kept: pa.Table) -> Records:
+def records_of(rows: pa.Table) -> Records:
     """From `kept_rows`."""
-    short_side = np.minimum(kept["width"].to_numpy(), kept["height"].to_numpy())
-    return np.stack([kept["row"].to_numpy(), short_side], axis=1).astype(np.int32)
+    short_side = np.minimum(rows["width"].to_numpy(), rows["height"].to_numpy())
+    return np.stack([rows["row"].to_numpy(), short_side], axis=1).astype(np.int32)

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -60,14 +60,14 @@ class _Stats(msgspec.Struct):
 
 class _Hashes:
     def __init__(self) -> None:
-        self._images, self._kept = xxhash.xxh3_128(), xxhash.xxh3_128()
+        self._images, self._packed = xxhash.xxh3_128(), xxhash.xxh3_128()
 
     def add(self, key: str, outcome: str, content_hash: str | None, caption: str | None) -> None:
         self._images.update(f"{content_hash},".encode())
-        self._kept.update(msgspec.json.encode([key, outcome == KEPT and content_hash, caption]))
+        self._packed.update(msgspec.json.encode([key, outcome == KEPT and content_hash, caption]))
 
     def digests(self) -> tuple[str, str]:
-        return self._images.hexdigest(), self._kept.hexdigest()
+        return self._images.hexdigest(), self._packed.hexdigest()
 
 
 def hashes_in(path: Path, shard_id: str) -> tuple[str, str]:
@@ -133,13 +133,14 @@ def _row_groups(
     records = _records(raw, shard, rules, known, summary)
     schema = _schema(rules)
     own = pa.table({}) if rules.captioned else scalar_columns(raw / shard.path)
-    start = 0
-    while (group := list(islice(records, ROWS_PER_GROUP))) or not start:
+    for start in count(0, ROWS_PER_GROUP):
+        group = list(islice(records, ROWS_PER_GROUP))
+        if start and not group:
+            break
         table = pa.Table.from_pylist(group, schema)
         for name in own.column_names:
             table = table.append_column(SOURCE_PREFIX + name, own[name].slice(start, len(group)))
         yield table
-        start += ROWS_PER_GROUP
     if shard.stats:
         _settle_with_stats(raw / shard.stats, summary)
 

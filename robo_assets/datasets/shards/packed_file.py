@@ -27,7 +27,7 @@ def write_packed(rows: Iterable[Row], index: Path, packing: Packing, kept_hash: 
     schema = _schema(packing, kept_hash)
     records = _records(rows, index, packing)
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, schema) as writer:
-        while batch := list(islice(records, ROWS_PER_BATCH)):
+        for batch in iter(lambda: list(islice(records, ROWS_PER_BATCH)), []):
             writer.write_batch(pa.RecordBatch.from_pylist(batch, schema))
 
 

@@ -89,7 +89,8 @@ def _limit_rows(path: Path, file: pq.ParquetFile) -> None:
 
 def _row(position: int, image: bytes | None, values: dict[str, bytes | None]) -> Row:
     key = _readable(values.get("key")) or str(position)
-    caption = next((text for name in CAPTION_COLUMNS if (text := values.get(name)) and text.strip()), None)
+    captions = (values.get(name) for name in CAPTION_COLUMNS)
+    caption = next((text for text in captions if text and text.strip()), None)
     status = values.get("status")
     if status not in (None, b"success"):
         failure = _readable(values.get("error_message") or status).strip()
@@ -115,7 +116,8 @@ def scalar_columns(path: Path) -> pa.Table:
     """Every column of numbers, truth values or text."""
     with arrow_damage(path), open_parquet(path) as file:
         _limit_rows(path, file)
-        wanted = {field.name: kind for field in file.schema_arrow if (kind := _scalar_type(field.type)) is not None}
+        types = ((field.name, _scalar_type(field.type)) for field in file.schema_arrow)
+        wanted = {name: kind for name, kind in types if kind is not None}
         table = file.read(list(wanted), use_threads=False)
         table.validate(full=True)
         return pa.table({name: table[name].cast(kind) for name, kind in wanted.items()})

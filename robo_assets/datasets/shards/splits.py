@@ -89,17 +89,17 @@ class ShardSplitter(Splitter, Generic[S]):
             raise UsageError(f"import_splits: {error}") from None
         if listed is None:
             return lambda _, rows: list(map(split_of, rows["group"].to_pylist()))
-        homes = self._homes(run, shards, listed)
+        group_splits = self._group_splits(run, shards, listed)
 
         def splits_of(shard: IndexedShard, rows: pa.Table) -> list[str]:
             pairs = zip(listed.of(shard, rows["row"].to_numpy()).tolist(), rows["group"].to_pylist(), strict=True)
-            return [SPLITS[own] if own >= 0 else homes.get(group) or split_of(group) for own, group in pairs]
+            return [SPLITS[own] if own >= 0 else group_splits.get(group) or split_of(group) for own, group in pairs]
 
         return splits_of
 
-    def _homes(self, run: SplitRun, shards: Sequence[IndexedShard], listed: ListedRows) -> dict[str, str]:
+    def _group_splits(self, run: SplitRun, shards: Sequence[IndexedShard], listed: ListedRows) -> dict[str, str]:
         """The first of train, val and test in which each listed group occurs. Reports the groups in several."""
-        homes: dict[str, int] = {}
+        group_splits: dict[str, int] = {}
         leaking: set[str] = set()
         samples = dict.fromkeys(SPLITS, 0)
         for shard in filter(listed.__contains__, shards):
@@ -108,25 +108,26 @@ class ShardSplitter(Splitter, Generic[S]):
             for split, group in zip(splits, rows["group"].to_pylist(), strict=True):
                 if split >= 0:
                     samples[SPLITS[split]] += 1
-                    if homes.setdefault(group, split) != split:
+                    if group_splits.setdefault(group, split) != split:
                         leaking.add(group)
-                        homes[group] = min(homes[group], split)
+                        group_splits[group] = min(group_splits[group], split)
         sizes = ", ".join(f"{count:,} {split}" for split, count in samples.items())
         run.note(
             f"Imported splits, by {listed.source}: {sizes}; any other sample follows its group, or else the seed. "
-            f"The lists leak {len(leaking):,} of their {counted(len(homes), 'groups')} into more than one split."
+            f"The lists leak {len(leaking):,} of their {counted(len(group_splits), 'groups')} into more than one split."
         )
         complaint = listed.complaint()
         if complaint:
             run.note(f"{complaint}.")
-        return {group: SPLITS[split] for group, split in homes.items()}
+        return {group: SPLITS[split] for group, split in group_splits.items()}
 
 
 def _indexed(item: Upstream) -> IndexedShard:
     from robo_assets.datasets.shards.catalog import File, IndexedShard
 
     index, packed = item[IndexStep.name], item.get(PackedStep.name)
-    files = {name: File((file := built.receipts[WHOLE].outputs[0]).path, file.size) for name, built in item.items()}
+    outputs = {name: built.receipts[WHOLE].outputs[0] for name, built in item.items()}
+    files = {name: File(output.path, output.size) for name, output in outputs.items()}
     facts = index.facts()
     return IndexedShard(
         index.id,

@@ -39,14 +39,16 @@ def tar_rows(path: Path, table: Path | None) -> Iterator[Row]:
             file.seek(offset)
             return file.read(min(length, limit + 1))
 
-        yield from _with_table((_row(key, at, partial(read, at)) for key, at in _samples(path, file).items()), table)
+        samples = _samples(path, file)
+        yield from _with_table((_row(key, members, partial(read, members)) for key, members in samples.items()), table)
 
 
 def folder_rows(folder: Path, names: Sequence[str], table: Path | None) -> Iterator[Row]:
     """As `tar_rows`, for img2dataset's `files` output."""
 
     def read(key: str, suffix: str, limit: int) -> bytes:
-        with open(path := folder / f"{key}.{suffix}", "rb") as file:
+        path = folder / f"{key}.{suffix}"
+        with open(path, "rb") as file:
             return file.read(min(path.stat().st_size, limit + 1))
 
     samples: dict[str, Members] = {}

@@ -10,7 +10,7 @@ import numpy as np
 
 from robo_assets.datasets.shards.parquet import CAPTION_COLUMNS, as_bytes, open_parquet
 from robo_assets.datasets.shards.shard import MAX_IMAGE_BYTES, REJECTED, Row, Verdict, too_many_bytes
-from robo_assets.engine.errors import BadInput
+from robo_assets.engine.errors import BadInput, first_few
 from robo_assets.formats.arrow_errors import arrow_damage
 
 MAX_LINE_BYTES = MAX_IMAGE_BYTES * 4 // 3 + 64
@@ -20,7 +20,8 @@ _SHAPE = "a row number, a tab and a base64 image"
 
 def tsv_rows(path: Path, table: Path) -> Iterator[Row]:
     """A row per line that is not blank."""
-    numbers = {int(start[1]) for _, _, line in _lines(path) if (start := _START.match(line))}
+    starts = (_START.match(line) for _, _, line in _lines(path))
+    numbers = {int(start[1]) for start in starts if start}
     if not numbers:
         raise BadInput(f"{path}: no line is {_SHAPE}, in UTF-8")
     captions = _captions(table, numbers)
@@ -52,7 +53,7 @@ def _lines(path: Path) -> Iterator[tuple[int, int, bytes]]:
         if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
             file.seek(0)
         number, offset = 1, file.tell()
-        while line := file.readline(MAX_LINE_BYTES + 1):
+        for line in iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""):
             # A bare CR cannot be in base64. Left alone, it would make the whole file one rejected row.
             if b"\r" in line.rstrip(b"\r\n"):
                 raise BadInput(f"{path}, line {number}: a carriage return inside the line; wanted LF or CRLF endings")
@@ -71,7 +72,7 @@ def _captions(table: Path, numbers: set[int]) -> dict[int, bytes | None]:
         names = file.schema_arrow.names
         name = next((name for name in CAPTION_COLUMNS if name in names), None)
         if not name:
-            raise BadInput(f"{table} has the columns {names}; wanted one of {list(CAPTION_COLUMNS)}")
+            raise BadInput(f"{table} has the columns {first_few(names, 10)}; wanted one of {list(CAPTION_COLUMNS)}")
         start = 0
         for batch in file.iter_batches(columns=[name], use_threads=False):
             here = wanted[(wanted >= start) & (wanted < start + batch.num_rows)]

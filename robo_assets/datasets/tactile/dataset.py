@@ -28,7 +28,8 @@ class TactileDataset(ShardDataset[TactileSettings]):
         return {shard.id: [shard] for shard in shards}
 
     def items(self, partition: str) -> Sequence[Item[Shard]]:
-        for item in (items := super().items(partition)):
+        items = super().items(partition)
+        for item in items:
             path = self.settings.raw / item.source.path
             columns = self.cache.get(f"columns-{item.id}", [path], None, list[str], partial(_columns, path))
             if columns:

@@ -50,7 +50,8 @@ class TactileSplitter(ShardSplitter[TactileSettings]):
         if incomplete:
             columns = " or ".join(self.settings.group_by)
             run.note(f"Grouped as {_NO_VALUE!r}, for having no {columns}: {counted(incomplete, 'frames')}.")
-        if groups and (unknown := sorted(set(self.settings.listed_groups) - groups)):
+        unknown = sorted(set(self.settings.listed_groups) - groups)
+        if groups and unknown:
             run.note(f"No frame is in the listed groups {unknown}. A group's name looks like {min(groups)!r}.")
 
     def grouped_rows(self, shard: IndexedShard) -> pa.Table:

@@ -121,13 +121,14 @@ class Collection:
             needs["fps"] = f"{'it' if is_all else first_few(without_rate, 3)} does not record its rate"
         for key, member in self.members.items():
             needs |= self.sources[key].needs()
-            if member.schema.fps and (reason := self.pipelines[key].question(member.schema)):
+            reason = member.schema.fps and self.pipelines[key].question(member.schema)
+            if reason:
                 needs["action_kinds"] = reason
         declared = (name for key in self.members for name in self.sources[key].splits())
         unknown_splits = self._split_names.unknown(declared)
         if unknown_splits:
             needs["split_names"] = question(unknown_splits)
-        numeric = first_few([name for name, at in schema.columns.items() if at.dtype != "string"], 40)
+        numeric = first_few([name for name, feature in schema.columns.items() if feature.dtype != "string"], 40)
         for setting, noun, names in (
             ("state_columns", "state", schema.state),
             ("action_columns", "action", schema.action),
@@ -135,8 +136,8 @@ class Collection:
             is_made = noun == "action" and self.outcome.action
             if is_made:
                 needs.pop(setting, None)
-            is_told = getattr(self._readings[next(iter(self.members))], setting) is not None
-            if not (names or is_made or is_told or setting in needs) and not schema.has_lerobot_names:
+            is_given = getattr(self._readings[next(iter(self.members))], setting) is not None
+            if not (names or is_made or is_given or setting in needs) and not schema.has_lerobot_names:
                 needs[setting] = f"no convention says which columns are its {noun} (it has {numeric}; [] is none)"
         return needs
 
@@ -150,8 +151,8 @@ class Collection:
         others = self._search.others
         if others:
             yield f"Passed over, as no known format: {first_few(list(map(printable, others)), 3)}"
-        told = {key: self._readings[key].fps for key in self.own_schemas}
-        rates = {own.fps for key, own in self.own_schemas.items() if own.fps and told[key] not in (None, own.fps)}
+        given = {key: self._readings[key].fps for key in self.own_schemas}
+        rates = {own.fps for key, own in self.own_schemas.items() if own.fps and given[key] not in (None, own.fps)}
         if rates:
             found = ", ".join(sorted(f"{rate:g}" for rate in rates))
             yield f"`fps` overrides the source's own rate, {found}. It drops no frames; `rate` does"

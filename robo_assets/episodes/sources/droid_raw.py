@@ -104,7 +104,7 @@ class RawDroid(Source):
 
         (files, success), path = ref.place, self.folder / ref.files[0]
         with open_file(path) as file, reading(path):
-            arrays, told = _arrays(file)[0], attributes(file)
+            arrays, stated = _arrays(file)[0], attributes(file)
             values = {name: read(arrays[name]) for name in (*columns, _ACTION[0], _MOVING) if name in arrays}
         recorded, notes = len(values[_ACTION[0]]), []
         videos = {camera: whole_video(self.folder / name)[0] for camera, name in files.items()}
@@ -123,10 +123,10 @@ class RawDroid(Source):
         cameras: dict[str, Camera] = {
             name: video if len(video) == rows else Picked(video, range(rows)) for name, video in videos.items()
         }
-        metadata = {name: told[name] for name in _FACTS if name in told} | (
+        metadata = {name: stated[name] for name in _FACTS if name in stated} | (
             {} if success is None else {"success": success}
         )
-        task = "" if self.named.instruction else str(told.get("current_task", ""))
+        task = "" if self.named.instruction else str(stated.get("current_task", ""))
         cut = {name: column[:rows] if len(column) == recorded else column for name, column in values.items()}
         yield Episode(cut, [task] * rows, cameras, metadata, notes)
 
@@ -139,7 +139,7 @@ class RawDroid(Source):
     def _trajectories(self) -> dict[str, _Trajectory]:
         paths = {name: self.folder / name / TRAJECTORY for name in _episode_folders(self.root)}
         return {
-            name: self.cache.get(f"trajectory-{name}", [path], 1, _Trajectory, partial(_look_at, path))
+            name: self.cache.get(f"trajectory-{name}", [path], 1, _Trajectory, partial(_read_trajectory, path))
             for name, path in paths.items()
         }
 
@@ -149,12 +149,12 @@ def _episode_folders(root: Path) -> list[str]:
     path = root if root.name == TRAJECTORY else root / TRAJECTORY
     if path.is_file():
         # ManiSkill's file has the same name.
-        return [""] if (path.parent / "recordings").is_dir() or not _look_at(path).fault else []
+        return [""] if (path.parent / "recordings").is_dir() or not _read_trajectory(path).fault else []
     names = [entry.name for entry in list_folder(root) if re.fullmatch(EPISODE_FOLDER, entry.name)]
     return names if any((root / name / TRAJECTORY).exists() for name in names) else []
 
 
-def _look_at(path: Path) -> _Trajectory:
+def _read_trajectory(path: Path) -> _Trajectory:
     from robo_assets.episodes.sources.hdf5.file import find, open_file, reading
 
     try:

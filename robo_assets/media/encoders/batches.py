@@ -87,10 +87,10 @@ class Batcher:
     def submit(self, frames: Tensor) -> Chunk:
         chunk = Chunk(len(frames))
         self._room.acquire()
-        self.thread.submit(self._take, chunk, frames)
+        self.thread.submit(self._enqueue, chunk, frames)
         return chunk
 
-    def _take(self, chunk: Chunk, frames: Tensor) -> None:
+    def _enqueue(self, chunk: Chunk, frames: Tensor) -> None:
         self._room.release()
         with self._failing(chunk):
             while len(frames):
@@ -151,8 +151,8 @@ class Batcher:
     def _deliver(self, output: Tensor, copied: torch.cuda.Event | None) -> None:
         while self._waiting and len(output):
             chunk, frames = self._waiting.popleft()
-            taken = min(len(frames), len(output))
-            chunk.deliver(output[:taken], copied)
-            output = output[taken:]
-            if taken < len(frames):
-                self._waiting.appendleft((chunk, frames[taken:]))
+            count = min(len(frames), len(output))
+            chunk.deliver(output[:count], copied)
+            output = output[count:]
+            if count < len(frames):
+                self._waiting.appendleft((chunk, frames[count:]))

@@ -126,7 +126,8 @@ class LatentStep(Step[T]):
         return None if worst is None else {"relative_error": worst}
 
     def _check_decoded(self, built: Built) -> Mapping[str, float] | None:
-        latent, frame = self.first_latent(built, part := min(built.receipts))
+        part = min(built.receipts)
+        latent, frame = self.first_latent(built, part)
         decoded = self._decoded(latent)
         if decoded is None:
             return None

@@ -42,8 +42,9 @@ def text_recipe(model: str, cache: ListingCache) -> str:
     if model == STAND_IN:
         return STAND_IN
     files = locate_text(model, download=cache.writable)
-    config = {key: at for key, at in files.config().items() if not key.startswith(("_", "transformers_version"))}
-    if not all(map(Path.exists, paths := [files.vocabulary, *files.weights])):
+    config = {key: value for key, value in files.config().items() if not key.startswith(("_", "transformers_version"))}
+    paths = [files.vocabulary, *files.weights]
+    if not all(map(Path.exists, paths)):
         raise NotFetched(f"the text encoder {model} is not downloaded; a build fetches it")
     complaint = next(filter(None, map(lfs_complaint, paths)), None)
     if complaint:

@@ -65,7 +65,8 @@ class TextStep(Step[T]):
 
         remembered, embeddings = ListingCache(self._cache.folder / "texts", writable=True), {}
         for instruction in job.parts[WHOLE].values["instructions"]:
-            embed = partial(self._embed, prompt := self.prompt(instruction))
+            prompt = self.prompt(instruction)
+            embed = partial(self._embed, prompt)
             with self._turn:
                 key = [self.version, self._recipe]
                 tokens, data = remembered.get(hash_value(prompt), (), key, tuple[int, bytes], embed)

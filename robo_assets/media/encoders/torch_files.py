@@ -10,8 +10,9 @@ from robo_assets.engine.errors import BadInput
 def save(value: object, path: Path) -> None:
     import torch
 
+    data = io.BytesIO()
     # Through memory: torch would store a path's name in the file, and hide a full disk behind its own error.
-    torch.save(value, data := io.BytesIO())
+    torch.save(value, data)
     path.write_bytes(data.getbuffer())
 
 

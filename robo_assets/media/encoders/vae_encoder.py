@@ -74,7 +74,8 @@ class LatentEncoder:
             raise ValueError("a clip needs at least one frame")
         output = self.batcher.run(self._chunks(chain(first, frames))).float().contiguous()
         latents = self._encoder.finish(output, noise_seed).contiguous()
-        if latents.shape[1:] != (wanted := self._encoder.latent_shape(self._size)):
+        wanted = self._encoder.latent_shape(self._size)
+        if latents.shape[1:] != wanted:
             found = list(latents.shape[1:])
             raise RunFailed(f"the encoder gave latents of {found}; its `channels` and `shrink` say {list(wanted)}")
         if not latents.isfinite().all():

@@ -166,7 +166,7 @@ class ReviewListing:
             return False
         self._partitions, self.episodes = now, {each.id: each for _, episodes in now.values() for each in episodes}
         self.playback = Playback(self.dataset, self.episodes)
-        self._flags = {name: flags for name, each in self.episodes.items() if (flags := _flags(each))}
+        self._flags = {name: _flags(episode) for name, episode in self.episodes.items()}
         self._measures = set().union(*(each.measures for each in self.episodes.values()))
         self.alike = {}
         for episode in self.episodes.values():
@@ -180,7 +180,8 @@ class ReviewListing:
 
     def _judge(self) -> None:
         episodes = list(self.episodes.values())
-        self._objections = {each.id: objection for each in episodes if (objection := self._objection(each))}
+        objections = {episode.id: self._objection(episode) for episode in episodes}
+        self._objections = {name: objection for name, objection in objections.items() if objection}
         wanted = (each for each in self._repeated if each.id not in self._objections)
         copies = Copies(Candidate(each.id, each.fingerprint, self._own_split(each), "", each.piece) for each in wanted)
         self._originals = copies.original
@@ -188,7 +189,7 @@ class ReviewListing:
         marked = {each.id for each in episodes if self.filters.mark(each.id, each.key) is not NO_MARK}
         self._views = {
             "all": episodes,
-            "flagged": [each for each in episodes if each.id in self._flags],
+            "flagged": [each for each in episodes if self._flags[each.id]],
             "left out": [each for each in episodes if each.id in self._objections],
             "marked": [each for each in episodes if each.id in marked],
             "not marked": [each for each in episodes if each.id not in marked],

@@ -77,9 +77,10 @@ def _index(raw: Path, shard: Shard, rules: Rules, folder: Path) -> _Indexed:
     if shard.problem:
         raise BadInput(shard.problem)
     try:
-        stamps = [(str(raw / file), (found := (raw / file).stat()).st_size, found.st_mtime_ns) for file in shard.files]
+        states = [(raw / file, (raw / file).stat()) for file in shard.files]
     except FileNotFoundError as error:
         raise BadInput(f"{error.filename} is missing") from None
+    stamps = [(str(path), status.st_size, status.st_mtime_ns) for path, status in states]
     key = hash_value([VERSION, shard.id, shard.path, stamps, asdict(rules)])
     index, receipt = folder / f"{key}.parquet", folder / f"{key}.json"
 

@@ -102,7 +102,8 @@ class Samples:
         return self.records[self.offsets[number] : self.offsets[number + 1]]
 
     def where(self, keep: Callable[[IndexedShard, Records], NDArray[np.bool_]]) -> Self:
-        chosen = [(own := self.records_of(number))[keep(shard, own)] for number, shard in enumerate(self.shards)]
+        by_shard = map(self.records_of, range(len(self.shards)))
+        chosen = [records[keep(shard, records)] for shard, records in zip(self.shards, by_shard, strict=True)]
         return self._with(self.shards, chosen)
 
     def from_shards(self, keep: Callable[[IndexedShard], bool]) -> Self:

@@ -125,7 +125,8 @@ def _listed(samples: Samples, split: str, path: Path, warn: bool) -> Samples:
         listed = splits_file.read_splits_file(path, samples.shards)
     except BadInput as error:
         raise ValueError(str(error)) from None
-    if warn and (complaint := listed.complaint()):
+    complaint = listed.complaint()
+    if warn and complaint:
         warnings.warn(complaint, stacklevel=4)
     unlisted = [shard.path for shard in samples.shards if shard not in listed]
     if unlisted:

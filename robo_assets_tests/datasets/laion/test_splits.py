@@ -47,7 +47,7 @@ def test_repeats_do_not_depend_on_the_buckets(pieces, bucket_rows):
     sequence = [value for piece in pieces for value in piece]
     with tempfile.TemporaryDirectory() as name, patch.object(duplicates, "BUCKET_ROWS", bucket_rows):
         repeats = duplicates.Repeats((np.array(piece, np.uint64) for piece in pieces), len(sequence), Path(name))
-        found = [flag for piece in pieces for flag in repeats.take(len(piece))]
+        found = [flag for piece in pieces for flag in repeats.next_flags(len(piece))]
     assert found == [value in sequence[:position] for position, value in enumerate(sequence)]
     assert repeats.count == sum(found)
 

@@ -20,7 +20,8 @@ def built_in_builders(settings: NavsimSettings) -> dict[str, Builder]:
         TransfuserFeatureBuilder(settings.transfuser),
         TransfuserTargetBuilder(settings.transfuser, settings.num_poses),
     )
-    return {name: builder for builder in builders if (name := builder.get_unique_name()) in settings.builders}
+    by_name = {builder.get_unique_name(): builder for builder in builders}
+    return {name: builder for name, builder in by_name.items() if name in settings.builders}
 
 
 def load_builders(settings: NavsimSettings) -> dict[str, Builder]:

@@ -78,17 +78,19 @@ class Street:
         strips = [(start, junction, -8.5, 12.5, (190, 186, 176)), (start, junction, -5.4, 9.0, asphalt)]
         strips.append((junction, start + BLOCK_METRES, -11.0, 14.0, asphalt))
         for offset in LANE_OFFSETS[1:]:
-            strips += [(at, at + 3, offset + 1.72, offset + 1.88, (240, 240, 235)) for at in range(start, junction, 7)]
+            strips += [
+                (along, along + 3, offset + 1.72, offset + 1.88, (240, 240, 235)) for along in range(start, junction, 7)
+            ]
         for begin, end, right, left, colour in strips:
             outline = to_local(self._city.strip(begin, end, right, left), self._ego)
             yield np.pad(outline, ((0, 0), (0, 1))), colour
 
     def _houses(self, start: int) -> Iterator[tuple[Floats, Colour]]:
-        for at in range(start + 5, start + LANE_METRES, 12):
+        for along in range(start + 5, start + LANE_METRES, 12):
             for offset in (-18, 22):
-                pose, height = self._city.poses([at], offset), 4 + (at + offset) * 7 % 9
+                pose, height = self._city.poses([along], offset), 4 + (along + offset) * 7 % 9
                 box = [*to_local(pose, self._ego)[0], height / 2, 9, 8, height, pose[0, 2] - self._ego[2]]
-                yield np.array(box), _WALLS[(at // 12 + offset // 4) % len(_WALLS)]
+                yield np.array(box), _WALLS[(along // 12 + offset // 4) % len(_WALLS)]
 
 
 def _faces(box: Floats, colour: Colour) -> Iterator[Face]:
@@ -109,13 +111,13 @@ def _in_front(corners: Floats, near: float = 1.0) -> Floats:
     ahead = corners[:, 2] >= near
     if ahead.all() or not ahead.any():
         return corners[ahead]
-    kept = []
+    visible = []
     for one, other in zip(corners, np.roll(corners, -1, axis=0), strict=True):
         if one[2] >= near:
-            kept.append(one)
+            visible.append(one)
         if (one[2] >= near) != (other[2] >= near):
-            kept.append(one + (other - one) * (near - one[2]) / (other[2] - one[2]))
-    return np.array(kept)
+            visible.append(one + (other - one) * (near - one[2]) / (other[2] - one[2]))
+    return np.array(visible)
 
 
 def write_pcd(path: Path, points: Floats) -> None:

@@ -65,7 +65,8 @@ def read_contents(path: Path, named: Named, has_rdt_texts: bool) -> Contents:
 
 
 def open_recording(file: h5py.File, group: str, named: Named, has_rdt_texts: bool) -> Hdf5Recording:
-    with reading(where := f"{where_is(file)}: {group}" if group else where_is(file)):
+    where = f"{where_is(file)}: {group}" if group else where_is(file)
+    with reading(where):
         found = find(file, group)
         if not isinstance(found, h5py.Group):
             raise BadInput(f"{where} is not a group of arrays")
@@ -89,7 +90,8 @@ def _episode_groups(file: h5py.File) -> tuple[list[str], list[str]]:
 def _masks(file: h5py.File) -> dict[str, list[str]]:
     """The masks that each episode is in."""
     masks = defaultdict(list)
-    for name in group if isinstance(group := find(file, "mask"), h5py.Group) else ():
+    group = find(file, "mask")
+    for name in group if isinstance(group, h5py.Group) else ():
         mask = find(group, name)
         if isinstance(mask, h5py.Dataset) and is_text(mask):
             for episode in read(mask).ravel():

@@ -110,7 +110,8 @@ def is_text(array: h5py.Dataset) -> bool:
 
 def read(array: h5py.Dataset) -> np.ndarray:
     """All of it. Text is `str` objects."""
-    with reading(where := where_is(array)):
+    where = where_is(array)
+    with reading(where):
         require_modest(array.shape, where)
         _require_within(array, array.shape, _MAX_BYTES)
         require_filled(array)
@@ -165,21 +166,21 @@ class RowReader:
 
     array: h5py.Dataset
     _start: int = 0
-    _kept: Any = ()
+    _block: Any = ()
 
     def __call__(self, row: int) -> Any:
-        if not self._start <= row < self._start + len(self._kept):
+        if not self._start <= row < self._start + len(self._block):
             array = self.array
             with reading(f"{where_is(array)}, row {row},"):
                 row_bytes = _require_within(array, array.shape[1:], MAX_ROW_BYTES)
-                if not len(self._kept):
+                if not len(self._block):
                     require_filled(array)
                 chunk_rows = min(array.chunks[0], MAX_ROW_BYTES // row_bytes) if array.chunks else 1
                 is_of_any_size = array.dtype.kind == "O"
                 step = 1 if is_of_any_size else chunk_rows * max(1, _BLOCK_BYTES // (chunk_rows * row_bytes))
                 self._start = row // step * step
-                self._kept = array[self._start : self._start + step]
-        return self._kept[row - self._start]
+                self._block = array[self._start : self._start + step]
+        return self._block[row - self._start]
 
 
 def _require_within(array: h5py.Dataset, shape: tuple[int, ...], most: int) -> int:

@@ -156,9 +156,9 @@ def instruction_of(group: h5py.Group) -> str:
     found = attributes(group.parent) | attributes(group)
     texts = [found.get(name) for name in INSTRUCTIONS]
     texts += [_json(found, "ep_meta", group).get("lang")]
-    told = _json(found, "problem_info", group).get("language_instruction")
+    stated = _json(found, "problem_info", group).get("language_instruction")
     # Some LIBERO files have it in pieces, and in quotes.
-    texts += ["".join(map(str, told)).strip('"') if isinstance(told, str | list) else None]
+    texts += ["".join(map(str, stated)).strip('"') if isinstance(stated, str | list) else None]
     return next((text for text in texts if isinstance(text, str) and text.strip()), "")
 
 
@@ -189,7 +189,8 @@ def read_rdt_texts(path: Path) -> dict[str, list[str]]:
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is not valid JSON: {error}") from None
     wordings = found.items() if isinstance(found, dict) else ()
-    texts = {key: [str(text) for text in (at if isinstance(at, list) else [at]) if text] for key, at in wordings}
+    lists = {key: value if isinstance(value, list) else [value] for key, value in wordings}
+    texts = {key: [str(text) for text in values if text] for key, values in lists.items()}
     if not texts.get("instruction"):
         raise BadInput(f'{path} has no "instruction"; wanted a text or a list of texts')
     return texts

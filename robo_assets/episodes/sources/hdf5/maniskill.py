@@ -17,11 +17,11 @@ _WITH_A_GRIPPER = ("panda", "panda_wristcam")
 def read_control(trajectories: Path) -> tuple[dict[str, str], float | None]:
     """Each group's control mode, and the rate if the recording set one. Nothing, if the file cannot be read."""
     try:
-        told = as_record(json.loads(read_text(trajectories.with_suffix(".json"), _MAX_MIB)))
+        stated = as_record(json.loads(read_text(trajectories.with_suffix(".json"), _MAX_MIB)))
     except (BadInput, FileNotFoundError, ValueError, RecursionError):
         return {}, None
-    arguments = as_record(as_record(told.get("env_info")).get("env_kwargs"))
-    episodes = map(as_record, told["episodes"] if isinstance(told.get("episodes"), list) else ())
+    arguments = as_record(as_record(stated.get("env_info")).get("env_kwargs"))
+    episodes = map(as_record, stated["episodes"] if isinstance(stated.get("episodes"), list) else ())
     modes = {f"traj_{episode.get('episode_id')}": str(episode.get("control_mode") or "") for episode in episodes}
     return modes, find_rate({"control_freq": as_record(arguments.get("sim_config")).get("control_freq")})
 

@@ -69,7 +69,9 @@ class Hdf5Recording:
                     raise BadInput(f"{file.where_is(array)} declares {declared}, so it is no column: {problem}")
                 if path in self.cameras:
                     self._add_camera(outline, path, array)
-                elif view := self._depth_view(path, array):
+                    continue
+                view = self._depth_view(path, array)
+                if view:
                     outline.depth[path] = view
                 elif last_word(path) not in (*INSTRUCTION_NAMES, *RATE_NAMES):
                     outline.left_out[path] = problem
@@ -111,8 +113,8 @@ class Hdf5Recording:
         lengths = {
             path: self.arrays[path].shape[:1] for path in (*self.needed, *self.cameras) if self.arrays[path].shape
         }
-        telling = list(lengths.values()) or [array.shape[:1] for array in self.arrays.values() if array.shape]
-        (rows,) = mode(telling or [(0,)])
+        usual_lengths = list(lengths.values()) or [array.shape[:1] for array in self.arrays.values() if array.shape]
+        (rows,) = mode(usual_lengths or [(0,)])
         longer = set()
         actions = {length for path, (length,) in lengths.items() if path in action}
         observations = {length for path, (length,) in lengths.items() if path not in action}
@@ -190,12 +192,12 @@ class Hdf5Recording:
 
     def _depth_camera(self, array: h5py.Dataset) -> Camera:
         rows, where, length = file.RowReader(array), file.where_is(array), self._length(array)
-        told = attributes(array.file) | attributes(array.parent) | attributes(array)
+        stated = attributes(array.file) | attributes(array.parent) | attributes(array)
         # A file's `unit` may be its joints'.
-        told = {name: value for name, value in told.items() if name.startswith("depth")} | attributes(array)
+        stated = {name: value for name, value in stated.items() if name.startswith("depth")} | attributes(array)
         if array.ndim <= 2:
-            return DepthCamera(partial(_image, rows), length, where, unit_of(told, np.zeros(1, np.uint16)))
-        return DepthCamera(rows, length, where, unit_of(told, rows(len(array) // 2)))
+            return DepthCamera(partial(_image, rows), length, where, unit_of(stated, np.zeros(1, np.uint16)))
+        return DepthCamera(rows, length, where, unit_of(stated, rows(len(array) // 2)))
 
     def _texts(self, path: str) -> list[str]:
         array = self.arrays.get(path)

@@ -106,22 +106,22 @@ class Hdf5(Source):
         warnings = list(index.warnings)
         if self.named.finds_colours and isinstance(index.schema, Schema):
             warnings += colour_warnings(index.schema.cameras, index.colours)
-        untold = [
+        without_task = [
             (name, entry)
             for entries in index.partitions.values()
             for name, entry in entries
             if isinstance(entry.outline, int) and not (entry.task or entry.has_usual_task or self._has_rdt_texts)
         ]
-        episodes = some_episodes(self._id(name, entry) for name, entry in untold)
-        if untold and self._folder_task:
+        episodes = some_episodes(self._id(name, entry) for name, entry in without_task)
+        if without_task and self._folder_task:
             warnings.append(
                 f"No instruction is recorded for {episodes}, so the task is made from the folder's name: "
                 f"{self._folder_task!r}. `instruction` sets another"
             )
-        elif untold and index.layout.name == LIBERO:
+        elif without_task and index.layout.name == LIBERO:
             warnings.append(
                 f"No instruction is recorded for {episodes}, so the task is made from each file's name, "
-                f"such as {libero_task(untold[0][0])!r}"
+                f"such as {libero_task(without_task[0][0])!r}"
             )
         return warnings
 
@@ -248,11 +248,11 @@ class Hdf5(Source):
 
     def _control_mode(self, files: dict[str, Contents]) -> str:
         """ManiSkill's, of most episodes. Gives each its rate, and those in another mode their fault."""
-        told = {name: read_control(Path(self._files[name])) for name, each in files.items() if each.outlines}
-        modes = [(name, entry, told[name][0].get(entry.group, "")) for name, entry in _sound_entries(files)]
+        controls = {name: read_control(Path(self._files[name])) for name, each in files.items() if each.outlines}
+        modes = [(name, entry, controls[name][0].get(entry.group, "")) for name, entry in _sound_entries(files)]
         usual = mode([own for _, _, own in modes if own] or [""])
         for name, entry, own in modes:
-            entry.fps = entry.fps or told[name][1]
+            entry.fps = entry.fps or controls[name][1]
             if own not in ("", usual):
                 problem = f"is in the control mode {own}, and the other episodes in {usual}; move it elsewhere"
                 entry.outline = f"{self._files[name]}: {entry.group} {problem}"
@@ -282,7 +282,9 @@ class Hdf5(Source):
             asked = self.named.cameras
             cameras = sorted(leaf(path) for path in schema.cameras if asked is None or {path, leaf(path)} & {*asked})
             state = (
-                schema.state if self.named.state is None else [at for at in self.named.state if at in schema.columns]
+                schema.state
+                if self.named.state is None
+                else [path for path in self.named.state if path in schema.columns]
             )
             shown = ", ".join(cameras) or "none"
             kinds[f"{layout.name} (cameras: {shown}; state's width: {schema.width(state)})"].append(name)
@@ -294,7 +296,7 @@ class Hdf5(Source):
 def _files_in(root: Path) -> list[str]:
     if root.is_file():
         return [root.name] if root.suffix.lower() in _SUFFIXES else []
-    return [at.name for at in list_folder(root) if at.name.lower().endswith(_SUFFIXES) and not at.is_dir()]
+    return [entry.name for entry in list_folder(root) if entry.name.lower().endswith(_SUFFIXES) and not entry.is_dir()]
 
 
 def _readable(name: str) -> str:

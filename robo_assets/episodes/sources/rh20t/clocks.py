@@ -34,25 +34,25 @@ def aligned(clocks: Mapping[str, Times], where: str) -> SceneRows:
     times = lead[_advancing(lead)]
     frames = {name: _advancing(clock) for name, clock in clocks.items()}
     rows = align({name: Stream(clock[frames[name]]) for name, clock in clocks.items()}, times, nearest=True)
-    kept = np.ones(len(times), bool)
+    is_shared = np.ones(len(times), bool)
     for name, clock in clocks.items():
         # Within a recording, a short stall repeats a frame. Beyond its ends, nothing does.
         is_within = (clock[0] <= times) & (times <= clock.max())
-        kept &= rows.ages[name] <= np.where(is_within, MAX_OFFSET_MS, _HALF_A_FRAME_MS)
+        is_shared &= rows.ages[name] <= np.where(is_within, MAX_OFFSET_MS, _HALF_A_FRAME_MS)
     longest = max(int(np.ptp(clock)) for clock in clocks.values())
-    if 2 * kept.sum() < len(lead) or 2 * (np.ptp(times[kept]) + 2 * _HALF_A_FRAME_MS) < longest:
+    if 2 * is_shared.sum() < len(lead) or 2 * (np.ptp(times[is_shared]) + 2 * _HALF_A_FRAME_MS) < longest:
         start = min(clock[0] for clock in clocks.values())
         spans = ", ".join(
             f"{name} has {len(clock)} frames from {(clock[0] - start) / 1000:g} s to {(clock.max() - start) / 1000:g} s"
             for name, clock in clocks.items()
         )
         raise BadInput(
-            f"{where}: its cameras' timestamps share {kept.sum()} frames ({spans}); wanted half of the scene. "
+            f"{where}: its cameras' timestamps share {is_shared.sum()} frames ({spans}); wanted half of the scene. "
             "Choose others with `cameras`"
         )
-    worst = max(int(offsets[kept].max()) for offsets in rows.ages.values())
-    picks = {name: frames[name][rows.picks[name][kept]] for name in clocks}
-    return SceneRows(times[kept], picks, len(lead) - int(kept.sum()), worst)
+    worst = max(int(offsets[is_shared].max()) for offsets in rows.ages.values())
+    picks = {name: frames[name][rows.picks[name][is_shared]] for name in clocks}
+    return SceneRows(times[is_shared], picks, len(lead) - int(is_shared.sum()), worst)
 
 
 def _advancing(clock: Times) -> NDArray[np.intp]:

@@ -64,7 +64,10 @@ class Logs:
     def share_out(self, widths: Mapping[Path, int]) -> None:
         """Workers that begin one scene together each parse the logs that no other has begun, and wait for the rest."""
         waiting = list(widths)
-        while waiting := [path for path in waiting if not self._try_to_parse(path, widths[path])]:
+        while True:
+            waiting = [path for path in waiting if not self._try_to_parse(path, widths[path])]
+            if not waiting:
+                return
             sleep(_POLL_SECONDS)
 
     def track(self, path: Path, serial: str, width: int) -> Track:

@@ -53,7 +53,9 @@ class Rh20t(Source):
             raise BadInput(f"{self.root} has no cam_*/color.mp4 in any scene; unpack the archive of its videos too")
         logged, scene = logged_columns(self._sample[0]), self._sample[0]
         absent = [name for name in logged if name not in (*STATE, *ACTION) and not self._is_logged(name)]
-        columns = {name: at.feature for name, at in logged.items() if name not in absent} | {CLOCK: Feature("float64")}
+        columns = {name: column.feature for name, column in logged.items() if name not in absent} | {
+            CLOCK: Feature("float64")
+        }
         left_out = dict.fromkeys(absent, "the first scenes do not log it")
         unread = [name for name in self._unread(scene) if not (self._depth and name in ("depth", "depth.mp4"))]
         left_out |= dict.fromkeys(unread, "only colour, depth, joints, the gripper and `tcp_base` are read")

@@ -86,7 +86,7 @@ def scene_named(name: str) -> SceneFolder | None:
 
 
 def scenes_in(folder: Path) -> list[SceneFolder]:
-    return [scene for name in _folders(folder) if (scene := scene_named(name))]
+    return list(filter(None, map(scene_named, _folders(folder))))
 
 
 def scan(raw: Path) -> Tree:

@@ -128,8 +128,8 @@ class SourceFields:
                 self.cameras[name.removeprefix(OBSERVATION)] = name
             elif name != path and _is_depth(name, leaf, legend):
                 self.depth[name.removeprefix(OBSERVATION)] = name
-            elif why := _why_not(leaf, name != path):
-                self.left_out[name] = why
+            elif _why_not(leaf, name != path):
+                self.left_out[name] = _why_not(leaf, name != path)
             else:
                 (self.metadata if name == path else self.columns)[name] = leaf
         self.spares = [] if legend else instruction_names(texts)
@@ -145,9 +145,9 @@ class SourceFields:
         legend = self.legend
         if legend:
             state, action = _first([legend.state], numeric), _first([legend.action], numeric)
-            told = {name: getattr(legend, name) for name in ("fps", "delta_actions", "robot_type", "clock")}
+            stated = {name: getattr(legend, name) for name in ("fps", "delta_actions", "robot_type", "clock")}
             meanings = {name: Meaning(kinds=tuple(kinds)) for name, kinds in legend.kinds.items()}
-            return structs.replace(schema, state=state, action=action, meanings=fitting(meanings, columns), **told)
+            return structs.replace(schema, state=state, action=action, meanings=fitting(meanings, columns), **stated)
         known = {*self.steps, *self.metadata}
         builders = (each for each in _BUILDERS if fitting(each.meanings, columns) == each.meanings)
         builder = next((each for each in builders if known.issuperset(each.fields)), _Builder((), "", {}))

@@ -1,6 +1,5 @@
-"""A TFDS folder whose records are episodes. Shards are opened only in `_records` and `_example`."""
+"""A TFDS folder whose records are episodes. Shards are opened only in `_records` and `_open_record`."""
 
-import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -17,22 +16,20 @@ from robo_assets.engine.errors import BadInput, UsageError, first_few
 from robo_assets.engine.files import broken_link, lfs_complaint, list_folder
 from robo_assets.engine.remote.fetching import RawFile
 from robo_assets.engine.remote.mirror import Mirror
-from robo_assets.episodes.cameras import ArrayCamera, ImageCamera
-from robo_assets.episodes.depth import DepthCamera, decode_depth, unit_of
-from robo_assets.episodes.record import Camera, Episode, Schema, View, require_modest
+from robo_assets.episodes.record import Episode, Schema, View
 from robo_assets.episodes.source import Ref, Source
 from robo_assets.episodes.sources.labels import (
     RATE_NAMES,
     SideFile,
-    best_instruction,
     find_instruction,
     find_rate,
     instruction_names,
     last_word,
 )
-from robo_assets.episodes.sources.pixels import RgbReader, camera_size, colour_warnings, says_bgr, size_warning
+from robo_assets.episodes.sources.pixels import camera_size, colour_warnings, says_bgr, size_warning
 from robo_assets.episodes.sources.rlds.colours import is_in_doubt, judge_colours
-from robo_assets.episodes.sources.rlds.conventions import SourceFields, with_success
+from robo_assets.episodes.sources.rlds.conventions import SourceFields
+from robo_assets.episodes.sources.rlds.episode import EpisodeRecord
 from robo_assets.episodes.sources.rlds.shards import RldsShard, Shards, find_shards
 from robo_assets.formats import tfds
 from robo_assets.formats.large_example import LargeExample
@@ -45,7 +42,7 @@ _JPEG_BYTES_PER_VALUE = 0.1
 _EPISODES_ASKED = 5
 
 
-class _Look(Struct):
+class _CameraFacts(Struct):
     view: View
     evidence: str
     """For its colour order, if that was in doubt."""
@@ -68,7 +65,7 @@ class Rlds(Source):
 
     def schema(self) -> Schema:
         try:
-            views = {name: look.view for name, look in self._looks.items()}
+            views = {name: facts.view for name, facts in self._camera_facts.items()}
             schema = self._fields.schema(views, self.named)
             return structs.replace(schema, fps=schema.fps or find_rate(self._labels, self._first_metadata))
         except BadInput as error:
@@ -103,30 +100,18 @@ class Rlds(Source):
 
     @contextmanager
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:
-        fields = self._fields
-        with self._example(ref) as example:
-            cameras = {
-                name: self._camera(example, path)
-                for name, path in fields.cameras.items()
-                if self.named.cameras is None or name in self.named.cameras
-            }
-            counter = next((name for name in ("is_first", *fields.columns) if name in fields.steps), None)
-            rows = len(self._column(example, counter)) if counter else max(map(len, cameras.values()), default=0)
-            for name in filter(self.named.wants_depth, fields.depth):
-                cameras[name] = self._depth_camera(example, fields.depth[name])
-            values = {name: self._column(example, name, rows) for name in columns}
-            metadata = self._metadata(example)
-            told = "" if fields.legend else best_instruction(find_instruction(metadata), *ref.place[3:4])
-            yield Episode(values, self._instructions(example, rows, told), cameras, metadata)
+        with self._open_record(ref) as record:
+            shared_task = ref.place[3] if len(ref.place) > 3 else ""
+            yield record.episode(columns, self.named, shared_task)
 
     def needs(self) -> Mapping[str, str]:
-        for name, look in self._looks.items():
+        for name, facts in self._camera_facts.items():
             if (
-                look.is_undecided
+                facts.is_undecided
                 and self.named.finds_colours
                 and (self.named.cameras is None or name in self.named.cameras)
             ):
-                doubt = f"red and blue may be exchanged in {name} ({look.evidence})"
+                doubt = f"red and blue may be exchanged in {name} ({facts.evidence})"
                 return {"swap_colours": f"{doubt}, which `inspect`'s contact sheet lets you see"}
         return {}
 
@@ -136,14 +121,16 @@ class Rlds(Source):
         longer = [shard.file for shard in shards if 0 < shard.listed < len(self._listed.get(shard.file, ()))]
         if longer:
             warnings.append(f"{INFO} lists fewer records than there are in {first_few(longer, 3)}. All are read")
-        warnings += [look.warning for look in self._looks.values() if look.warning]
-        views = {name: look.view for name, look in self._looks.items()}
+        warnings += [facts.warning for facts in self._camera_facts.values() if facts.warning]
+        views = {name: facts.view for name, facts in self._camera_facts.items()}
         evidence = {
-            name: look.evidence for name, look in self._looks.items() if look.evidence and not look.is_undecided
+            name: facts.evidence
+            for name, facts in self._camera_facts.items()
+            if facts.evidence and not facts.is_undecided
         }
         warnings += colour_warnings(views, evidence if self.named.finds_colours else {})
         beside = list_folder(self.root.parent) if self.root.name == info.version else ()
-        newer = [at.name for at in beside if at.name > info.version and Path(at, FEATURES).exists()]
+        newer = [entry.name for entry in beside if entry.name > info.version and Path(entry, FEATURES).exists()]
         if newer:
             warnings.append(f"Version {first_few(newer)} lies beside it. All versions that are in `raw` are merged")
         return warnings
@@ -198,8 +185,8 @@ class Rlds(Source):
 
         def read() -> dict[str, Any]:
             for ref in self._first_episodes():
-                with suppress(BadInput), self._example(ref) as example:
-                    return self._metadata(example)
+                with suppress(BadInput), self._open_record(ref) as record:
+                    return record.metadata()
             return {}
 
         has_rate = any(last_word(name) in RATE_NAMES for name in self._fields.metadata)
@@ -226,13 +213,14 @@ class Rlds(Source):
         return self._listed.get(name)
 
     @contextmanager
-    def _example(self, ref: Ref, is_checked: bool = True) -> Iterator[LargeExample]:
+    def _open_record(self, ref: Ref, is_checked: bool = True) -> Iterator[EpisodeRecord]:
         path = self.root / ref.files[0]
         if ref.absent or ref.fault:
             raise BadInput(ref.fault or f"{path} is missing")
         number, start, size = ref.place[:3]
         with RawFile(path) as file:
-            yield LargeExample(file, RecordPlace(start, size), f"{path}, record {number}", is_checked)
+            example = LargeExample(file, RecordPlace(start, size), f"{path}, record {number}", is_checked)
+            yield EpisodeRecord(example, self._fields)
 
     @cached_property
     def _step_bytes(self) -> float:
@@ -251,13 +239,13 @@ class Rlds(Source):
         return [self.root / FEATURES, *dict.fromkeys(self.root / ref.files[0] for ref in self._first_episodes())]
 
     @cached_property
-    def _looks(self) -> dict[str, _Look]:
-        def read() -> dict[str, _Look]:
-            return {camera: self._look(camera, path) for camera, path in self._fields.cameras.items()}
+    def _camera_facts(self) -> dict[str, _CameraFacts]:
+        def read() -> dict[str, _CameraFacts]:
+            return {camera: self._examine_camera(camera, path) for camera, path in self._fields.cameras.items()}
 
-        return self.cache.get("cameras", self._first_files, [1, self._info.name], dict[str, _Look], read)
+        return self.cache.get("cameras", self._first_files, [1, self._info.name], dict[str, _CameraFacts], read)
 
-    def _look(self, camera: str, path: str) -> _Look:
+    def _examine_camera(self, camera: str, path: str) -> _CameraFacts:
         """Its size and colour order: as they are declared, unless the first episodes' frames show otherwise."""
         leaf, legend = self._fields.steps[path], self._fields.legend
         declared = leaf.shape[:2] if leaf.is_image else camera_size(path, np.dtype(leaf.dtype), leaf.shape) or (0, 0)
@@ -265,8 +253,8 @@ class Rlds(Source):
         # Behind a URL a frame costs much of its record, which a mere check is not worth.
         checks_size = leaf.is_image and (min(declared) < 1 or not Mirror.around(self.root))
         for ref in self._first_episodes() if checks_size or in_doubt else ():
-            with suppress(BadInput, IndexError), self._example(ref, is_checked=False) as example:
-                frames.append(next(self._camera(example, path).frames([0])))
+            with suppress(BadInput, IndexError), self._open_record(ref, is_checked=False) as record:
+                frames.append(next(record.camera(path).frames([0])))
             if frames and frames[-1].shape[:2] == declared and not in_doubt:
                 break
         sizes = [frame.shape[:2] for frame in frames]
@@ -277,80 +265,4 @@ class Rlds(Source):
         is_bgr, evidence = judge_colours(frames) if in_doubt else (False, "")
         if says_bgr(camera) and not legend:
             is_bgr, evidence = True, "its name says BGR"
-        return _Look(View(size[0], size[1], bool(is_bgr)), evidence, warning, is_bgr is None)
-
-    def _camera(self, example: LargeExample, name: str) -> Camera:
-        leaf, where = self._fields.steps[name], f"{example.where}: {name}"
-        if leaf.encoding == "none":
-            rows = example.rows(STEPS + name, math.prod(leaf.shape))
-            read = RgbReader(lambda row: rows[row].astype(leaf.dtype).reshape(leaf.shape), len(rows), where)
-            return ArrayCamera(read, len(rows))
-        entries = example.entries(STEPS + name)
-        if leaf.is_image:
-            return ImageCamera(entries.__getitem__, len(entries), where)
-        return ArrayCamera(RgbReader(lambda row: leaf.unpack(entries[row], where), len(entries), where), len(entries))
-
-    def _depth_camera(self, example: LargeExample, name: str) -> Camera:
-        leaf, where = self._fields.steps[name], f"{example.where}: {name}"
-        stored = (
-            example.rows(STEPS + name, math.prod(leaf.shape))
-            if leaf.encoding == "none"
-            else example.entries(STEPS + name)
-        )
-
-        def read(row: int) -> np.ndarray:
-            value: Any = stored[row]
-            if not leaf.is_image:
-                return (
-                    leaf.unpack(value, where)
-                    if isinstance(value, bytes)
-                    else value.astype(leaf.dtype).reshape(leaf.shape)
-                )
-            try:
-                # TFDS keeps a float in the four bytes of an RGBA pixel.
-                return decode_depth(value).view("<f4") if leaf.dtype == "float32" else decode_depth(value)
-            except ValueError as error:
-                raise BadInput(f"{where}, frame {row}: {error}") from None
-
-        return DepthCamera(read, len(stored), where, unit_of({}, read(0)) if len(stored) else None)
-
-    def _column(self, example: LargeExample, name: str, rows: int | None = None) -> np.ndarray:
-        leaf = self._fields.steps[name]
-        require_modest((rows or 1, *leaf.shape), f"{example.where}: {name}")
-        values = leaf.read(example, STEPS + name, rows)
-        return _text(values, f"{example.where}: {name}") if leaf.dtype == "string" else values
-
-    def _instructions(self, example: LargeExample, rows: int, told: str) -> list[str]:
-        """From the first field that has text, or else what is `told` of the whole episode."""
-        fields = self._fields
-        for name in dict.fromkeys(filter(None, [fields.instruction, *fields.spares])):
-            texts = self._texts(example, name, rows)
-            if any(map(str.strip, texts)):
-                return texts
-        return [told] * rows
-
-    def _texts(self, example: LargeExample, name: str, rows: int) -> list[str]:
-        values = self._column(example, name, rows)
-        if values.dtype != object:
-            spelled = [row.astype(np.uint8).tobytes().partition(b"\0")[0] for row in values]
-            values = _text(np.array(spelled, object), f"{example.where}: {name}")
-        return list(values.ravel())
-
-    def _metadata(self, example: LargeExample) -> dict[str, Any]:
-        found = {}
-        for path, leaf in self._fields.metadata.items():
-            if path + leaf.suffix in example:
-                values = leaf.read(example, path, 1)
-                # A path need not be UTF-8, and is no reason to lose an episode.
-                values = _text(values, path, "backslashreplace") if leaf.dtype == "string" else values
-                found[path] = values.tolist()[0]
-        if self._fields.legend and (whole := found.get(tfds.EPISODE_METADATA + tfds.SOURCE_METADATA)):
-            return dict(json.loads(whole))
-        return with_success(found)
-
-
-def _text(values: np.ndarray, where: str, errors: str = "strict") -> np.ndarray:
-    try:
-        return np.array([value.decode(errors=errors) for value in values.flat], object).reshape(values.shape)
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{where} holds {error.object[:20]!r}; wanted UTF-8 text") from None
+        return _CameraFacts(View(size[0], size[1], bool(is_bgr)), evidence, warning, is_bgr is None)
