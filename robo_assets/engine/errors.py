@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
+_LONGEST_LIST = 160
+
 
 class BadInput(Exception):
     """Rejects one item. The message names the file, the value found and the value wanted."""
@@ -41,9 +43,13 @@ class CheckFailed(Exception):
     """A published file is not what its trainer needs."""
 
 
-def first_few(names: Sequence[str], most: int = 5) -> str:
-    """For a message that must stay short however many names there are."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    """For a message that must stay short however many names there are. Past three, it names only what fits a line."""
+    shown = list(names[:most])
+    while len(shown) > 3 and len(", ".join(shown)) > _LONGEST_LIST:
+        shown.pop()
+    hidden = len(names) - len(shown)
+    return ", ".join(shown) + (f" and {hidden:,} more" if hidden else "")
 
 
 def counted(count: int, plural: str) -> str:

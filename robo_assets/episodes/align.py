@@ -109,7 +109,7 @@ def shared_ticks(streams: Mapping[str, Stream], fps: float, where: str, within: 
     """`fps` a second, from when every stream has spoken until the first stops. `within` includes both its ends."""
     silent = [name for name, stream in streams.items() if not len(stream.times)]
     if silent:
-        raise BadInput(f"{where}: {first_few(silent, 3)} has no samples")
+        raise BadInput(f"{where}: {first_few(silent)} has no samples")
     starts = {name: int(stream.times.min()) for name, stream in streams.items()}
     ends = {name: int(stream.times.max()) for name, stream in streams.items()}
     ends = {name: end for name, end in ends.items() if not streams[name].on_change} or {"the last": max(ends.values())}

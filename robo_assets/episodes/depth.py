@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from PIL import Image
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.record import MAX_PIXELS, Camera, Flip, View
@@ -86,8 +87,6 @@ def unit_of(attributes: Mapping[str, Any], frame: np.ndarray) -> float:
 
 def decode_depth(data: bytes) -> np.ndarray:
     """A PNG or TIFF file's values as they are stored, or `ValueError`."""
-    from PIL import Image
-
     try:
         with Image.open(BytesIO(data), formats=("PNG", "TIFF")) as image:
             if image.width * image.height > MAX_PIXELS:

@@ -43,4 +43,4 @@ class Notes:
 def some_episodes(ids: Iterable[object]) -> str:
     """Such as "5 episodes (0, 3, 4 and 2 more)"."""
     names = list(map(str, ids))
-    return f"{counted(len(names), 'episodes')} ({first_few(names, 3)})"
+    return f"{counted(len(names), 'episodes')} ({first_few(names)})"

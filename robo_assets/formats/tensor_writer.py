@@ -102,15 +102,14 @@ def _opcodes(value: Any, protocol: int = 2) -> bytes:
 def _from_torch(tensor: Any) -> NDArray[Any]:
     import torch
 
-    array: NDArray[Any] = (tensor.detach().view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy(
-        force=True
-    )
-    return array.view(BFLOAT16) if tensor.dtype == torch.bfloat16 else array
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.detach().view(torch.int16).numpy(force=True)).view(BFLOAT16)
+    return np.asarray(tensor.numpy(force=True))
 
 
 def to_torch(array: NDArray[Any]) -> Any:
     import torch
 
-    return (
-        torch.from_numpy(array.view("<i2")).view(torch.bfloat16) if array.dtype == BFLOAT16 else torch.from_numpy(array)
-    )
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view("<i2")).view(torch.bfloat16)
+    return torch.from_numpy(array)

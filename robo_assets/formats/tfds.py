@@ -66,7 +66,9 @@ class Leaf(Struct, frozen=True):
 
     def read(self, example: LargeExample, path: str, rows: int | None = None) -> np.ndarray:
         """A tensor as [rows, *shape], with text as `bytes`."""
-        values, where, width = example.values(path + self.suffix), f"{example.where}: {path}", math.prod(self.shape)
+        values = example.values(path + self.suffix)
+        where = f"{example.where}: {path}"
+        width = math.prod(self.shape)
         if (values.dtype == object) != (self.dtype == "string" or self.encoding != "none"):
             raise BadInput(f"{where} does not hold the {self.dtype} that {FEATURES} declares")
         if self.encoding != "none":

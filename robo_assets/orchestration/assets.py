@@ -33,8 +33,8 @@ _ASSET_TAG_VALUE = re.compile(r"[\w.-]{0,63}", re.ASCII)
 class Flags(dg.Config):
     force: bool = Field(False, description="Rebuild what is current too, and try rejected items again.")
     replace: bool = Field(False, description="Redo costly or adopted outputs whose settings have changed.")
-    adopt: bool = Field(False, description="Check files that the ledger never claimed, and keep the sound ones.")
-    retire_missing: bool = Field(False, description="Retire the outputs of raw data that has vanished.")
+    adopt: bool = Field(False, description="Check files in `out` that no build wrote, and keep the sound ones.")
+    retire_missing: bool = Field(False, description="Set aside the outputs whose raw files are gone.")
     items: list[str] = Field([], description="Build only the items with these ids. Empty means all.")
 
     def options(self) -> Options:

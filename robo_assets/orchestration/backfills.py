@@ -12,6 +12,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.options import Options
+from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.engine.state.locks import Lock
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.due import SPLITS_DUE_TAG, find_due, splits_owed
@@ -41,7 +42,7 @@ _GO_FIRST = {"dagster/priority": "1"}
 class PlanConfig(dg.Config):
     partitions: list[str] = Field([], description="Look only at these partitions. Empty means all.")
     replace: bool = Field(False, description="Redo costly or adopted outputs whose settings have changed.")
-    adopt: bool = Field(False, description="Check files that the ledger never claimed, and keep the sound ones.")
+    adopt: bool = Field(False, description="Check files in `out` that no build wrote, and keep the sound ones.")
 
 
 def planning_job(
@@ -55,7 +56,8 @@ def planning_job(
     @dg.op(name=f"{dataset.name}_plan", required_resource_keys={RESOURCE})
     def plan(context: dg.OpExecutionContext, config: PlanConfig) -> None:
         instance, flags = context.instance, {"replace": config.replace, "adopt": config.adopt}
-        options, only = Options(replace=config.replace, adopt=config.adopt), list(map(partition_of, config.partitions))
+        options = Options(replace=config.replace, adopt=config.adopt)
+        only = list(map(partition_of, config.partitions))
         with getattr(context.resources, RESOURCE).of(dataset) as session, ExitStack() as stack:
             if any(tag in context.run.tags for tag in _AUTOMATION_TAGS):
                 require_out(instance, dataset)
@@ -81,11 +83,11 @@ def planning_job(
                 )
             instance.add_run_tags(context.run_id, tags)
         for warning in (*due.warnings, *due.skips()):
-            context.log.warning(printable(warning))
+            context.log.warning(printable(with_urls(warning)))
         context.log.info(due.outcome())
         if due.obstacles and not due.partitions:
             remedy = f"To allow that, launch this job with `replace: true` or `adopt: true` under {dataset.name}_plan"
-            raise dg.Failure(printable("\n".join([*due.obstacles, remedy])), allow_retries=False)
+            raise dg.Failure(printable(with_urls("\n".join([*due.obstacles, remedy]))), allow_retries=False)
 
     @dg.job(
         name=f"{dataset.name}_backfill",

@@ -16,6 +16,7 @@ from robo_assets.engine.errors import CheckFailed, counted, first_few
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.last_splits import SPLITS_PARTITION, changes_since_splits, last_splits
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
+from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.engine.running.inspection import CheckResult
 from robo_assets.engine.state.ledger import stamp_of
 from robo_assets.engine.state.locks import Lock
@@ -60,7 +61,7 @@ def splits_specs(dataset: AnyDataset) -> list[dg.AssetCheckSpec]:
 
 
 def up_to_date(dataset: AnyDataset, plan: StepReport) -> Finding:
-    reasons = plan.why_pending.most_common(5) or [("to be recorded, restored or retired", plan.changes)]
+    reasons = plan.why_pending.most_common(5) or [("to be recorded, brought back or set aside", plan.changes)]
     problems = [
         f"{counted(count, dataset.item_noun)}: {_NOT_BUILT if reason == 'new' else reason}"
         for reason, count in reasons
@@ -142,7 +143,7 @@ def _remedy(dataset: AnyDataset) -> Metadata:
 
 
 def result(check: str, problem: str | None, metadata: Metadata) -> dg.AssetCheckResult:
-    shown = {"problem": printable(problem), **metadata} if problem else metadata
+    shown = {"problem": printable(with_urls(problem)), **metadata} if problem else metadata
     severity = dg.AssetCheckSeverity["WARN" if check == UP_TO_DATE else "ERROR"]
     return dg.AssetCheckResult(passed=not problem, check_name=check, metadata=shown, severity=severity)
 
@@ -174,7 +175,7 @@ def splits_up_to_date(instance: dg.DagsterInstance, dataset: AnyDataset, is_curr
     elif not is_current:
         problem = "; ".join(changes_since_splits(dataset)) or "the manifest is older than what is built, or damaged"
     elif last.unbuilt_partitions:
-        problem = f"waiting for {first_few(last.unbuilt_partitions, 3)} to be built"
+        problem = f"waiting for {first_few(last.unbuilt_partitions)} to be built"
     else:
         return result(UP_TO_DATE, None, {})
     return result(UP_TO_DATE, problem, _remedy(dataset))
@@ -186,7 +187,7 @@ def nothing_left_out(dataset: AnyDataset, report: SplitsReport | None) -> dg.Ass
     amounts, metadata = [], Metadata()
     unbuilt = report.unbuilt_partitions
     if unbuilt:
-        amounts.append(f"{counted(len(unbuilt), 'partitions')} {_NOT_BUILT} ({first_few(unbuilt, 3)})")
+        amounts.append(f"{counted(len(unbuilt), 'partitions')} {_NOT_BUILT} ({first_few(unbuilt)})")
         metadata |= table(_NOT_BUILT, ["partition"], [(partition,) for partition in unbuilt])
     if report.left_out:
         amounts.append(counted(sum(report.left_out.values()), dataset.item_noun))

@@ -21,6 +21,13 @@ Metadata = dict[str, Any]
 _CAPTION_COLUMNS = 72
 _MOST_ROWS = 100
 _MOST_PICTURE_BYTES = 200_000
+_RARER_OUTCOMES = {
+    "adopted": "adopted",
+    "linked": "linked",
+    "restored": "restored",
+    "retired": "set aside",
+    "held": "raw files gone, output kept",
+}
 
 
 def path(place: Path) -> dg.PathMetadataValue:
@@ -36,7 +43,7 @@ def listing_metadata(listing: Listing | None, item_noun: str) -> Metadata:
     if listing is None:
         return {item_noun: 0, "note": "Not in the raw folder. Its outputs stay until `build --retire-missing`."}
     if listing.unreadable is not None:
-        return {item_noun: 0, "unreadable": printable(listing.unreadable)}
+        return {item_noun: 0, "unreadable": printable(with_urls(listing.unreadable))}
     metadata: Metadata = {item_noun: listing.items, "files": listing.files, "bytes": listing.bytes}
     if listing.absent:
         metadata["not downloaded"] = listing.absent
@@ -47,8 +54,7 @@ def listing_metadata(listing: Listing | None, item_noun: str) -> Metadata:
 
 def step_metadata(report: StepReport, item_noun: str) -> Metadata:
     metadata: Metadata = {name: getattr(report, name) for name in ("built", "current", "filtered", "rejected")}
-    rarer = ("adopted", "linked", "restored", "retired", "held")
-    metadata |= {name: getattr(report, name) for name in rarer if getattr(report, name)}
+    metadata |= {label: getattr(report, name) for name, label in _RARER_OUTCOMES.items() if getattr(report, name)}
     # A step's own number must not hide an outcome of the same name.
     metadata |= {f"{name} rows" if name in metadata else name: count for name, count in report.counts.items()}
     metadata["bytes"] = report.bytes

@@ -81,7 +81,8 @@ def overview_page(standings: list[Standing], dagster_url: str, error: str = "") 
 
 def standing_of(instance: dg.DagsterInstance, dataset: AnyDataset, since: float = 0) -> Standing:
     """What the watch found before `since`, when the UI started, is not trusted."""
-    watched, latest = Watched.read(instance, dataset), instance.get_latest_materialization_event(splits_key(dataset))
+    watched = Watched.read(instance, dataset)
+    latest = instance.get_latest_materialization_event(splits_key(dataset))
     standing = _without_a_verdict(instance, dataset, watched, since) or _verdict(instance, dataset, watched)
     standing.has_splits = latest is not None
     if standing.state is State.CURRENT and latest and latest.asset_materialization:
@@ -139,7 +140,7 @@ def _verdict(instance: dg.DagsterInstance, dataset: AnyDataset, watched: Watched
 
 def _failed_runs(instance: dg.DagsterInstance, dataset: AnyDataset, failed: list[str]) -> Iterator[Problem]:
     if failed:
-        text = f"the last run failed in {counted(len(failed), 'partitions')}: {first_few(failed, 3)}"
+        text = f"the last run failed in {counted(len(failed), 'partitions')}: {first_few(failed)}"
         yield Problem("runs", text, "/runs?q[]=status:FAILURE")
     splits = instance.get_latest_planned_materialization_info(splits_key(dataset))
     run = instance.get_run_by_id(splits.run_id) if splits else None

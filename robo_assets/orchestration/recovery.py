@@ -9,6 +9,7 @@ from pathlib import Path
 
 import dagster as dg
 
+from robo_assets.engine.errors import first_few
 from robo_assets.engine.files import list_folder
 from robo_assets.engine.state.layout import file_name
 from robo_assets.engine.state.locks import Lock
@@ -65,4 +66,4 @@ def _folder(instance: dg.DagsterInstance) -> Path:
 def robo_assets_recovery(context: dg.SensorEvaluationContext) -> dg.SkipReason:
     """Fails runs whose process on this host is gone, so that their GPU slots are freed and they are retried."""
     ended = end_dead_runs(context.instance)
-    return dg.SkipReason(f"Ended the dead runs {', '.join(ended)}." if ended else "No run has lost its process.")
+    return dg.SkipReason(f"Ended the dead runs {first_few(ended)}." if ended else "No run has lost its process.")

@@ -43,6 +43,6 @@ def why_splits_wait(instance: dg.DagsterInstance, planner: Planner, follows: str
     awaited = awaited or [*unfinished, *unbuilt]
     names = ", ".join(step.name for step in planner.steps if step.name in steps)
     return (
-        f"waiting for {names} in {counted(len(awaited), 'partitions')} ({first_few(awaited, 3)}). "
+        f"waiting for {names} in {counted(len(awaited), 'partitions')} ({first_few(awaited)}). "
         f"Materialize those, or launch the job {dataset.name}_backfill"
     )

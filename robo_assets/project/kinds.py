@@ -1,9 +1,7 @@
 """The table of kinds. A kind is imported only when a dataset asks for it."""
 
-from pkgutil import resolve_name
-
 from robo_assets.engine.dataset import AnyDataset, Dataset
-from robo_assets.engine.errors import UsageError, unknown
+from robo_assets.engine.named_class import named_class
 
 KINDS = {
     "droid": "robo_assets.datasets.droid.dataset:DroidDataset",
@@ -17,12 +15,4 @@ KINDS = {
 
 def dataset_class(kind: str) -> type[AnyDataset]:
     """`kind` is in `KINDS`, or is a team's own `module:Class`."""
-    if kind not in KINDS and ":" not in kind:
-        raise UsageError(f"{unknown('kind', kind, KINDS)}. The kinds are {', '.join(KINDS)}, or your own module:Class")
-    try:
-        found = resolve_name(KINDS.get(kind, kind))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"the kind {kind!r} cannot be imported ({error}); install it or set PYTHONPATH") from error
-    if not (isinstance(found, type) and issubclass(found, Dataset)):
-        raise UsageError(f"the kind {kind!r} is not a subclass of robo_assets.engine.dataset.Dataset")
-    return found
+    return named_class("kind", kind, Dataset, KINDS)

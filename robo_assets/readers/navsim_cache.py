@@ -51,11 +51,8 @@ class CacheFolder:
 
     def builders(self) -> set[str]:
         """Those that the manifest names; none without one."""
-        return (
-            {name for names in {row[2] for row in self._rows(None)} for name in names.split(",")}
-            if self._manifest
-            else set()
-        )
+        lists = {row[2] for row in self._rows(None)} if self._manifest else set()
+        return {name for names in lists for name in names.split(",")}
 
     def load(self, sample: Sample, builders: Sequence[str]) -> dict[str, Any]:
         """Merged in the builders' order, so that a later key wins."""

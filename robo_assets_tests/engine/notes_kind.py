@@ -95,6 +95,8 @@ class Styled(NotesStep):
     def build(self, job):
         file = self.settings.raw / job.item.source
         misbehave(file.read_text(), file, self.settings)
+        if file.read_text() == "unwritable":
+            raise BadInput(f"{job.output('upper')} came out empty")
         for style in job.parts:
             self.log(job.item.id, style)
             job.output(style).write_text(self.expected(job, style))

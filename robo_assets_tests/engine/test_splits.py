@@ -42,6 +42,13 @@ def test_an_empty_split_is_reported_with_both_remedies(site):
     assert "split_seed" in warning and "test_groups" in warning
 
 
+def test_when_everything_is_rejected_no_group_is_suggested(site):
+    for file in site.raw.glob("*/*.txt"):
+        file.write_text("bad")
+    [warning] = [warning for warning in site.build().warnings if "train split is empty" in warning]
+    assert "were rejected" in warning and "_groups" not in warning
+
+
 def test_adding_data_moves_nothing_and_leaves_equal_files_untouched(site):
     site.settings |= {"val_groups": ["a0"], "train_groups": ["c0"]}
     site.build()

@@ -1,7 +1,7 @@
 import pytest
 
 from robo_assets.datasets.droid.settings import DroidSettings
-from robo_assets.engine.errors import counted, nearest
+from robo_assets.engine.errors import counted, first_few, nearest
 
 
 @pytest.mark.parametrize(
@@ -25,3 +25,16 @@ def test_a_noun_agrees_with_its_count(count, plural, text):
 )
 def test_only_a_near_name_is_suggested(found, meant):
     assert nearest(found, DroidSettings.model_fields) == meant
+
+
+def test_a_list_in_a_message_does_not_grow_with_the_data():
+    topics = [f"/robot/arm_{number}/joint_states.position" for number in range(100)]
+    assert first_few(list("abcde")) == "a, b, c and 2 more"
+    assert first_few(list("abcde"), 40) == "a, b, c, d, e"
+    assert first_few(topics, 40) == ", ".join(topics[:4]) + " and 96 more"
+
+
+def test_a_reason_names_the_raw_data_and_no_staged_file(site):
+    next(site.raw.glob("*/*.txt")).write_text("unwritable")
+    [reject] = site.build().rejects
+    assert reject.reason == f"the output for {reject.item} in {site.raw} came out empty"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from robo_assets.datasets.navsim.builders.base import Schema
-from robo_assets.engine.errors import BadInput
+from robo_assets.engine.errors import BadInput, first_few
 from robo_assets.formats.tensor_reader import read_tensors
 
 
@@ -16,7 +16,7 @@ def check_file(path: Path, schema: Schema | None) -> dict[str, Any]:
     if schema is None:
         return values
     if values.keys() != schema.keys():
-        raise BadInput(f"{path} holds {', '.join(map(str, values)) or 'nothing'}; wanted {', '.join(schema)}")
+        raise BadInput(f"{path} holds {first_few(list(map(str, values)), 10) or 'nothing'}; wanted {', '.join(schema)}")
     for key, (dtype, shape) in schema.items():
         array = values[key]
         found = f"{array.dtype} {array.shape}" if isinstance(array, np.ndarray) else f"a {type(array).__name__}"

@@ -74,7 +74,7 @@ class Rh20tDataset(Dataset[Rh20tSettings, SceneCamera]):
         folders = self._tree.unrecognised
         if not folders:
             return ()
-        return (f"passed over {first_few(folders, 3)}: scenes are looked for only in {_SCENE_PATTERN}",)
+        return (f"passed over {first_few(folders)}: scenes are looked for only in {_SCENE_PATTERN}",)
 
     @classmethod
     def recognise(cls, folder: Path) -> dict[str, Any] | None:

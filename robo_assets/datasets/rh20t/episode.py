@@ -82,7 +82,8 @@ def read_episode(
         "states_without_frame": alignment.states_without_frame,
     }
     for name, width in OPTIONAL_WIDTHS.items():
-        values, logged = np.full((len(alignment.times), width), np.nan), np.zeros(len(alignment.times), bool)
+        values = np.full((len(alignment.times), width), np.nan)
+        logged = np.zeros(len(alignment.times), bool)
         with suppress(FileNotFoundError):
             track = logs.track(raw / camera.scene.log_file(name), str(camera.serial), width)
             rows = track.rows_at(alignment.times)

@@ -72,7 +72,8 @@ class _Hashes:
 
 def hashes_in(path: Path, shard_id: str) -> tuple[str, str]:
     """The `images_hash` and `kept_hash` that the index at `path` was written with."""
-    hashes, columns = _Hashes(), read_index(path, ["id", "outcome", "content_hash", "caption"]).to_pydict()
+    hashes = _Hashes()
+    columns = read_index(path, ["id", "outcome", "content_hash", "caption"]).to_pydict()
     for sample_id, *row in zip(*columns.values(), strict=True):
         hashes.add(sample_id.removeprefix(f"{shard_id}:"), *row)
     return hashes.digests()

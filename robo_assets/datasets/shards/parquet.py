@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from robo_assets.datasets.shards.shard import FAILED_DOWNLOAD, FILTERED, Row, Verdict
-from robo_assets.engine.errors import BadInput, Filtered
+from robo_assets.engine.errors import BadInput, Filtered, first_few
 from robo_assets.formats.arrow_errors import arrow_damage
 
 MAX_ROWS = 2_000_000
@@ -44,7 +44,9 @@ def image_column(path: Path, schema: pa.Schema) -> str:
         if is_url_list(schema.names):
             raise Filtered("a list of URLs; download it with img2dataset")
         advice = f", or a folder {path.stem} or {path.stem}.tar beside it" if "status" in schema.names else ""
-        raise BadInput(f"{path} has the columns {schema.names}; wanted one of {list(IMAGE_COLUMNS)}{advice}")
+        raise BadInput(
+            f"{path} has the columns {first_few(schema.names, 10)}; wanted one of {list(IMAGE_COLUMNS)}{advice}"
+        )
     found = schema.field(name).type
     if pa.types.is_struct(found) and found.get_field_index("bytes") >= 0:
         found = found.field("bytes").type

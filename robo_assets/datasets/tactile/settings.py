@@ -6,7 +6,7 @@ from pydantic import Field
 
 from robo_assets.datasets.shards.settings import PACK_DESCRIPTION, ShardSettings
 from robo_assets.datasets.shards.shard import Pack
-from robo_assets.engine.errors import UsageError, unknown
+from robo_assets.engine.errors import UsageError, first_few, unknown
 from robo_assets.engine.settings import SettingsPath
 
 
@@ -24,4 +24,4 @@ class TactileSettings(ShardSettings):
     def require_group_columns(self, shard: str, columns: Sequence[str]) -> None:
         for name in self.group_by:
             if name not in columns:
-                raise UsageError(f"group_by: {unknown('column', name, columns)}. {shard} has {', '.join(columns)}")
+                raise UsageError(f"group_by: {unknown('column', name, columns)}. {shard} has {first_few(columns, 40)}")

@@ -12,7 +12,7 @@ from robo_assets.datasets.shards.columns import SOURCE_PREFIX
 from robo_assets.datasets.shards.settings import MAX_LIST_MIB
 from robo_assets.datasets.shards.splits import ShardSplitter
 from robo_assets.datasets.tactile.settings import TactileSettings
-from robo_assets.engine.errors import counted
+from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.files import within_size
 from robo_assets.engine.split_rule import SPLITS
 from robo_assets.engine.splitter import SplitRun
@@ -52,7 +52,9 @@ class TactileSplitter(ShardSplitter[TactileSettings]):
             run.note(f"Grouped as {_NO_VALUE!r}, for having no {columns}: {counted(incomplete, 'frames')}.")
         unknown = sorted(set(self.settings.listed_groups) - groups)
         if groups and unknown:
-            run.note(f"No frame is in the listed groups {unknown}. A group's name looks like {min(groups)!r}.")
+            run.note(
+                f"No frame is in the listed groups {first_few(unknown)}. A group's name looks like {min(groups)!r}."
+            )
 
     def grouped_rows(self, shard: IndexedShard) -> pa.Table:
         import pyarrow as pa

@@ -121,6 +121,8 @@ class SplitsReport:
     def _advice(self, split: str) -> str:
         if self.left_out or self.unbuilt_partitions:
             return "its samples may be among those that the manifest leaves out"
+        if not any(self.sizes.values()):
+            return f"all {self.item_noun} were rejected or filtered out, and `robo-assets status` says why"
         return f"{'try another `split_seed`, or ' * (split in self.seed_can_fill)}list its groups in `{split}_groups`"
 
 

@@ -1,6 +1,7 @@
 """The worker's side of a build: hash an item's inputs, run the step, and hand back receipts. It publishes nothing."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -72,7 +73,7 @@ def _attempt(step: Step[Any], order: Order) -> Change:
     except Filtered as reason:
         return turned_down(order, "filtered", str(reason))
     except BadInput as error:
-        return turned_down(order, "rejected", _lfs_pointer(order) or str(error))
+        return turned_down(order, "rejected", _lfs_pointer(order) or _without_staging(order, str(error)))
     except FileNotFoundError as error:
         absent = {os.path.normpath(locate(order.raw, path)) for path, at in order.inputs.items() if at.size == ABSENT}
         if error.filename is None or os.path.normpath(error.filename) not in absent:
@@ -183,6 +184,13 @@ def _changed_input(order: Order) -> InputChanged | None:
         if not same_stat(state, stat_input(order.raw, path)):
             return InputChanged(locate(order.raw, path))
     return None
+
+
+def _without_staging(order: Order, reason: str) -> str:
+    """A staged file is gone by the time anyone reads about it, so the reason names what it was made from."""
+    raw_files = [locate(order.raw, path) for path in order.inputs]
+    origin = raw_files[0] if len(raw_files) == 1 else f"{order.decision.id} in {order.raw}"
+    return re.sub(rf"{re.escape(order.staging)}/[\w./-]*\w", lambda _: f"the output for {origin}", reason)
 
 
 def _lfs_pointer(order: Order) -> str | None:

@@ -73,10 +73,8 @@ class AgiBot(Source):
         for folder in self._first_episodes:
             with suppress(BadInput):
                 path = self.root / _numbers_file(folder)
-                columns = (
-                    self.cache.get(f"columns-{folder}", [path], 1, dict[str, Feature], partial(_features, path))
-                    | columns
-                )
+                found = self.cache.get(f"columns-{folder}", [path], 1, dict[str, Feature], partial(_features, path))
+                columns = found | columns
         if not columns.keys() >= {*_STATE, *_ACTION}:
             raise UsageError(
                 f"{self.root}: no first episode has a proprio_stats.h5 with {', '.join((*_STATE, *_ACTION))}"
@@ -116,10 +114,8 @@ class AgiBot(Source):
         from robo_assets.episodes.sources.hdf5.file import arrays_in, open_file, reading
         from robo_assets.media.video.reader import Clip
 
-        entry, (path, *pictures) = (
-            msgspec.json.decode(ref.place, type=_Listed),
-            (self.root / file for file in ref.files),
-        )
+        entry = msgspec.json.decode(ref.place, type=_Listed)
+        path, *pictures = (self.root / file for file in ref.files)
         notes: list[str] = []
         with open_file(path) as file, reading(path):
             arrays = arrays_in(file, but="")

@@ -99,7 +99,8 @@ class Collection:
         member, items = self.members.get(key) or self._member(key, self.schema), []
         for ref in self.sources[key].episodes(name):
             episode_id = under(key, ref.id)
-            split, fault = self._split_names.split_of(episode_id, ref.split), ref.fault or self._faults.get(key, "")
+            split = self._split_names.split_of(episode_id, ref.split)
+            fault = ref.fault or self._faults.get(key, "")
             if (split, fault) != (ref.split, ref.fault):
                 ref = structs.replace(ref, split=split, fault=fault)
             items.append(
@@ -118,7 +119,7 @@ class Collection:
         without_rate = [key for key, member in self.members.items() if member.schema.fps is None]
         if without_rate:
             is_all = len(without_rate) == len(self.members)
-            needs["fps"] = f"{'it' if is_all else first_few(without_rate, 3)} does not record its rate"
+            needs["fps"] = f"{'it' if is_all else first_few(without_rate)} does not record its rate"
         for key, member in self.members.items():
             needs |= self.sources[key].needs()
             reason = member.schema.fps and self.pipelines[key].question(member.schema)
@@ -141,24 +142,30 @@ class Collection:
                 needs[setting] = f"no convention says which columns are its {noun} (it has {numeric}; [] is none)"
         return needs
 
-    def warnings(self) -> Iterator[str]:
+    def not_carried(self) -> dict[str, list[str]]:
+        """By the reason, all that the source holds and no output gets."""
         by_reason: dict[str, dict[str, None]] = {}
-        for key, member in self.members.items():
-            yield from (f"{key}: {text}" if key else text for text in self.sources[key].warnings())
+        for member in self.members.values():
             for name, reason in member.schema.left_out.items():
                 by_reason.setdefault(reason, {})[name] = None
-        yield from (f"Not carried: {', '.join(names)} ({reason})" for reason, names in by_reason.items())
+        return {reason: list(names) for reason, names in by_reason.items()}
+
+    def warnings(self) -> Iterator[str]:
+        for key in self.members:
+            yield from (f"{key}: {text}" if key else text for text in self.sources[key].warnings())
+        for reason, names in self.not_carried().items():
+            yield f"Not carried: {first_few(names, 20)} ({reason})"
         others = self._search.others
         if others:
-            yield f"Passed over, as no known format: {first_few(list(map(printable, others)), 3)}"
+            yield f"Passed over, as no known format: {first_few(list(map(printable, others)))}"
         given = {key: self._readings[key].fps for key in self.own_schemas}
         rates = {own.fps for key, own in self.own_schemas.items() if own.fps and given[key] not in (None, own.fps)}
         if rates:
-            found = ", ".join(sorted(f"{rate:g}" for rate in rates))
+            found = first_few(sorted(f"{rate:g}" for rate in rates))
             yield f"`fps` overrides the source's own rate, {found}. It drops no frames; `rate` does"
         reordered = [key or "." for key in self.members if self._orders.get(key)]
         if reordered:
-            yield f"The joints of {first_few(reordered, 3)} are put in the dataset's order, by their names"
+            yield f"The joints of {first_few(reordered)} are put in the dataset's order, by their names"
 
     def _prefix(self, folder: Path) -> str:
         if not folder.is_relative_to(self.settings.raw):

@@ -123,9 +123,9 @@ class RawDroid(Source):
         cameras: dict[str, Camera] = {
             name: video if len(video) == rows else Picked(video, range(rows)) for name, video in videos.items()
         }
-        metadata = {name: stated[name] for name in _FACTS if name in stated} | (
-            {} if success is None else {"success": success}
-        )
+        metadata = {name: stated[name] for name in _FACTS if name in stated}
+        if success is not None:
+            metadata["success"] = success
         task = "" if self.named.instruction else str(stated.get("current_task", ""))
         cut = {name: column[:rows] if len(column) == recorded else column for name, column in values.items()}
         yield Episode(cut, [task] * rows, cameras, metadata, notes)

@@ -1,6 +1,7 @@
 """Whether datasets can become one, and the columns that they then share."""
 
 from collections.abc import Container, Mapping, Sequence
+from itertools import takewhile
 
 from msgspec import structs
 
@@ -9,20 +10,25 @@ from robo_assets.episodes.record import PLACEHOLDER, Feature, Meaning, Schema
 from robo_assets.episodes.settings import EpisodeSettings
 
 _ACTION = "action (`action_kinds`, or the transform `delta`)"
+_MOST_DESCRIBED = 3
+_LONGEST_WHOLE_LIST = 80
+
+_Value = str | tuple[str, ...]
 
 
 def differences(schemas: Mapping[str, Schema], settings: EpisodeSettings, unforeseen: Container[str] = ()) -> str:
     """What keeps them apart, each with the setting that settles it. Of the `unforeseen`, only the pictures count."""
-    values: dict[str, dict[str, list[str]]] = {}
+    values: dict[str, dict[_Value, list[str]]] = {}
     for key, schema in schemas.items():
         traits = _picture_traits(schema, settings) | ({} if key in unforeseen else _number_traits(schema))
         for trait, value in traits.items():
             values.setdefault(trait, {}).setdefault(value, []).append(key or ".")
-    return "; ".join(
-        f"the {trait} is " + " but ".join(f"{value} in {first_few(keys, 3)}" for value, keys in found.items())
-        for trait, found in values.items()
-        if len(found) > 1
-    )
+    differing = [trait for trait, found in values.items() if len(found) > 1]
+    described = [f"the {trait} is {_contrasted(values[trait])}" for trait in differing[:_MOST_DESCRIBED]]
+    others = differing[_MOST_DESCRIBED:]
+    if others:
+        described.append(f"they also differ in the {first_few(others, 10)}")
+    return "; ".join(described)
 
 
 def merged(schemas: Mapping[str, Schema]) -> dict[str, Schema]:
@@ -76,6 +82,25 @@ def real_names(schema: Schema, columns: Sequence[str]) -> list[str] | None:
     return schema.labels(columns)
 
 
+def _contrasted(found: Mapping[_Value, list[str]]) -> str:
+    """From each value of a trait to the datasets that have it."""
+    values = list(found)[:_MOST_DESCRIBED]
+    # Long lists are shown from where they part, or two robots' joints could look the same.
+    agrees = (len(set(entries)) == 1 for entries in zip(*values, strict=False))
+    shared = len(list(takewhile(bool, agrees)))
+    text = " but ".join(f"{_shown(value, shared)} in {first_few(found[value])}" for value in values)
+    return text if len(values) == len(found) else f"{text}, and so on"
+
+
+def _shown(value: _Value, shared: int) -> str:
+    if isinstance(value, str):
+        return value
+    if len(", ".join(value)) <= _LONGEST_WHOLE_LIST:
+        return f"[{', '.join(value)}]"
+    start = min(shared, len(value) - 1)
+    return f"[{'..., ' if start else ''}{first_few(value[start:])}]"
+
+
 def _all_have(schemas: Mapping[str, Schema], column: str) -> bool:
     """In one type and shape, and under the same names."""
     if not all(column in schema.columns for schema in schemas.values()):
@@ -86,11 +111,11 @@ def _all_have(schemas: Mapping[str, Schema], column: str) -> bool:
     return len(forms) == 1 and (len(names) <= 1 or is_compared)
 
 
-def _picture_traits(schema: Schema, settings: EpisodeSettings) -> dict[str, str]:
-    traits = {
+def _picture_traits(schema: Schema, settings: EpisodeSettings) -> dict[str, _Value]:
+    traits: dict[str, _Value] = {
         "rate (`rate`)": f"{schema.fps:g}" if schema.fps else "none recorded",
-        "list of cameras (`cameras`, or `rename` in `inputs`)": ", ".join(sorted(schema.cameras)) or "none",
-        "list of depth cameras (`depth`)": ", ".join(sorted(schema.depth)) or "none",
+        "list of cameras (`cameras`, or `rename` in `inputs`)": tuple(sorted(schema.cameras)) or "none",
+        "list of depth cameras (`depth`)": tuple(sorted(schema.depth)) or "none",
     }
     for name, view in schema.all_cameras.items():
         traits[f"size of {name} (`size`)"] = str(list(settings.frame_size(name, view)))
@@ -99,15 +124,15 @@ def _picture_traits(schema: Schema, settings: EpisodeSettings) -> dict[str, str]
     return traits
 
 
-def _number_traits(schema: Schema) -> dict[str, str]:
+def _number_traits(schema: Schema) -> dict[str, _Value]:
     """What a dataset does not say keeps it from no other."""
-    traits = {}
+    traits: dict[str, _Value] = {}
     for noun, columns in (("state", schema.state), ("action", schema.action)):
         width = schema.width(columns)
         traits[f"{noun}'s width (`{noun}_columns`)"] = str(width)
         names = real_names(schema, columns)
         if names:
-            traits[f"list of the {noun}'s {width} names (`{noun}_names`)"] = f"[{', '.join(names)}]"
+            traits[f"list of the {noun}'s {width} names (`{noun}_names`)"] = tuple(names)
     kinds = schema.kinds(schema.action)
     if set(kinds) == {"unknown"} and schema.delta_actions:
         traits[_ACTION] = "changes or velocities"
@@ -115,5 +140,5 @@ def _number_traits(schema: Schema) -> dict[str, str]:
         traits[_ACTION] = "absolute"
     elif kinds and "unknown" not in kinds:
         traits[_ACTION] = "changes or velocities"
-        traits[f"list of the action's {len(kinds)} kinds (`action_kinds`)"] = f"[{', '.join(kinds)}]"
+        traits[f"list of the action's {len(kinds)} kinds (`action_kinds`)"] = tuple(kinds)
     return traits

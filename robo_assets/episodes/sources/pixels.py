@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from robo_assets.engine.errors import BadInput
+from robo_assets.engine.errors import BadInput, first_few
 from robo_assets.episodes.record import View
 from robo_assets.media.images.pictures import Pixels
 
@@ -79,7 +79,7 @@ def colour_warnings(cameras: Mapping[str, View], evidence: Mapping[str, str]) ->
             by_decision.setdefault((cameras[name].swap_colours, why), []).append(name)
     for (is_swapped, why), names in by_decision.items():
         yield (
-            f"Red and blue are {'swapped' if is_swapped else 'not swapped'} in {', '.join(names)}: {why}. "
+            f"Red and blue are {'swapped' if is_swapped else 'not swapped'} in {first_few(names, 10)}: {why}. "
             f"If `inspect`'s contact sheet shows wrong colours, set swap_colours = {str(not is_swapped).lower()}"
         )
 
@@ -108,7 +108,9 @@ def scale_of(frames: Iterable[np.ndarray]) -> float | None:
         return next(
             (scale for scale in (255, _SIGNED, 1) if _fits(low, high, scale) and (scale != 1 or high > 8)), None
         )
-    return None if low < 0 or high > 65535 else 1 if high <= 255 else 1 / 257
+    if low < 0 or high > 65535:
+        return None
+    return 1 if high <= 255 else 1 / 257
 
 
 def as_rgb(frame: np.ndarray, scale: float, where: str) -> Pixels:

@@ -1,8 +1,6 @@
 """The table of sources."""
 
-from pkgutil import resolve_name
-
-from robo_assets.engine.errors import UsageError, unknown
+from robo_assets.engine.named_class import named_class
 from robo_assets.episodes.source import Source
 
 SOURCES = {
@@ -19,13 +17,4 @@ SOURCES = {
 
 
 def source_class(name: str) -> type[Source]:
-    if name not in SOURCES and ":" not in name:
-        known = ", ".join(SOURCES)
-        raise UsageError(f"{unknown('source', name, SOURCES)}. The sources are {known}, or your own module:Class")
-    try:
-        found = resolve_name(SOURCES.get(name, name))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"the source {name!r} cannot be imported ({error}); install it or set PYTHONPATH") from error
-    if not (isinstance(found, type) and issubclass(found, Source)):
-        raise UsageError(f"the source {name!r} is not a subclass of robo_assets.episodes.source.Source")
-    return found
+    return named_class("source", name, Source, SOURCES)

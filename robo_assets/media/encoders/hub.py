@@ -4,11 +4,14 @@ Nothing is listed: mirrors and caches serve files and no listing, and a pipeline
 """
 
 import errno
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from robo_assets.engine.errors import RunFailed
+from robo_assets.engine.errors import BadInput, RunFailed
+from robo_assets.engine.files import read_text
 
 _TIMEOUT_SECONDS = 30
 # Mirrors answer 403 for what they lack, and the hub 401 for a repository that is not there.
@@ -64,6 +67,15 @@ class Repository:
                 remedy = "set HF_HOME to another folder"
                 raise RunFailed(f"cannot store the {self._noun} {self._name}: {error}; {remedy}") from None
             raise _not_served(error) from None
+
+
+def read_config(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(file, max_mib=1)))
+    except BadInput as error:
+        raise RunFailed(str(error)) from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise RunFailed(f"{file} is not a model's config: {error}") from None
 
 
 def _not_served(error: Exception) -> NotServed:

@@ -163,7 +163,8 @@ class LatentStep(Step[T]):
                     return b""
                 return frames[0].add(1).mul(127.5).round().clamp(0, 255).byte().permute(1, 2, 0).numpy().tobytes()
 
-        latent, remembered = latent.float(), ListingCache(self._cache.folder / "decoded", self._cache.writable)
+        latent = latent.float()
+        remembered = ListingCache(self._cache.folder / "decoded", self._cache.writable)
         data = remembered.get(hash_bytes(latent.numpy().tobytes()), (), self.model.recipe(self._cache), bytes, decode)
         return np.frombuffer(data, np.uint8).reshape(latent.shape[2] * self.model.shrink, -1, 3) if data else None
 

@@ -27,10 +27,7 @@ class TextFiles:
     weights: list[Path]
 
     def config(self) -> dict[str, Any]:
-        try:
-            config = dict(json.loads(read_text(self.config_file, max_mib=1)))
-        except (BadInput, ValueError, TypeError, RecursionError) as error:
-            raise RunFailed(f"{self.config_file} is not a model's config: {error}") from None
+        config = hub.read_config(self.config_file)
         found = config.get("model_type")
         if found not in list(CLASSES):
             raise RunFailed(f"{self.config_file} describes {found!r}; `text_encoder` wants {' or '.join(CLASSES)}")

@@ -63,7 +63,8 @@ class LatentEncoder:
         if self._group > 1:
             self.batcher = Streams(prepare, run, max(1, (batch_size or 0) // self._group) * self._group)
         else:
-            default = _GPU_BATCH if on_gpu else _STAND_IN_BATCH if vae == STAND_IN else _CPU_BATCH
+            on_cpu = _STAND_IN_BATCH if vae == STAND_IN else _CPU_BATCH
+            default = _GPU_BATCH if on_gpu else on_cpu
             self.batcher = Batcher(prepare, run, batch_size or default, pad=on_gpu or compile)
 
     def encode(self, frames: Iterable[Frame], noise_seed: int | None) -> EncodedClip:

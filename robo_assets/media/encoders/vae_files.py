@@ -1,14 +1,12 @@
 """Finds a VAE's config and weights, in a folder or on the Hugging Face hub. Imports no torch."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from robo_assets.engine.errors import BadInput, RunFailed
-from robo_assets.engine.files import read_text
+from robo_assets.engine.errors import RunFailed
 from robo_assets.media.encoders import hub
 
 DEFAULT_VAE = "stabilityai/stable-video-diffusion-img2vid"
@@ -52,12 +50,7 @@ class VaeFiles:
     weights: Path
 
     def config(self) -> dict[str, Any]:
-        try:
-            config = dict(json.loads(read_text(self.config_file, max_mib=1)))
-        except BadInput as error:
-            raise RunFailed(str(error)) from None
-        except (ValueError, TypeError, RecursionError) as error:
-            raise RunFailed(f"{self.config_file} is not a model's config: {error}") from None
+        config = hub.read_config(self.config_file)
         found = config.get("_class_name")
         if found not in list(_KEYS_BY_CLASS):
             raise RunFailed(f"{self.config_file} describes {found!r}; wanted {' or '.join(_KEYS_BY_CLASS)}")
@@ -100,8 +93,8 @@ def unavailable(vae: str, cause: object) -> RunFailed:
     return RunFailed(
         f"cannot load the VAE {vae}: {cause}\n"
         f"Set `vae` to a model's folder. On a machine that reaches huggingface.co, `hf download {source}{only_vae} "
-        "--local-dir DIR` makes one (after `hf auth login` if the model is gated). "
-        "`latents = false` builds all else of a `droid` dataset, as does no `vae` for LeRobot; latents can come later."
+        "--local-dir DIR` makes one (after `hf auth login` if the model is gated).\n"
+        "To build all but the latents for now, leave `vae` unset, or for a `droid` dataset set `latents = false`."
     )
 
 

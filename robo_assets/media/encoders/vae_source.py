@@ -2,9 +2,11 @@
 
 import time
 from functools import cache
-from pkgutil import resolve_name
+
+import numpy as np
 
 from robo_assets.engine.errors import UsageError
+from robo_assets.engine.named_class import named_class
 from robo_assets.media.encoders.diffusers_vaes import ImageVae, WanVae
 from robo_assets.media.encoders.encoder import Encoder
 from robo_assets.media.encoders.settings import OWN_CLASS
@@ -43,14 +45,9 @@ def cpu_seconds_per_frame(vae: str, size: Size) -> float:
 
 
 def _own(name: str) -> Encoder:
+    found = named_class("encoder", name, Encoder, {})
     try:
-        found = resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"the encoder {name!r} cannot be imported ({error}); install it or set PYTHONPATH") from error
-    if not (isinstance(found, type) and issubclass(found, Encoder)):
-        raise UsageError(f"the encoder {name!r} is not a subclass of {Encoder.__module__}.Encoder")
-    try:
-        encoder = found()
+        encoder: Encoder = found()
         encoder.latent_shape((1, 1))
     except (TypeError, AttributeError) as error:
         raise UsageError(f"the encoder {name!r} needs `channels`, `load` and no arguments: {error}") from error
@@ -59,8 +56,6 @@ def _own(name: str) -> Encoder:
 
 @cache
 def _matrix_product_rate() -> float:
-    import numpy as np
-
     side, best = 1024, float("inf")
     matrix = np.random.default_rng(0).random((side, side), np.float32)
     for _ in range(3):

@@ -20,6 +20,7 @@ from starlette.routing import Route
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, RunFailed, UsageError
 from robo_assets.engine.files import printable
+from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.episodes.inventory import EpisodeStatus
 from robo_assets.pages.review.listing import Query, ReviewListing, measuring
 from robo_assets.pages.review.marking import Change, Trim, edits_for
@@ -148,4 +149,4 @@ def _json(value: object) -> Response:
 def _complain(_: Request, error: Exception) -> Response:
     # An `OSError` would print its file as Python writes it.
     message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-    return PlainTextResponse(printable(message), 422)
+    return PlainTextResponse(printable(with_urls(message)), 422)

@@ -11,6 +11,7 @@ from msgspec import structs
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.files import printable
 from robo_assets.engine.planning.freshness import NOT_DOWNLOADED
+from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.engine.state.ledger import no_collections, recorded_partitions, stamp_of
 from robo_assets.episodes.copies import Candidate, Copies
 from robo_assets.episodes.filters import Filters, Objection, is_objection
@@ -121,7 +122,7 @@ class ReviewListing:
             "copies": [each.id for each in copies[:_COPIES_NAMED]],
             "copy_count": len(copies),
             "left_out": objection and objection.reason,
-            "fault": episode.fault,
+            "fault": with_urls(episode.fault),
         }
 
     def marked(self, episode: EpisodeStatus, field: Field) -> Any:

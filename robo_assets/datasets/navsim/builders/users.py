@@ -21,9 +21,8 @@ class ImportedBuilder(Builder):
         self._builder = code.create(settings.name, settings.args)
         self._sources = code.sources
         self._makes_features = hasattr(self._builder, "compute_features")
-        if self._makes_features == hasattr(self._builder, "compute_targets") or not hasattr(
-            self._builder, "get_unique_name"
-        ):
+        makes_targets = hasattr(self._builder, "compute_targets")
+        if self._makes_features == makes_targets or not hasattr(self._builder, "get_unique_name"):
             raise UsageError(
                 f"{settings.name} must have get_unique_name, and one of compute_features and compute_targets"
             )

@@ -58,7 +58,8 @@ class Traffic:
     def __init__(self, count: int, rng: np.random.Generator) -> None:
         self.names = [str(name) for name in rng.choice(list(SIZES), count, p=(0.4, 0.3, 0.05, 0.15, 0.1))]
         driving = np.array([name == "vehicle" for name in self.names], bool)
-        lanes, kerbs = rng.choice((7.2, 3.6, -3.6), count), rng.choice((-7.0, 11.0), count) + rng.uniform(-1, 1, count)
+        lanes = rng.choice((7.2, 3.6, -3.6), count)
+        kerbs = rng.choice((-7.0, 11.0), count) + rng.uniform(-1, 1, count)
         self._offsets = np.where(driving, lanes, kerbs)
         self._starts = rng.permutation(count) * 120 / max(1, count)
         self._speeds = np.where(driving, 7 + self._offsets / 3, 0.0)

@@ -37,7 +37,9 @@ def read_contents(path: Path, named: Named, has_rdt_texts: bool) -> Contents:
         with open_file(path) as file, reading(path):
             masks = _masks(file)
             groups, contents.passed_over = _episode_groups(file)
-            above = [find(file, "data"), file] if groups[0].startswith("data/") else [file] if groups[0] else []
+            above = [file] if groups[0] else []
+            if groups[0].startswith("data/"):
+                above.insert(0, find(file, "data"))
             shared = list(map(labels_of, above))
             for group in groups:
                 try:

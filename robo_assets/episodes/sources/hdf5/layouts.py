@@ -74,7 +74,8 @@ def layout_of(
         # As robomimic trains: a policy is told where the objects are only if it cannot see them.
         objects = ["obs/object"] if arms and not has_cameras and "obs/object" in paths else []
         is_delta = bool(arguments) and not _ABSOLUTE.search(json.dumps(arguments))
-        meanings, robot = _robosuite_meanings(as_record(arguments), is_delta, paths), _robosuite_robot(arguments)
+        meanings = _robosuite_meanings(as_record(arguments), is_delta, paths)
+        robot = _robosuite_robot(arguments)
         return Hdf5Layout("robomimic", (*arms, *objects), ("actions",), is_delta, meanings=meanings, robot=robot)
     if group.name.startswith("/traj_") and {"actions", "terminated", "truncated"} <= paths.keys():
         return _maniskill(paths)

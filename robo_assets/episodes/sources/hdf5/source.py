@@ -203,10 +203,10 @@ class Hdf5(Source):
         if any(each.outlines for each in files.values()):
             self._agree(files, index)
         if features:
-            index.warnings.append(f"Passed over {first_few(features, 3)}: ACT's stored features are not episodes")
+            index.warnings.append(f"Passed over {first_few(features)}: ACT's stored features are not episodes")
         beside = [f"{name}: {path}" for name, each in files.items() for path in each.passed_over]
         if beside:
-            index.warnings.append(f"Passed over {first_few(beside, 3)}, beside episodes that are numbered as demo_7 is")
+            index.warnings.append(f"Passed over {first_few(beside)}, beside episodes that are numbered as demo_7 is")
         index.warnings += [f"No instruction or rate is taken from a side file: {why}" for why in side_files.faults[:3]]
         for name, contents in files.items():
             for entry in contents.episodes:
@@ -260,10 +260,8 @@ class Hdf5(Source):
 
     def _named_depth(self, schema: Schema) -> dict[str, View]:
         """As for colour, but the end of a path must also say that it is depth."""
-        leaves, asked = (
-            Counter(map(leaf, schema.all_cameras)),
-            () if isinstance(self.named.depth, bool) else self.named.depth,
-        )
+        leaves = Counter(map(leaf, schema.all_cameras))
+        asked = () if isinstance(self.named.depth, bool) else self.named.depth
         short = [
             path for path in schema.depth if path not in asked and leaves[leaf(path)] == 1 and "depth" in leaf(path)
         ]
@@ -281,15 +279,12 @@ class Hdf5(Source):
             layout, schema = agreed(_votes(contents), self.named)
             asked = self.named.cameras
             cameras = sorted(leaf(path) for path in schema.cameras if asked is None or {path, leaf(path)} & {*asked})
-            state = (
-                schema.state
-                if self.named.state is None
-                else [path for path in self.named.state if path in schema.columns]
-            )
+            wanted = schema.state if self.named.state is None else self.named.state
+            state = [path for path in wanted if path in schema.columns]
             shown = ", ".join(cameras) or "none"
             kinds[f"{layout.name} (cameras: {shown}; state's width: {schema.width(state)})"].append(name)
         if len(kinds) > 1:
-            found = " but ".join(f"{kind} in {first_few(names, 3)}" for kind, names in kinds.items())
+            found = " but ".join(f"{kind} in {first_few(names)}" for kind, names in list(kinds.items())[:3])
             raise UsageError(f"the files in {self.root} cannot be merged: it is {found}. Set `raw` to one file")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from robo_assets.engine.errors import BadInput
+from robo_assets.engine.errors import BadInput, first_few
 from robo_assets.episodes.align import Stream, Times, align
 
 FPS = 10
@@ -42,13 +42,13 @@ def aligned(clocks: Mapping[str, Times], where: str) -> SceneRows:
     longest = max(int(np.ptp(clock)) for clock in clocks.values())
     if 2 * is_shared.sum() < len(lead) or 2 * (np.ptp(times[is_shared]) + 2 * _HALF_A_FRAME_MS) < longest:
         start = min(clock[0] for clock in clocks.values())
-        spans = ", ".join(
+        spans = [
             f"{name} has {len(clock)} frames from {(clock[0] - start) / 1000:g} s to {(clock.max() - start) / 1000:g} s"
-            for name, clock in clocks.items()
-        )
+            for name, clock in sorted(clocks.items(), key=lambda camera: np.ptp(camera[1]))
+        ]
         raise BadInput(
-            f"{where}: its cameras' timestamps share {is_shared.sum()} frames ({spans}); wanted half of the scene. "
-            "Choose others with `cameras`"
+            f"{where}: its cameras' timestamps share {is_shared.sum()} frames ({first_few(spans)}); "
+            "wanted half of the scene. Choose others with `cameras`"
         )
     worst = max(int(offsets[is_shared].max()) for offsets in rows.ages.values())
     picks = {name: frames[name][rows.picks[name][is_shared]] for name in clocks}

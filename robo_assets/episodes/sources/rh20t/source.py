@@ -149,7 +149,7 @@ class Rh20t(Source):
         ]
         odd = [printable(name) for name in odd if name != tree.INSTRUCTIONS_FILE]
         if odd:
-            warnings.append(f"Passed over {first_few(odd, 3)}: not a folder that is named as RH20T names its scenes")
+            warnings.append(f"Passed over {first_few(odd)}: not a folder that is named as RH20T names its scenes")
         return warnings
 
     @cached_property

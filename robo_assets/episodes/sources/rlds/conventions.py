@@ -117,7 +117,9 @@ class SourceFields:
         usual = [under + name for name in _INSTRUCTIONS for under in ("", OBSERVATION)]
         texts = [name for name, leaf in self.steps.items() if _is_instruction(leaf)]
         self.instruction = next((name for name in ([legend.instruction] if legend else usual) if name in texts), None)
-        self.columns, self.cameras, self.metadata = dict[str, Leaf](), dict[str, str](), dict[str, Leaf]()
+        self.columns = dict[str, Leaf]()
+        self.cameras = dict[str, str]()
+        self.metadata = dict[str, Leaf]()
         self.depth: dict[str, str] = {}
         self.left_out: dict[str, str] = {}
         for path, leaf in leaves.items():

@@ -41,10 +41,10 @@ def find_shards(root: Path, info: TfdsInfo) -> Shards:
     files = [shard.file for shards in found.by_split.values() for shard in shards]
     missing = [file for file in files if not (root / file).exists()]
     if missing:
-        found.warnings.append(f"{INFO} lists {counted(len(files), 'shards')}; missing are {first_few(missing, 3)}")
+        found.warnings.append(f"{INFO} lists {counted(len(files), 'shards')}; missing are {first_few(missing)}")
     strays = sorted(map(printable, set(present).difference(files)))
     if strays:
-        found.warnings.append(f"Passed over, as TFDS does, since {INFO} does not list them: {first_few(strays, 3)}")
+        found.warnings.append(f"Passed over, as TFDS does, since {INFO} does not list them: {first_few(strays)}")
     return found
 
 

@@ -89,9 +89,8 @@ class Rlds(Source):
                 continue
             damage = next((record.fault for record in reversed(records) if record.fault), None)
             found = damage or f"the file has {len(records):,}"
-            lost = [RecordPlace(fault=f"{INFO} lists {shard.listed:,} records, and {found}")] * (
-                shard.listed - len(records)
-            )
+            missing = RecordPlace(fault=f"{INFO} lists {shard.listed:,} records, and {found}")
+            lost = [missing] * (shard.listed - len(records))
             for number, (start, size, fault) in enumerate([*records, *lost]):
                 fault = fault and f"{self.root / name}, record {number}: {fault}"
                 rows = round(size / self._step_bytes) if self._step_bytes else 0
@@ -120,7 +119,7 @@ class Rlds(Source):
         shards = [shard for each in self._shards.by_split.values() for shard in each]
         longer = [shard.file for shard in shards if 0 < shard.listed < len(self._listed.get(shard.file, ()))]
         if longer:
-            warnings.append(f"{INFO} lists fewer records than there are in {first_few(longer, 3)}. All are read")
+            warnings.append(f"{INFO} lists fewer records than there are in {first_few(longer)}. All are read")
         warnings += [facts.warning for facts in self._camera_facts.values() if facts.warning]
         views = {name: facts.view for name, facts in self._camera_facts.items()}
         evidence = {
@@ -176,7 +175,8 @@ class Rlds(Source):
         fields = self._fields
         if fields.instruction or fields.legend:
             return []
-        task, names = find_instruction(self._labels), [*fields.spares, *instruction_names(fields.metadata)]
+        task = find_instruction(self._labels)
+        names = [*fields.spares, *instruction_names(fields.metadata)]
         return [task, *names] if task or names else []
 
     @property

@@ -62,7 +62,8 @@ class BagFile(Container):
         return int.from_bytes(self._header[b"index_pos"], "little")
 
     def _contents(self) -> Iterator[tuple[dict[bytes, bytes], Bytes, int, int]]:
-        is_finished, chunks_left = self.is_finished(), int.from_bytes(self._header[b"chunk_count"], "little")
+        is_finished = self.is_finished()
+        chunks_left = int.from_bytes(self._header[b"chunk_count"], "little")
         for record in _records(self.read, len(_MAGIC), self._size):
             if is_finished and not chunks_left:
                 return

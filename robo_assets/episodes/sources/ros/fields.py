@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robo_assets.engine.errors import first_few
 from robo_assets.episodes.record import ActionKind
 from robo_assets.episodes.sources.ros.decoding import Fields, Unreadable, fields_of
 
@@ -153,7 +154,7 @@ def _leaves(value: Any, path: list[str]) -> Iterator[tuple[str, float]]:
     elif _is_numbers(value):
         yield from ((".".join([*path, str(number)]), each) for number, each in enumerate(value))
     elif joint_names(fields_of(value)):
-        raise Unreadable(f"has joints, so name one of its fields: {', '.join(numeric_paths(fields_of(value)))}")
+        raise Unreadable(f"has joints, so name one of its fields: {first_few([*numeric_paths(fields_of(value))], 20)}")
     else:
         for name, inner in _data(fields_of(value)).items():
             if not name.endswith("covariance"):

@@ -35,7 +35,8 @@ class McapFile(Container):
         return {channel.topic for channel in summary.channels.values() if not counts or counts.get(channel.id)}
 
     def messages(self) -> Iterator[Message]:
-        schemas, channels = {0: records.Schema(id=0, name="", encoding="", data=b"")}, dict[int, Channel]()
+        schemas = {0: records.Schema(id=0, name="", encoding="", data=b"")}
+        channels = dict[int, Channel]()
         for opcode, content, block, start in self._records():
             if opcode == Opcode.MESSAGE:
                 number, log_time = _MESSAGE.unpack_from(content)

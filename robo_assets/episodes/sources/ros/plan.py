@@ -60,7 +60,8 @@ class BagLayout(Struct):
 def layout_of(surveys: Surveys, named: Named, definitions: str) -> BagLayout:
     topics = _usual_topics(surveys)
     plausible = plausible_states(topics)
-    state = tuple(named.state if named.state is not None else plausible if len(plausible) == 1 else ())
+    only_choice = plausible if len(plausible) == 1 else ()
+    state = tuple(only_choice if named.state is None else named.state)
     action = tuple(named.action or ())
     columns = {name: _column(name, surveys) for name in (*state, *action, *(named.other or ()))}
     _put_in_one_order(columns.values())

@@ -82,7 +82,7 @@ class Bag(ExitStack):
             if not is_finished and isinstance(part, Db3File):
                 return "rows were still in SQLite's side file"
             if not is_finished and part is not self.parts[-1]:
-                raise BadInput(f"{part.path} is cut short, and more parts follow it. Copy it again")
+                raise BadInput(f"{part.path} is cut short, and more files of its bag follow it. Copy it again")
             if not is_finished:
                 return "its file has no index at the end"
         return f"it has no {_METADATA}" if self.recording.lacks_metadata else None
@@ -161,11 +161,12 @@ def recording_at(path: Path) -> Recording:
     except BadInput as error:
         return Recording(name, path, sorted(present.values()), str(error))
     fault = ""
-    missing, unlisted = [part for part in listed if part not in present], sorted(present.keys() - set(listed))
+    missing = [part for part in listed if part not in present]
+    unlisted = sorted(present.keys() - set(listed))
     if missing:
-        fault = f"{path} lacks {first_few(missing, 3)}, of its {len(listed)} parts. Copy the whole folder"
+        fault = f"{path} lacks {first_few(missing)}, of its {len(listed)} files. Copy the whole folder"
     elif unlisted:
-        fault = f"{path} has {first_few(unlisted, 3)}, which its {_METADATA} does not list. Move one of them away"
+        fault = f"{path} has {first_few(unlisted)}, which its {_METADATA} does not list. Move one of them away"
     elif not listed:
         fault = f"{path} has no .db3 or .mcap file"
     return Recording(name, path, [present[part] for part in listed if part in present], fault, counts)

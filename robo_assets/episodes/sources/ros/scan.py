@@ -239,7 +239,9 @@ class _Scan:
     def _values(self, name: str, length: int, messages: dict[str, np.ndarray]) -> np.ndarray:
         column = self._plan.columns[name]
         require_modest((length, column.width), f"{self._where}: {name}")
-        values, channels, spool = np.empty((length, column.width)), list(self._channels), self._spool.fileno()
+        values = np.empty((length, column.width))
+        channels = list(self._channels)
+        spool = self._spool.fileno()
         for stream, dimensions in self._streams_of[name].items():
             for row, number in enumerate(messages[stream]):
                 start = self._tracks[column.topic].spots[number]

@@ -115,7 +115,7 @@ class Ros(Source):
 
     @property
     def _about_running(self) -> str:
-        names = first_few([recording.path.name for recording in self._running], 3)
+        names = first_few([recording.path.name for recording in self._running])
         return f"Left for the next build, as still being written: {names} (changed in the last {QUIET_SECONDS} s)"
 
     @cached_property
