@@ -18,8 +18,9 @@ from robo_assets.cli.extract_latent import extract_latent
 from robo_assets.cli.inspecting import inspect
 from robo_assets.cli.maintenance import prune, verify
 from robo_assets.cli.plan import plan
+from robo_assets.cli.publishing import export, push
 from robo_assets.cli.review import review
-from robo_assets.cli.snapshots import diff, push, snapshot, snapshots
+from robo_assets.cli.snapshots import diff, snapshot, snapshots
 from robo_assets.cli.starting import demo, init, ui
 from robo_assets.cli.status import status
 from robo_assets.cli.terminal import Exit
@@ -40,6 +41,7 @@ COMMANDS: list[Callable[..., int]] = [
     snapshot,
     snapshots,
     diff,
+    export,
     push,
     review,
     ui,

@@ -1,4 +1,4 @@
-"""`snapshot`, `snapshots`, `diff` and `push`."""
+"""`snapshot`, `snapshots` and `diff`."""
 
 import json
 from collections.abc import Sequence
@@ -9,13 +9,10 @@ from typer import Argument, Option
 
 from robo_assets.cli import arguments, terminal
 from robo_assets.cli.maintenance import built, having_snapshot
-from robo_assets.cli.progress import TerminalProgress
 from robo_assets.cli.terminal import Exit
 from robo_assets.engine.errors import UsageError, counted, first_few
-from robo_assets.engine.maintenance.snapshots.push import STEP, Push, require_apart
 from robo_assets.engine.maintenance.snapshots.store import Snapshot, Store
 from robo_assets.engine.maintenance.snapshots.taking import take
-from robo_assets.engine.remote.storage import Storage, plain_url
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import local_path
 from robo_assets.pages.card.units import byte_size
@@ -67,7 +64,7 @@ def snapshots(
     """List the snapshots."""
     stores = map(Store, where.project(names).datasets.values())
     if as_json:
-        terminal.print_json({"datasets": {at.dataset.name: list(map(_described, at.all())) for at in stores}})
+        terminal.print_json({"datasets": {each.dataset.name: list(map(_described, each.all())) for each in stores}})
         return Exit.DONE
     for store in stores:
         found = store.all()
@@ -103,56 +100,14 @@ def diff(
     return Exit.DONE
 
 
-def push(
-    where: arguments.Where,
-    name: Name,
-    url: Annotated[str, Argument(metavar="URL", help="Such as s3://BUCKET/DIR. Several datasets get a folder each.")],
-    names: arguments.Names = None,
-    replace: Annotated[bool, Option("--replace", help="Put it in place of another snapshot that is there.")] = False,
-    as_json: arguments.Json = False,
-) -> int:
-    """Upload a snapshot. Run again, it sends only what differs."""
-    try:
-        url = plain_url(url) or str(plain_url(f"file://{local_path(url)}"))
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-    project, pushes, done = where.project(names), {}, {}
-    # Those that were not chosen have raw data too.
-    datasets = (project if where.kind else arguments.Where(where.config).project()).datasets.values()
-    folders = {
-        f"the {setting} folder of {each.name}": getattr(each.settings, setting)
-        for each in (*datasets, *project.datasets.values())
-        for setting in ("raw", "out")
-    }
-    for store in having_snapshot(project, name):
-        dataset, taken = store.dataset.name, store.get(name)
-        place = f"{url}/{dataset}" if len(project.datasets) > 1 else url
-        require_apart(taken, place, folders)
-        pushes[dataset] = Push(taken, Storage(place, store.dataset.settings.retry_seconds), replace)
-        for text in taken.warnings():
-            terminal.warn(f"{dataset}: {text}")
-        if foreign := pushes[dataset].foreign:
-            terminal.warn(f"{place} also holds files that no push put there, which stay: {first_few(foreign, 3)}")
-    for dataset, each in pushes.items():
-        with TerminalProgress(dataset, "files", {STEP: len(each.wanted)}) as progress:
-            done[dataset] = at = each.run(progress)
-        if not as_json:
-            amount = f"{counted(at.uploaded, 'files')}, {byte_size(at.uploaded_bytes)}"
-            terminal.say(f"{dataset}: {at.url} holds {name}, id {at.id}", "bold")
-            terminal.say(f"  uploaded {amount}; {at.unchanged:,} were there already; deleted {at.deleted:,}")
-    if as_json:
-        terminal.print_json({"datasets": msgspec.to_builtins(done)})
-    return Exit.DONE
-
-
 def _names_a_dataset(where: arguments.Where, words: Sequence[str]) -> bool:
     """Whether the first word after a snapshot's name is a dataset's, and not a second snapshot's."""
     known = where.project().datasets
     if not (where.kind and where.out):
         return words[0] in known
     # With no settings file, the dataset goes by its kind, its folder, or the name that it was built under.
-    kept = saved_with(local_path(where.out))
-    own_names = {*known, name_after(where.out, where.kind), kept.name if kept else ""}
+    saved = saved_with(local_path(where.out))
+    own_names = {*known, name_after(where.out, where.kind), saved.name if saved else ""}
     return len(words) == 1 and words[0] in own_names and not any(Store(each).has(words[0]) for each in known.values())
 
 

@@ -1,11 +1,11 @@
 """Every episode that a build has met, filtered and rejected ones too, as the ledgers have it. It needs no raw data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from robo_assets.engine.state.layout import Layout
-from robo_assets.engine.state.ledger import Ledger
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.step import WHOLE, Upstream
 from robo_assets.episodes.filters import Filters, Objection
 from robo_assets.episodes.marks import mark_key
@@ -36,6 +36,10 @@ class EpisodeStatus:
     """Why a step left it out, when it last ran."""
     piece: int | None = None
     """Its number, if transforms cut its recording into several episodes."""
+    rows: int = 0
+    """Before trimming and thinning."""
+    instructions: Sequence[str] = ()
+    """Before corrections."""
 
     @property
     def item(self) -> str:
@@ -59,6 +63,12 @@ def inventory(layout: Layout, partition: str, steps: Sequence[str]) -> list[Epis
     return found
 
 
+def recorded_episodes(layout: Layout) -> Iterator[EpisodeStatus]:
+    """Of a snapshot, or of `out` after a build, where the steps that are switched off have nothing built."""
+    for partition in recorded_partitions(layout, Rows.name):
+        yield from inventory(layout, partition, NUMBER_STEPS)
+
+
 def number_steps(settings: EpisodeSettings) -> list[str]:
     """Those that these settings switch on."""
     return [step for step in NUMBER_STEPS if step != Transforms.name or settings.has_transforms]
@@ -71,15 +81,15 @@ def built_episodes(ledgers: Mapping[str, Ledger], item: str) -> list[Upstream]:
 
 
 def _status(name: str, partition: str, upstream: Upstream, fault: str, filtered: str) -> EpisodeStatus:
-    if (rows := upstream.get(Rows.name)) is None:
+    rows = upstream.get(Rows.name)
+    if rows is None:
         return EpisodeStatus(name, partition, "", "", False, "train", "", {}, fault, filtered)
     facts: Mapping[str, Any] = rows.facts()
-    name = rows.id
     return EpisodeStatus(
-        name,
+        rows.id,
         partition,
         facts["fingerprint"],
-        mark_key(name, facts),
+        mark_key(rows.id, facts),
         facts.get("is_still", False),
         rows.receipts[WHOLE].values["split"],
         facts["instructions"][0][1],
@@ -87,4 +97,6 @@ def _status(name: str, partition: str, upstream: Upstream, fault: str, filtered:
         fault,
         filtered,
         facts.get(PIECE),
+        facts["rows"],
+        [text for _, text in facts["instructions"]],
     )

@@ -53,5 +53,5 @@ def test_push_takes_a_folder_or_a_url_and_repeats_no_secret(notes):
     assert "uploaded 0 files" in run("push", "v1", sent["url"], "notes").stdout
     assert first["id"] in run("trace", "my copy/index/a0.txt").stdout
     assert "never replaced" in run("push", "v1", "out.snapshots/v0", status=2).stderr
-    assert "hf upload" in run("push", "v1", "hf://datasets/lab/notes", status=2).stderr
+    assert "`export v1 FOLDER`" in run("push", "v1", "hf://datasets/lab/notes", status=2).stderr
     assert "hunter2" not in run("push", "v1", "s3://me:hunter2@bucket/notes", status=2).output

@@ -9,7 +9,7 @@ import pytest
 from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.engine.maintenance.prune import prune
 from robo_assets.engine.maintenance.snapshots.diff import diff
-from robo_assets.engine.maintenance.snapshots.push import Push
+from robo_assets.engine.maintenance.snapshots.push import Push, Upload
 from robo_assets.engine.maintenance.snapshots.store import Store, verify_snapshot
 from robo_assets.engine.maintenance.snapshots.taking import take, take_scheduled
 from robo_assets.engine.maintenance.verify import verify
@@ -233,7 +233,7 @@ class Flaky(Storage):
 
 
 def push(snapshot, folder, stop=None):
-    Push(snapshot, storage := Flaky(folder, stop), may_replace=True).run(Progress())
+    Push(Upload.of(snapshot), storage := Flaky(folder, stop), may_replace=True).run(Progress())
     return storage.changes
 
 

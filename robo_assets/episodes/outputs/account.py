@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from robo_assets.engine.errors import counted, first_few
+from robo_assets.engine.errors import UsageError, counted, first_few
 from robo_assets.engine.splitter import SplitRun
 from robo_assets.engine.state.layout import Layout
 from robo_assets.episodes.filters import Filters, Objection
@@ -37,13 +38,24 @@ def give_account(run: SplitRun, filters: Filters, dropped: Mapping[str, Objectio
         run.output(FILTERED).write_text("".join(lines), encoding="ascii")
         run.note(f"{FILTERED} lists the {counted(len(lines), 'episodes')} that filters leave out, and why")
     for where, wanted in (("`exclude`", settings.exclude), (settings.marks_file.name, filters.marks)):
-        if strangers := [name for name in wanted if name not in names]:
+        strangers = [name for name in wanted if name not in names]
+        if strangers:
             meant = min((name for name in names if name.endswith(f"/{strangers[0]}")), default="")
             run.note(
                 f"{where} names {first_few(strangers)}, which no episode here is" + (meant and f"; {meant} is one")
             )
-    if idle := [name for name in settings.limits if name not in measures]:
+    idle = [name for name in settings.limits if name not in measures]
+    if idle:
         run.note(f"`limits` has {first_few(idle)}, which applies to no episode here")
+
+
+def filter_reasons(folder: Path) -> dict[str, str]:
+    """By episode, in `out` or a snapshot."""
+    lines = (folder / FILTERED).read_bytes().splitlines() if (folder / FILTERED).is_file() else []
+    try:
+        return {entry["id"]: entry["reason"] for entry in map(json.loads, lines)}
+    except (ValueError, LookupError, TypeError):
+        raise UsageError(f"{folder / FILTERED} has been edited, and is no longer a list of episodes") from None
 
 
 def _everything(run: SplitRun, settings: EpisodeSettings) -> Iterator[EpisodeStatus]:

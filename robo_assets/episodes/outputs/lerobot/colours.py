@@ -34,6 +34,10 @@ def count_colours(clip: Path) -> str:
     return b64encode(zlib.compress(counts.tobytes())).decode()
 
 
+def decode_colours(text: str) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(b64decode(text)), "<u4").reshape(_SHAPE).astype(np.int64)
+
+
 def read_colours(clips: Built, camera: str) -> np.ndarray:
     if "colours" in clips.facts(camera):
         data = zlib.decompress(b64decode(clips.facts(camera)["colours"]))
