@@ -1,7 +1,8 @@
 """`snapshot`, `snapshots` and `diff`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from robo_assets.engine.maintenance.snapshots.diff import Diff
 
 Name = Annotated[str, Argument(metavar="NAME", help="The snapshot's name.")]
-_MOST_SHIFTS = 8
+_MOST_SHIFTS = 4
 _LONGEST_VALUE = 80
 
 
@@ -142,20 +143,56 @@ def _row(each: Snapshot) -> Sequence[str]:
 def _print_diff(title: str, found: "Diff") -> None:
     lists = {"added": found.added, "removed": found.removed, "changed": found.changed, "moved": found.moved}
     terminal.say(f"{title}: {', '.join(f'{len(ids):,} {word}' for word, ids in lists.items())}", "bold")
+    lines = [line for key, (old, new) in found.settings.items() for line in _setting_lines(key, old, new)]
+    for edit in found.edits:
+        lines.append((edit.what, f"{edit.text}: {first_few(edit.episodes)}" if edit.episodes else edit.text))
     moves = ", ".join(f"{count:,} from {move}" for move, count in found.moves.items())
-    lines = [(word, first_few(ids) + f" ({moves})" * (word == "moved")) for word, ids in lists.items() if ids]
-    lines += [("setting", f"{key}: {_short(old)} -> {_short(new)}") for key, (old, new) in found.settings.items()]
-    for at in found.statistics[:_MOST_SHIFTS]:
+    lines += [(word, first_few(ids) + f" ({moves})" * (word == "moved")) for word, ids in lists.items() if ids]
+    for shift in found.statistics[:_MOST_SHIFTS]:
         moved = " came, went or has another length"
-        if at.index is not None:
-            moved = f"[{at.index}]: {at.before:.6g} -> {at.after:.6g}, by {at.share:.1%} of the list's largest"
-        lines.append(("statistic", f"{at.file}, {at.key}{moved}"))
-    if (more := len(found.statistics) - _MOST_SHIFTS) > 0:
-        lines.append(("", f"and {more:,} more, which --json gives"))
+        if shift.index is not None:
+            moved = f"[{shift.index}]: {shift.before:.6g} -> {shift.after:.6g}"
+        lines.append(("statistic", f"{shift.file}, {shift.key}{moved}"))
+    if len(found.statistics) > _MOST_SHIFTS:
+        lines.append(("", f"and {len(found.statistics) - _MOST_SHIFTS:,} more, which --json gives"))
     for label, text in lines:
         terminal.say(f"  {label:<11}{text}")
 
 
+def _setting_lines(key: str, old: Any, new: Any) -> Iterator[tuple[str, str]]:
+    """Only the entries that differ, so that a long table or list does not hide them."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            if old.get(name) != new.get(name):
+                yield from _setting_lines(f"{key}.{name}", old.get(name), new.get(name))
+    elif key.rpartition(".")[2] == "transforms":
+        yield from _transform_lines(key, *([_call(each) for each in side or ()] for side in (old, new)))
+    elif isinstance(old, list) and isinstance(new, list) and len(_short(old) + _short(new)) > _LONGEST_VALUE:
+        before, after = (dict.fromkeys(map(_short, side)) for side in (old, new))
+        changes = {"added": [each for each in after if each not in before]}
+        changes["removed"] = [each for each in before if each not in after]
+        said = "; ".join(f"{word} {first_few(values)}" for word, values in changes.items() if values)
+        yield "setting", f"{key}: {said or f'{_short(old)} -> {_short(new)}'}"
+    else:
+        yield "setting", f"{key}: {_short(old)} -> {_short(new)}"
+
+
+def _transform_lines(key: str, old: list[str], new: list[str]) -> Iterator[tuple[str, str]]:
+    scope = "" if key == "transforms" else f" ({key.removesuffix('.transforms')})"
+    for change, old_start, old_stop, new_start, new_stop in SequenceMatcher(None, old, new).get_opcodes():
+        before, after = ", ".join(old[old_start:old_stop]), ", ".join(new[new_start:new_stop])
+        texts = {"insert": f"added {after}", "delete": f"removed {before}", "replace": f"{before} -> {after}"}
+        if change in texts:
+            yield "transform", texts[change] + scope
+
+
+def _call(transform: dict[str, Any]) -> str:
+    arguments = ", ".join(f"{name}={_short(value)}" for name, value in transform.items() if name != "use")
+    return f"{transform['use'].rpartition('/')[2]}({arguments})"
+
+
 def _short(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
+    if isinstance(value, dict):
+        value = {key: each for key, each in value.items() if each not in (None, "", [], {})}
+    text = "unset" if value is None else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

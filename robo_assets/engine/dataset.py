@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
@@ -21,6 +22,16 @@ S = TypeVar("S", bound=DatasetSettings)
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class Edit:
+    """Something that a person did between two builds."""
+
+    what: str
+    """Such as "mark" or "transform"."""
+    text: str
+    episodes: Sequence[str] = ()
+
+
 class Dataset(ABC, Generic[S, T]):
     """A named dataset with settings `S`, whose items carry a `T`.
 
@@ -37,6 +48,8 @@ class Dataset(ABC, Generic[S, T]):
     """What its items are called, in the plural, such as "episodes"."""
     aiding_steps: ClassVar[Set[str]] = frozenset()
     """Steps whose files shape no sample, so that `diff` sees no change when they come or go."""
+    numbering: ClassVar[Set[str]] = frozenset()
+    """Columns that only number the samples, so that `diff` passes over their statistics."""
 
     format_setting: ClassVar[str | None] = None
     """The setting that chooses the trainer's format. Another value replaces the dataset, so it needs `--replace`."""
@@ -144,6 +157,10 @@ class Dataset(ABC, Generic[S, T]):
     def sample_versions(self, folder: Path, rows: "pa.RecordBatch", items: Mapping[str, str]) -> Iterable[str | None]:
         """For `diff`: what stands for the content of each of these manifest rows. `items` has that of each item."""
         return map(items.get, rows["id"].to_pylist())
+
+    def edits_between(self, before: Path, after: Path, settings: Mapping[str, tuple[Any, Any]]) -> Sequence[Edit]:
+        """For `diff`: what people did between two builds, beyond changing these settings."""
+        return ()
 
     def derived_statistics(self, folder: Path) -> Mapping[str, Any]:
         """For `diff`, by file: statistics that are not stored as a JSON file with "stat" in its name."""

@@ -3,6 +3,8 @@
 import json
 
 from robo_assets_tests.cli.conftest import SETTINGS, prebuild, run, run_json
+from robo_assets_tests.episodes.recordings import manifest_of, record, recordings
+from robo_assets_tests.support import build
 
 
 def test_take_list_compare_trace_verify_and_delete(notes):
@@ -55,3 +57,34 @@ def test_push_takes_a_folder_or_a_url_and_repeats_no_secret(notes):
     assert "never replaced" in run("push", "v1", "out.snapshots/v0", status=2).stderr
     assert "`export v1 FOLDER`" in run("push", "v1", "hf://datasets/lab/notes", status=2).stderr
     assert "hunter2" not in run("push", "v1", "s3://me:hunter2@bucket/notes", status=2).output
+
+
+def test_diff_leads_with_what_a_person_changed(folder):
+    def rebuild(transforms, code):
+        (folder / "lab.py").write_text(f"def fix(episode):\n    return {code}\n")
+        build(recordings(folder / "raw", folder / "out", transforms=[f"{folder}/lab.py:fix", *transforms], **more))
+
+    for number in (1, 2, 3, 4):
+        record(folder / "raw", number)
+    more = {"cameras": []}
+    rebuild([], "episode")
+    run("snapshot", "v1", "--config", "out")
+    prints = manifest_of(folder / "out").fingerprint
+    marks = f'{prints["1"]} exclude\n{prints["2"]} trim 0 6\n{prints["3"]} instruction "Stack them"\n'
+    (folder / "out.marks.txt").write_text(marks)
+    record(folder / "raw", 0)
+    more["instructions"] = {"Räum <b>1</b> auf": "Tidy up"}
+    rebuild([{"use": "scale", "column": "action", "by": 2}], "episode[:]")
+    lines = [" ".join(line.split()) for line in run("diff", "v1", "--config", "out").stdout.splitlines()]
+    assert lines[1:9] == [
+        'setting instructions.Räum <b>1</b> auf: unset -> "Tidy up"',
+        'transform added scale(column="action", by=2)',
+        "transform the code of lab.py:fix changed",
+        "mark trimmed differently: 2",
+        "mark instruction corrected: 3",
+        "mark excluded in review: 1",
+        "added 0",
+        "removed 1",
+    ]
+    keys = [shift["key"] for shift in run_json("diff", "v1", "--config", "out")["statistics"]]
+    assert "action/max" in keys and not [key for key in keys if "index" in key or "count" in key]

@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from robo_assets.engine.dataset import Dataset
+from robo_assets.engine.dataset import Dataset, Edit
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.splitter import Splitter
@@ -41,6 +41,7 @@ class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
     source_description = "The episodes of every dataset in the raw folder, in chunks."
     item_noun = "episodes"
     format_setting = "output"
+    numbering = frozenset({"index", "episode_index", "frame_index", "task_index", "subtask_index", "timestamp"})
 
     @cached_property
     def collection(self) -> Collection:
@@ -122,6 +123,11 @@ class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
             f"{items.get(name) or items[name.rpartition('/')[0]]} {frames} {instruction}"
             for name, frames, instruction in edits
         )
+
+    def edits_between(self, before: Path, after: Path, settings: Mapping[str, tuple[Any, Any]]) -> Sequence[Edit]:
+        from robo_assets.episodes.outputs.changes import edits_between  # It imports pyarrow.
+
+        return edits_between(before, after, settings)
 
     def derived_statistics(self, folder: Path) -> Mapping[str, Any]:
         return pooled_statistics(folder)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from robo_assets.engine.dataset import AnyDataset
+from robo_assets.engine.dataset import AnyDataset, Edit
 from robo_assets.engine.errors import RunFailed, UsageError, environment_errors
 from robo_assets.engine.files import read_text
 from robo_assets.engine.hashing import hash_bytes
@@ -23,6 +23,7 @@ from robo_assets.engine.state.ledger import Ledger, all_recorded, no_collections
 from robo_assets.engine.state.manifest import manifest_files
 
 _SAMPLES = pa.schema({"id": pa.large_string(), "split": pa.string(), "version": pa.large_string()})
+_COUNTS = ("count", "num_transitions", "num_trajectories")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Diff:
     moves: dict[str, int]
     """Such as {"train to val": 3}."""
     settings: dict[str, tuple[Any, Any]]
+    edits: list[Edit]
     statistics: list[Shift]
 
 
@@ -59,29 +61,40 @@ def diff(dataset: AnyDataset, before: Path, after: Path) -> Diff:
     moved = both.filter(pc.field("split0") != pc.field("split1"))
     moves = moved.group_by(["split0", "split1"]).aggregate([([], "count_all")]).to_pylist()
     # Val and test often hold copies of train's statistics.
-    files = {(old.statistics.get(at), new.statistics.get(at)): at for at in _deepest_first(old, new)}
+    files = {(old.statistics.get(path), new.statistics.get(path)): path for path in _deepest_first(old, new)}
     shifts = [shift for texts, file in files.items() if texts[0] != texts[1] for shift in _shifts(file, *texts)]
+    shifts = [shift for shift in shifts if not _is_bookkeeping(shift.key, dataset)]
+    # A key that one side lacks came with a later release, or went with it.
+    settings = {
+        key: (value, new.settings[key])
+        for key, value in sorted(old.settings.items())
+        if new.settings.get(key, value) != value
+    }
     return Diff(
         added=both.filter(pc.field("split0").is_null())["id"].to_pylist(),
         removed=both.filter(pc.field("split1").is_null())["id"].to_pylist(),
         changed=both.filter(pc.field("version0") != pc.field("version1"))["id"].to_pylist(),
         moved=moved["id"].to_pylist(),
-        moves=dict(sorted((f"{at['split0']} to {at['split1']}", at["count_all"]) for at in moves)),
-        # A key that one side lacks came with a later release, or went with it.
-        settings={
-            key: (value, new.settings[key])
-            for key, value in sorted(old.settings.items())
-            if new.settings.get(key, value) != value
-        },
+        moves=dict(sorted((f"{move['split0']} to {move['split1']}", move["count_all"]) for move in moves)),
+        settings=settings,
+        edits=list(dataset.edits_between(before, after, settings)),
         statistics=sorted(shifts, key=lambda shift: (shift.index is None, -shift.share, shift.file, shift.key)),
     )
 
 
+def _is_bookkeeping(key: str, dataset: AnyDataset) -> bool:
+    """Such numbers move with every episode that comes or goes, and say nothing about the data."""
+    column, _, label = key.rpartition("/")
+    return column in dataset.numbering or label in _COUNTS
+
+
 class _Side:
     def __init__(self, dataset: AnyDataset, folder: Path) -> None:
-        ledger = splits_ledger(layout := Layout(folder, dataset.kind))
-        if not (summary := ledger.entry(SUMMARY).receipts) or not manifest_files(layout):
-            raise UsageError(f"{folder} has no manifest, so what it holds cannot be told; `build` writes one")
+        layout = Layout(folder, dataset.kind)
+        ledger = splits_ledger(layout)
+        summary = ledger.entry(SUMMARY).receipts
+        if not summary or not manifest_files(layout):
+            raise UsageError(f"the build of {folder} has not finished, so it cannot be compared; run `build`")
         self.settings = ledger.recipes[summary[0].recipe].settings
         self.statistics = {
             path: read_text(folder / path)
@@ -119,16 +132,20 @@ def _shifts(file: str, before: str | None, after: str | None) -> Iterator[Shift]
     for key in {*old, *new}:
         if key not in old or key not in new or len(old[key]) != len(new[key]):
             yield Shift(file, key, None, None, None, 1)
-        elif (moves := np.abs(new[key] - old[key])).any():
-            at, scale = int(moves.argmax()), np.abs([old[key], new[key]]).max()
-            yield Shift(file, key, at, float(old[key][at]), float(new[key][at]), float(moves[at] / scale))
+            continue
+        moves = np.abs(new[key] - old[key])
+        if moves.any():
+            index, scale = int(moves.argmax()), np.abs([old[key], new[key]]).max()
+            yield Shift(file, key, index, float(old[key][index]), float(new[key][index]), float(moves[index] / scale))
 
 
 def _lists(value: Any, key: str) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(value, dict):
         for name, inner in value.items():
             yield from _lists(inner, f"{key}/{name}" if key else name)
-    elif numbers := list(_numbers(value)):
+        return
+    numbers = list(_numbers(value))
+    if numbers:
         yield key, np.nan_to_num(np.array(numbers, float))
 
 
