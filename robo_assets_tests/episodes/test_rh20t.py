@@ -111,7 +111,7 @@ def test_all_that_is_not_carried_is_named(tree):
 def test_configurations_merge_once_their_cameras_agree(tree):
     tree.scene(3, times={A: clock(4), B: clock(4)})
     tree.scene(5)
-    with pytest.raises(UsageError, match=f"cam_{B} in RH20T_cfg3 but cam_{A} in RH20T_cfg5"):
+    with pytest.raises(UsageError, match=rf"cam_{B}\] in RH20T_cfg3 but \[cam_{A}\] in RH20T_cfg5"):
         open_episodes(tree.raw)
     episodes = open_episodes(tree.raw, cameras=[A], robot="any")
     assert [episode.state.shape for episode in episodes] == [(4, 8)] * 2 and "joint" in episodes.schema.left_out

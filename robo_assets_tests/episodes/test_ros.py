@@ -273,7 +273,7 @@ def test_every_form_of_depth_is_exact(tmp_path):
         picture(0, b"garbage here" + encoded(wanted, "PNG"), "16UC1; compressedDepth", "/packed"),
         picture(0, rvl, "16UC1; compressedDepth rvl", "/rvl"),
     ]
-    with one(tmp_path, messages, depth=True).take.open() as episode:
+    with one(tmp_path, messages, depth=True).listed.open() as episode:
         found = {name: next(camera.frames([0])).tolist() for name, camera in episode.cameras.items()}
     assert found == {topic: wanted.tolist() for topic, *_ in messages}
 

@@ -70,7 +70,7 @@ def test_regrouping_and_resizing_redo_no_more_than_they_must(tmp_path):
     assert outcomes(report, "index") == outcomes(report, "packed") == (0, 2, 0, 0)
     groups = {(row["group"], row["split"]) for row in manifest(tmp_path / "out").values()}
     assert groups == {("ball", "train"), ("coin", "train"), ("key", "test")}
-    assert "['keys']" in report.splits.notes[0]
+    assert "the listed groups keys." in report.splits.notes[0]
     report = build(tactile(tmp_path, image_size=8))
     assert (outcomes(report, "index"), outcomes(report, "packed")) == ((0, 2, 0, 0), (2, 0, 0, 0))
 

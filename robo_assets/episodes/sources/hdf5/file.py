@@ -120,7 +120,7 @@ def read(array: h5py.Dataset) -> np.ndarray:
 
 def require_filled(array: h5py.Dataset) -> None:
     if not is_filled(array):
-        raise BadInput(f"{where_is(array)} was created but never filled, or not to its end, and would read as zeros")
+        raise BadInput(f"{where_is(array)} was created but never filled, or only in part, and would read as zeros")
     if array.dtype.kind == "O" and array.size:
         _require_modest_lengths(array)
 
