@@ -11,23 +11,29 @@ import sys
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from typer.main import get_command
 
 from robo_assets.cli.main import app
+from robo_assets.datasets.episodes.sample_bags import write_sample_bags
 from robo_assets.engine.state.locks import Lock
 from robo_assets.project import KINDS
 from robo_assets_tests.support import published
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+WALKTHROUGH = ROOT / "docs/walkthrough.md"
 BLOCK = re.compile(r"^( *)```(bash|python)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 # A python block that starts with "# name.py" is a file for later blocks to use.
 FILE_NAME = re.compile(r"# (\w+\.py)\n")
-# What installs the package, and what serves until it is stopped.
+# Lines that the walkthrough's commands print. "..." stands for any text.
+OUTPUT = re.compile(r"^```output\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# What installs the package, what serves until it is stopped, and what needs LeRobot's environment.
 NOT_RUN = re.compile(
     r"^(\S*/)?(make|pip|git clone|python3?\S* -m (venv|pip)|source|\.|cd robo.assets"
-    r"|robo-assets (ui|review)|dagster dev)( .*)?$",
+    r"|robo-assets (ui|review)|dagster dev|lerobot-train)( .*)?$",
     re.MULTILINE,
 )
 
@@ -105,9 +111,38 @@ def test_the_demo_can_be_run_again_and_keeps_edits(demo, copy):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if script_of(page) and page != WALKTHROUGH], ids=lambda page: page.name
+)
 def test_the_examples_run(page, copy):
     shell(script_of(page), copy)
+
+
+@pytest.mark.readers
+def test_the_walkthrough_prints_what_it_shows_and_ends_in_a_training_run(tmp_path):
+    write_sample_bags(tmp_path / "bags")
+    printed = " ".join(shell(script_of(WALKTHROUGH), tmp_path).split())
+    for line in "".join(OUTPUT.findall(WALKTHROUGH.read_text(encoding="utf-8"))).splitlines():
+        for piece in line.split("..."):
+            assert " ".join(piece.split()) in printed
+
+    # The export has the two episodes that were not excluded, as the transform left them.
+    assert json.loads((tmp_path / "blocks_v1/meta/info.json").read_bytes())["total_episodes"] == 2
+    actions = pq.read_table(tmp_path / "blocks_v1/data")["action"].to_pylist()
+    assert 0 < np.min(actions) < np.max(actions) < 1
+
+    log = train_with_lerobot(blocks_of(WALKTHROUGH)[-1][1], tmp_path)
+    losses = [float(loss) for loss in re.findall(r" loss:(\S+)", log)]
+    assert len(losses) == 2 and np.isfinite(losses).all(), log
+
+
+def train_with_lerobot(command, folder):
+    """Runs a `lerobot-train` line with no network, and so from random weights. Returns its log."""
+    python = Path(os.environ.get("LEROBOT_NEWEST_PYTHON") or ROOT / ".venv/lerobot_newest/bin/python")
+    program, *flags = shlex.split(command.replace("\\\n", ""))
+    flags += ["--policy.pretrained_backbone_weights=null", "--num_workers=0", "--save_checkpoint=false", "--log_freq=1"]
+    offline = ["env", "HF_HUB_OFFLINE=1", f"HF_HOME={folder / 'hub'}", "unshare", "--net", "--map-root-user"]
+    return shell(shlex.join([*offline, str(python.with_name(program)), *flags]) + " 2>&1", folder)
 
 
 @pytest.mark.parametrize(("page", "base", "lines"), [("adding-a-kind", "(Dataset)", 80), ("episodes", "(Source)", 60)])
@@ -124,6 +159,14 @@ def test_links_lead_somewhere():
             titles = re.findall("(?m)^#+ (.*)", target.read_text(encoding="utf-8")) if anchor else [""]
             anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
             assert anchor in anchors, f"{page}: {file}#{anchor}"
+
+
+def test_the_manual_needs_none_of_the_engines_words():
+    words = re.compile(r"\b(held(?![ -]out)|retire[ds]?|withdraw[ns]?|receipts?|ledgers?|recipes?)\b", re.IGNORECASE)
+    for page in PAGES:
+        if page.name not in ("architecture.md", "formats.md"):
+            prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"))
+            assert not words.findall(prose), page
 
 
 def test_the_settings_page_is_current():
