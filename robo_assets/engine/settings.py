@@ -48,7 +48,7 @@ class DatasetSettings(Settings):
 
     kind: str = Field(description="The kind of dataset.")
     raw: SettingsPath = Field(description="The folder of raw data. It is only ever read.")
-    out: SettingsPath = Field(description="The folder that receives the outputs and the ledger.")
+    out: SettingsPath = Field(description="The folder that receives the outputs.")
     schedule: str = Field("0 2 * * *", description="When the scheduled backfill runs, as a cron line.")
     schedule_timezone: str = Field("UTC", description="The time zone of `schedule`.")
     schedule_enabled: bool = Field(False, description="Switch the schedule on without visiting the UI.")
