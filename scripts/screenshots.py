@@ -44,25 +44,6 @@ def take_graph(page: Page) -> None:
     save(page, "graph.png")
 
 
-def take_preview(page: Page) -> None:
-    page.set_viewport_size({"width": 1400, "height": 860})
-    page.goto("/assets/droid/videos?view=partitions&partition=chunk-000")
-    page.get_by_text("[Show Markdown]").click()
-    page.get_by_alt_text("preview").wait_for()
-    save(page, "preview.png")
-
-
-def take_stale(page: Page, settings: Path) -> None:
-    settings.write_text(settings.read_text().replace("[datasets.droid]", "[datasets.droid]\nsize = [96, 160]"))
-    page.goto("/locations/robo_assets/asset-groups/droid")
-    page.get_by_role("button", name="Reload definitions").click()
-    page.get_by_text("2 / 3 Passed").first.wait_for()
-    page.set_viewport_size({"width": 1400, "height": 720})
-    page.goto("/assets/droid/videos?view=checks&checkDetail=up_to_date")
-    page.get_by_text("rebuild just these").wait_for()
-    save(page, "stale.png")
-
-
 def take_review(folder: Path) -> None:
     """Of the demo's simulated arm, in longer episodes, with faults."""
     entries = []
@@ -116,8 +97,6 @@ def main() -> None:
         with Server(folder, "robo_assets", "ui", **home) as server, open_page(server.url) as page:
             server.wait_until_up()
             take_graph(page)
-            take_preview(page)
-            take_stale(page, folder / "robo_assets.toml")
 
 
 if __name__ == "__main__":
