@@ -1,16 +1,25 @@
+import atexit
+import gc
 import os
 import sys
 
 import pytest
 from hypothesis import settings
 
-from robo_assets_tests.support import SHARED, build, published
+from robo_assets_tests.demos import built_demo, demo, once, raw_demo  # noqa: F401
+from robo_assets_tests.support import SHARED
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["SVT_LOG"] = "1"
 os.environ.pop("DAGSTER_HOME", None)
+# Beside other tests, the threads of torch and NumPy would spend their time spinning while they wait for each other.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# Torch, TensorFlow and Dagster leave a million objects, which each full collection would walk through.
+gc.set_threshold(10_000)
+atexit.register(gc.freeze)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -20,6 +29,10 @@ def pytest_collection_modifyitems(items):
             map(item.get_closest_marker, ("cluster", "soak"))
         ):
             item.add_marker("system")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -33,17 +46,3 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no GPU")
-
-
-@pytest.fixture(scope="session")
-def built_demo(tmp_path_factory):
-    """The demo's folder, with every kind built. Copy what you change."""
-    from robo_assets.project import load_project
-    from robo_assets.project.demo import write_demo
-
-    file = write_demo(tmp_path_factory.mktemp("demo"))
-    raw = published(file.parent / "raw")
-    for dataset in load_project(file).datasets.values():
-        build(dataset)
-    assert published(file.parent / "raw") == raw
-    return file.parent

@@ -18,7 +18,6 @@ from typer.main import get_command
 
 from robo_assets.cli.main import app
 from robo_assets.datasets.episodes.sample_bags import write_sample_bags
-from robo_assets.engine.state.locks import Lock
 from robo_assets.project import KINDS
 from robo_assets_tests.support import published
 
@@ -65,18 +64,6 @@ def script_of(page):
         if program := "".join(code for code in codes if not FILE_NAME.match(code)):
             lines.append(f"python -c {shlex.quote(program)}")
     return "\n".join(lines).strip()
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    """Built once, for all the modules and processes of a run."""
-    base = tmp_path_factory.getbasetemp()
-    parent = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "manual"
-    said = parent / "said.txt"
-    with Lock(parent / "lock"):
-        if not said.exists():
-            said.write_text(shell("robo-assets demo 'my demo'", parent), encoding="utf-8")
-    return parent / "my demo", said.read_text(encoding="utf-8")
 
 
 @pytest.fixture

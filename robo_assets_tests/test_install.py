@@ -5,18 +5,31 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from playwright.sync_api import expect
 
+from robo_assets.datasets.episodes.sample import push, write_replay_buffer
 from robo_assets.project import KINDS
+from robo_assets_tests.episodes.recordings import manifest_of
 from robo_assets_tests.orchestration.browser import open_page
 from robo_assets_tests.orchestration.servers import Server
+from robo_assets_tests.support import ROOT
 
-ROOT = Path(__file__).resolve().parents[1]
+UV = Path(sys.executable).with_name("uv")
 CONSTRAINTS = ROOT / "constraints.txt"
 NEWEST_PYTHON = "3.13"
+MARKERS = {"lerobot": "meta/info.json", "rlds": "rlds/1.0.0/dataset_info.json"}
 VIDEO_TESTS_NEED = ("pytest", "pytest-timeout", "hypothesis", "imageio-ffmpeg")
+# Ray is an extra, and `__main__` would run the command.
+IMPORT_EVERYTHING = """
+import importlib, pkgutil, robo_assets
+for module in pkgutil.walk_packages(robo_assets.__path__, "robo_assets."):
+    if not module.name.endswith((".__main__", ".workers.cluster")):
+        importlib.import_module(module.name)
+print(robo_assets.__file__)
+"""
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(1800)]
 
@@ -29,7 +42,9 @@ def run(*command, folder):
 
 
 def wheel(folder):
-    run(sys.executable, "-m", "build", "--outdir", folder, ROOT, folder=folder)  # By way of the source archive.
+    run(
+        UV, "build", "--python", sys.executable, "--out-dir", folder, ROOT, folder=folder
+    )  # By way of the source archive.
     (built,) = folder.glob("*.whl")
     return built
 
@@ -48,13 +63,34 @@ def programs(tmp_path):
     shutil.rmtree(tmp_path / "environment", ignore_errors=True)
 
 
-def test_the_last_commit_runs_with_the_pinned_libraries(programs, tmp_path, monkeypatch):
-    assert "\ntorch==" in f"\n{CONSTRAINTS.read_text()}", "unpinned, torch may come with gigabytes of CUDA"
+def test_the_wheel_is_whole_and_converts_with_only_what_it_asks_for(programs, tmp_path):
+    assert "\ntorch==" in CONSTRAINTS.read_text(), "unpinned, torch may come with gigabytes of CUDA"
+    built = wheel(tmp_path)
+    files = (path for path in (ROOT / "robo_assets").rglob("*") if path.is_file() and path.suffix != ".pyc")
+    with ZipFile(built) as archive:
+        assert {str(path.relative_to(ROOT)) for path in files} <= set(archive.namelist())
+    run(UV, "venv", "--python", sys.executable, programs.parent, folder=tmp_path)
+    run(UV, "pip", "install", "--python", programs / "python", "--constraints", CONSTRAINTS, built, folder=tmp_path)
+    where = run(programs / "python", "-c", IMPORT_EVERYTHING, folder=tmp_path)
+    assert Path(where.splitlines()[-1]).is_relative_to(programs.parent)
+    assert_converts(programs, tmp_path, "rlds")
+
+
+def test_uv_installs_the_last_commit_as_a_tool_that_converts(programs, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_TOOL_DIR", str(programs.parent / "tools"))
+    monkeypatch.setenv("UV_TOOL_BIN_DIR", str(programs))
+    run(UV, "tool", "install", "--python", sys.executable, "--constraints", CONSTRAINTS, last_commit(), folder=tmp_path)
+    assert_converts(programs, tmp_path, "lerobot")
+
+
+@pytest.mark.release
+def test_pip_installs_the_last_commit_with_the_pinned_libraries(programs, tmp_path, monkeypatch):
     run(sys.executable, "-m", "venv", programs.parent, folder=tmp_path)
     run(programs / "pip", "install", "--no-compile", "--constraint", CONSTRAINTS, last_commit(), folder=tmp_path)
     runs_the_demo_and_serves_the_ui(programs, tmp_path, monkeypatch)
 
 
+@pytest.mark.release
 def test_the_wheel_runs_on_the_newest_python_with_the_newest_libraries(programs, tmp_path, monkeypatch):
     assert shutil.which("micromamba"), f"this test gets Python {NEWEST_PYTHON} with micromamba; put that on PATH"
     # conda-forge's torch, since PyPI's comes with gigabytes of CUDA.
@@ -67,6 +103,14 @@ def test_the_wheel_runs_on_the_newest_python_with_the_newest_libraries(programs,
     run(programs / "pytest", "-p", "no:cacheprovider", ROOT / "robo_assets_tests/media/test_video.py", folder=tmp_path)
 
 
+def assert_converts(programs, folder, output):
+    episodes = [push(0), push(1)]
+    write_replay_buffer(folder / "pushing.zarr", episodes)
+    run(programs / "robo-assets", "convert", "pushing.zarr", output, "--to", output, "--set=fps=10", folder=folder)
+    assert sorted(manifest_of(folder / output)["frames"]) == sorted(len(episode["action"]) for episode in episodes)
+    assert (folder / output / MARKERS[output]).exists()
+
+
 def runs_the_demo_and_serves_the_ui(programs, tmp_path, monkeypatch):
     where = run(programs / "python", "-c", "import robo_assets; print(robo_assets.__file__)", folder=tmp_path)
     assert Path(where).is_relative_to(programs.parent)
@@ -75,20 +119,10 @@ def runs_the_demo_and_serves_the_ui(programs, tmp_path, monkeypatch):
     for kind in KINDS:
         assert b"data:image/" in (tmp_path / "demo/out" / kind / "dataset_card.html").read_bytes()
 
-    for output, marker in (("lerobot", "meta/info.json"), ("rlds", "rlds/1.0.0/dataset_info.json")):
-        run(
-            programs / "robo-assets",
-            "convert",
-            "demo/raw/episodes",
-            output,
-            "--to",
-            output,
-            "--set=fps=10",
-            folder=tmp_path,
-        )
-        assert (tmp_path / output / marker).exists()
+    for output in MARKERS:
+        assert_converts(programs, tmp_path, output)
     run(programs / "robo-assets", "convert", "rlds", "back", "--to", "lerobot_v21", folder=tmp_path)
-    assert len(list(tmp_path.glob("back/videos/*/*/*.mp4"))) == 8
+    assert len(list(tmp_path.glob("back/videos/*/*/*.mp4"))) == 2
 
     with monkeypatch.context() as patch:
         patch.setattr(sys, "executable", str(programs / "python"))

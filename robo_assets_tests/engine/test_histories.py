@@ -219,5 +219,6 @@ def test_histories():
 
 
 @pytest.mark.soak
+@pytest.mark.release
 def test_histories_at_length():
     run_histories(2 * int(os.environ.get("SOAK_SEQUENCES", 100)))

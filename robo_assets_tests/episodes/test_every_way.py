@@ -1,5 +1,7 @@
 """Every source to every output, judged by the trainer's own reader against the source's own library."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,16 @@ from robo_assets_tests.judges.lerobot import read_with_lerobot
 from robo_assets_tests.judges.tfds import read_with_tfds
 from robo_assets_tests.support import SHARED, build, configure, published, shared_workers
 
-every_output = pytest.mark.parametrize("output", ["lerobot", "lerobot_v21", "rlds"])
+OUTPUTS = ["lerobot", "lerobot_v21", "rlds"]
+# The made samples go every way, so each real one goes one way on every change, and the others before a release.
+ALWAYS = {
+    "rlds_bridge": "lerobot",
+    "lerobot_g1": "lerobot",
+    "lerobot_images": "rlds",
+    "lerobot_v20": "rlds",
+    "droid_v21": "lerobot",
+    "droid_v30": "lerobot_v21",
+}
 
 
 def seen_by_lerobot(out, camera, newest=False):
@@ -55,8 +66,13 @@ def assert_seen(seen, sample):
         assert_same_frames(found.frames, wanted.frames)
 
 
+def real_cases():
+    for name, output in product(REAL, OUTPUTS):
+        yield pytest.param(name, output, marks=() if ALWAYS.get(name) == output else pytest.mark.release)
+
+
 @pytest.mark.readers
-@every_output
+@pytest.mark.parametrize("output", OUTPUTS)
 @pytest.mark.parametrize("write", MADE)
 def test_each_source(tmp_path, write, output):
     (tmp_path / "raw").mkdir()
@@ -69,8 +85,7 @@ def test_each_source(tmp_path, write, output):
 @pytest.mark.readers
 @pytest.mark.reference
 @pytest.mark.timeout(900)
-@every_output
-@pytest.mark.parametrize("name", REAL)
+@pytest.mark.parametrize(("name", "output"), list(real_cases()))
 def test_each_real_sample(tmp_path, name, output):
     assert_converts(REAL[name](), tmp_path / "out", output)
 
@@ -92,6 +107,7 @@ def test_a_trip_through_every_format_keeps_numbers_instructions_and_splits(tmp_p
 
 
 @pytest.mark.reference
+@pytest.mark.system
 @pytest.mark.parametrize("output", ["lerobot", "rlds", "ctrl_world"])
 @pytest.mark.parametrize("raw", ["droid/raw_v21", "rlds_bridge"])
 def test_a_plan_estimates_the_disk_to_within_a_few_times(tmp_path, raw, output):

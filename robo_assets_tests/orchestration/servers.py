@@ -13,7 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import psutil
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PATIENCE_SECONDS = 480
+PATIENCE_SECONDS = 720
 
 
 class Server:

@@ -15,7 +15,7 @@ from robo_assets.project.kinds import dataset_class
 from robo_assets_tests.orchestration.live import Deployment
 from robo_assets_tests.orchestration.test_automation import SPLITS, tick
 
-pytestmark = pytest.mark.live
+pytestmark = pytest.mark.system
 
 CHANGES = {
     "droid": ({"latents": False, "size": [32, 32], "frame_step": 6}, {"size": [16, 16], "frame_step": 4}),

@@ -11,10 +11,12 @@ import pytest
 from robo_assets_tests.cli.conftest import run, run_json
 from robo_assets_tests.releases.projects import enter_project
 from robo_assets_tests.support import without_start_up_costs
-from robo_assets_tests.test_docs import PAGES, copy, demo, script_of, shell  # noqa: F401
+from robo_assets_tests.test_docs import PAGES, copy, script_of, shell  # noqa: F401
 
 RELEASE = Path(__file__).with_name("0.2.0")
 ENCODING_STEPS = {"videos", "images", "latents", "latent_files"}
+# These pages do little that the manual of 0.1.0 does not, which runs on every change.
+LIKE_0_1 = {"commands", "droid", "formats", "images", "laion", "navsim", "operations", "rh20t", "tactile"}
 
 
 @pytest.fixture
@@ -68,9 +70,11 @@ def test_convert_starts_from_the_stored_settings_and_keeps_the_day_whose_raw_fil
 def outdated_programs():
     """Those that today's manual still has are run with it."""
     current = {script_of(page) + "\n" for page in PAGES}
-    return [path for path in sorted(RELEASE.glob("manual/*.bash")) if path.read_text() not in current]
+    for path in sorted(RELEASE.glob("manual/*.bash")):
+        if path.read_text() not in current:
+            yield pytest.param(path, id=path.stem, marks=[pytest.mark.release] if path.stem in LIKE_0_1 else [])
 
 
-@pytest.mark.parametrize("program", outdated_programs(), ids=lambda path: path.stem)
+@pytest.mark.parametrize("program", list(outdated_programs()))
 def test_the_manuals_programs_run(program, copy):  # noqa: F811
     shell(program.read_text(), copy)

@@ -12,7 +12,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from robo_assets.project.demo import write_demo
 from robo_assets_tests.support import ROOT, published
 from robo_assets_tests.system.commands import assert_same_tree, notes_project, run, start, wait_until, workers_of
 
@@ -86,24 +85,25 @@ def cluster():
             cluster.kill(node)
 
 
-def test_two_nodes_build_the_demo_as_the_local_pool_does(cluster, tmp_path):
-    demo = write_demo(tmp_path / "demo").parent
-    (demo / "lab.py").write_text("def double(episode):\n    return episode.replace(action=2 * episode.action)\n")
-    settings = demo / "robo_assets.toml"
+def test_two_nodes_build_the_demo_as_the_local_pool_does(cluster, demo, tmp_path):
+    project = shutil.copytree(demo[0], tmp_path / "demo", ignore=shutil.ignore_patterns(".dagster"))
+    (project / "lab.py").write_text("def double(episode):\n    return episode.replace(action=2 * episode.action)\n")
+    settings = project / "robo_assets.toml"
     edited = '[datasets.episodes]\ntransforms = ["lab.py:double"]'
     settings.write_text(settings.read_text().replace("[datasets.episodes]", edited))
-    run("build", cwd=demo)
-    local = (demo / "out").rename(tmp_path / "local")
-    shutil.rmtree(demo / ".dagster")
+    shutil.rmtree(project / "out/episodes")
+    run("build", "episodes", cwd=project)
+    local = (project / "out").rename(tmp_path / "local")
+    shutil.rmtree(project / ".dagster")
     settings.write_text(settings.read_text().replace("\n[compute]\n", COMPUTE))
     nodes = [cluster.add_node(gpus=1), cluster.add_node(gpus=1)]
-    build = start("build", cwd=demo, env=cluster.env)
+    build = start("build", cwd=project, env=cluster.env)
     for node in nodes:
         wait_until(lambda node=node: workers_of(node) or build.poll() is not None)
         assert build.poll() is None, build.communicate()[0]
     output = build.communicate()[0]
     assert build.returncode == 0, output
-    assert_same_tree(demo / "out", local)
+    assert_same_tree(project / "out", local)
 
 
 @pytest.mark.parametrize("step", ["styled", "repeated"])

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import struct
 import subprocess
 import zlib
@@ -14,7 +15,6 @@ import pytest
 from robo_assets.datasets.droid.sample import episode_files
 from robo_assets.datasets.laion.sample import write_download
 from robo_assets.datasets.tactile.sample import write_frames
-from robo_assets.project.demo import write_demo
 from robo_assets_tests.datasets.shards import fixtures as shards
 from robo_assets_tests.system.commands import run
 
@@ -75,15 +75,15 @@ def spoil_images(raw):
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    return write_demo(tmp_path_factory.mktemp("demo")).parent
+def project(raw_demo, tmp_path_factory):
+    return shutil.copytree(raw_demo, tmp_path_factory.mktemp("hostile") / "demo")
 
 
-def test_each_is_refused_by_its_limit_and_the_rest_is_built(demo):
+def test_each_is_refused_by_its_limit_and_the_rest_is_built(project):
     for spoil in (spoil_videos, spoil_sensor_files, spoil_images):
-        spoil(demo / "raw")
-    settings = "--set=latents=false", f"--set=laion.captions={demo}/raw/laion/captions"
-    output = run("build", "--json", *settings, cwd=demo, status=3, stderr=subprocess.DEVNULL, **CAPPED)
+        spoil(project / "raw")
+    settings = "--set=latents=false", f"--set=laion.captions={project}/raw/laion/captions"
+    output = run("build", "--json", *settings, cwd=project, status=3, stderr=subprocess.DEVNULL, **CAPPED)
     reports = json.loads(output)["datasets"]
     limits = {
         kind: {reject["reason"].partition("; ")[2] for reject in report["rejects"]} for kind, report in reports.items()
@@ -97,7 +97,7 @@ def test_each_is_refused_by_its_limit_and_the_rest_is_built(demo):
     assert kept == {"droid": 5, "rh20t": 7, "navsim": 3, "laion": 91, "tactile": 145, "episodes": 8}
 
 
-def test_an_endless_line_of_metadata_is_named(demo):
-    add_an_endless_line(demo / "raw/droid/meta/episodes.jsonl", b'{"tasks": "')
-    output = run("plan", "droid", "--set=latents=false", cwd=demo, status=2, **CAPPED)
+def test_an_endless_line_of_metadata_is_named(project):
+    add_an_endless_line(project / "raw/droid/meta/episodes.jsonl", b'{"tasks": "')
+    output = run("plan", "droid", "--set=latents=false", cwd=project, status=2, **CAPPED)
     assert "episodes.jsonl, line 7" in output and "at most 1,048,576" in output

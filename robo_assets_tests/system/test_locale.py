@@ -1,12 +1,12 @@
 """Latin-1 decodes any bytes without complaint, so a file read in the locale's encoding is garbled in silence."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
 
 from robo_assets.datasets.laion.sample import write_download
-from robo_assets.project.demo import write_demo
 from robo_assets_tests.datasets.shards import fixtures as shards
 from robo_assets_tests.support import published
 from robo_assets_tests.system.commands import assert_same_tree, notes_project, run
@@ -31,8 +31,8 @@ def add_foreign_text(raw):
     write_download(raw / "laion/foreign", 0, [shards.download(1, caption=TEXT)], as_tar=True)
 
 
-def test_a_build_under_latin_1_equals_one_under_utf_8(tmp_path, latin_1):
-    write_demo(tmp_path)
+def test_a_build_under_latin_1_equals_one_under_utf_8(raw_demo, tmp_path, latin_1):
+    shutil.copytree(raw_demo, tmp_path, dirs_exist_ok=True)
     add_foreign_text(tmp_path / "raw")
     kinds = "droid", "rh20t", "laion"
     for name, locale in {"latin-1": latin_1, "utf-8": {"LC_ALL": "C.UTF-8"}}.items():

@@ -11,7 +11,6 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from robo_assets.project.demo import write_demo
 from robo_assets.project.kinds import KINDS
 from robo_assets_tests.support import published
 from robo_assets_tests.system.commands import assert_same_tree, is_alive, run, same_file, start, wait_until, workers_of
@@ -57,24 +56,25 @@ def kill_once(folder, kind, flags, full_ledger_bytes, chance):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_kills_leave_whole_files_and_the_next_run_finishes(kind, tmp_path):
-    write_demo(tmp_path)
-    out, chance, kills = tmp_path / "out" / kind, random.Random(kind + os.environ.get("SOAK_SEED", "")), Counter()
-    run("build", kind, "--workers=1", cwd=tmp_path)
-    full_ledger_bytes = ledger_bytes(out)
-    clean = shutil.copytree(out, tmp_path / "clean")
+def test_kills_leave_whole_files_and_the_next_run_finishes(kind, demo, tmp_path):
+    out, clean = tmp_path / "out" / kind, demo[0] / "out" / kind
+    chance, kills = random.Random(kind + os.environ.get("SOAK_SEED", "")), Counter()
+    shutil.copytree(demo[0] / "raw" / kind, tmp_path / "raw" / kind)
+    shutil.copy(demo[0] / "robo_assets.toml", tmp_path)
+    full_ledger_bytes = ledger_bytes(clean)
     while kills.total() < KILLS_PER_KIND:
         # A round builds from nothing, or replaces a finished tree.
         flags = ["--force"] if kills and chance.random() < 0.4 else []
-        if not flags:
+        if out.exists() and not flags:
             shutil.rmtree(out)
             shutil.rmtree(tmp_path / ".dagster")
         for _ in range(min(KILLS_PER_ROUND, KILLS_PER_KIND - kills.total())):
-            if (victim := kill_once(tmp_path, kind, flags, full_ledger_bytes, chance)) is None:
+            victim = kill_once(tmp_path, kind, flags, full_ledger_bytes, chance)
+            if victim is None:
                 break
             kills[victim] += 1
             assert [path for path in published(out) if not same_file(out / path, clean / path)] == []
-        run("build", kind, cwd=tmp_path)
+        run("build", kind, "--workers=1", cwd=tmp_path)
         assert_same_tree(out, clean)
         assert not list(out.glob(".robo_assets/staging/*")) and not list(out.rglob("*.tmp"))
     run("verify", kind, cwd=tmp_path)

@@ -156,5 +156,6 @@ def test_briefly():
 
 
 @pytest.mark.soak
+@pytest.mark.release
 def test_at_length():
     run_sequences(2 * int(os.environ.get("SOAK_SEQUENCES", 100)), 25)

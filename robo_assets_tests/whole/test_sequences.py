@@ -23,6 +23,8 @@ from robo_assets_tests.system.commands import assert_same_tree, same_file
 from robo_assets_tests.whole.worlds import WORLDS
 
 CHOICE = st.integers(0, 59)
+BRIEF = ["notes", "episodes", "droid"]
+"""The kinds that `make test` runs, and that the short soak therefore leaves out."""
 
 
 def pick(options, choice):
@@ -264,12 +266,14 @@ def run_sequences(kind, demo, folder, examples, steps):
     assert published(judge.whole(frozenset(), False))
 
 
-@pytest.mark.parametrize("kind", ["notes", "episodes", "droid"])
-def test_briefly(kind, built_demo, tmp_path):
-    run_sequences(kind, built_demo, tmp_path, 8 if kind == "notes" else 3, 15)
+@pytest.mark.parametrize("kind", BRIEF)
+def test_briefly(kind, raw_demo, tmp_path):
+    run_sequences(kind, raw_demo, tmp_path, 8 if kind == "notes" else 3, 15)
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("kind", WORLDS)
-def test_at_length(kind, built_demo, tmp_path):
-    run_sequences(kind, built_demo, tmp_path, int(os.environ.get("SOAK_SEQUENCES", 100)), 40)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=pytest.mark.release if kind in BRIEF else ()) for kind in WORLDS]
+)
+def test_at_length(kind, raw_demo, tmp_path):
+    run_sequences(kind, raw_demo, tmp_path, int(os.environ.get("SOAK_SEQUENCES", 100)), 40)

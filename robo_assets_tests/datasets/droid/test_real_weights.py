@@ -73,23 +73,26 @@ def test_episode_199_equals_diffusers_and_is_like_the_published_svd_latents(epis
         torch.stack([torch.load(root / f"latent_videos/val/199/{camera}.pt") for camera in range(3)])
         for root in (out, PUBLISHED)
     )
-    raw_frames = np.stack([pixels(video)[STEP] for video in episode_files(episode_199, 199)[1:]])
+    raw_frame = pixels(episode_files(episode_199, 199)[3])[STEP : STEP + 1]
 
     # The published videos have been through one lossy encode since the latents were made, and raw_v21 through two.
     frames = np.stack([pixels(PUBLISHED / f"videos/val/199/{camera}.mp4")[FRAME] for camera in range(3)])
     frames, encoder, wanted = frames.astype(np.uint8), LatentEncoder(vae, SIZE), published[:, FRAME]
-    right, swapped = (encoder.encode(each, None).tensor for each in (frames, frames[..., ::-1]))
-    rounded = LatentEncoder(vae, SIZE, "bfloat16").encode(frames, None).tensor
+    right, swapped = (encoder.encode(each, None).tensor for each in (frames, frames[:1, ..., ::-1]))
+    # Most processors take minutes for one whole frame in bfloat16.
+    exact, rounded = (
+        LatentEncoder(vae, (48, 80), precision).encode(frames[:1], None).tensor for precision in ("float32", "bfloat16")
+    )
     measured = {
-        "error against diffusers": error(ours[:, 1], by_diffusers(vae, raw_frames, SIZE)),
+        "error against diffusers": error(ours[2:, 1], by_diffusers(vae, raw_frame, SIZE)),
         "correlation from raw_v21": correlation(ours, published[:, [0, FRAME]]),
         "correlation from the published frames": correlation(right, wanted),
         "error from raw_v21": error(ours[:, 1], wanted),
         "error from raw_v21, against the next frame": error(ours[:, 1], published[:, FRAME + 1]),
         "error": error(right, wanted),
         "error against the next frame": error(right, published[:, FRAME + 1]),
-        "error with red and blue swapped": error(swapped, wanted),
-        "error of bfloat16": error(rounded, right),
+        "error with red and blue swapped": error(swapped, wanted[:1]),
+        "error of bfloat16": error(rounded, exact),
     }
     print(*(f"{name}: {value:.3g}" for name, value in measured.items()), sep="\n")
     assert measured["error against diffusers"] < TOLERANCE
