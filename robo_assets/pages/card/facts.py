@@ -18,6 +18,7 @@ from robo_assets.engine.planning.reports import Reject, StepReport
 from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.state.layout import STATE_FOLDER
 from robo_assets.engine.state.ledger import no_collections
 from robo_assets.engine.state.receipts import Recipe
 from robo_assets.engine.step import Picture, Step
@@ -86,9 +87,10 @@ def _dropped_copies(dataset: AnyDataset) -> list[Dropped]:
 
 
 def packed_bytes(dataset: AnyDataset) -> int:
-    """Of all that the splits wrote."""
+    """Of all that the splits wrote, but for their own records, which hold the raw folder's path."""
     entries = splits_ledger(dataset.layout).entries.values()
-    return sum(output.size for entry in entries for receipt in entry.published for output in receipt.outputs)
+    outputs = (output for entry in entries for receipt in entry.published for output in receipt.outputs)
+    return sum(output.size for output in outputs if not output.path.startswith(STATE_FOLDER))
 
 
 @no_collections()
