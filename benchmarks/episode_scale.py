@@ -2,6 +2,8 @@
 
 import json
 import os
+import resource
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.droid import DROID_EPISODES
@@ -16,12 +19,19 @@ from benchmarks.harness import WORKERS, Bench, Timing, ratios, robo_assets
 from benchmarks.scale import SHARES
 from benchmarks.scale_filling import fill
 from robo_assets.episodes.cameras import ArrayCamera
+from robo_assets.episodes.outputs.lerobot.pack import arrow
+from robo_assets.episodes.outputs.openpi import norm_stats
+from robo_assets.episodes.outputs.output_episode import OutputEpisode, packs
+from robo_assets.episodes.outputs.statistics import Summaries
 from robo_assets.episodes.record import Episode, Feature, Schema, View
+from robo_assets.episodes.rows import stored_rows
+from robo_assets.episodes.settings import Openpi
 from robo_assets.episodes.source import Ref, Source, chunk_of
 from robo_assets.project import load_project
 from robo_assets.project.starter import write_settings
 
 _COLUMNS = dict.fromkeys(("state", "action"), Feature("float32", (8,)))
+_ROWS, _PER_TABLE = 288, 1000
 
 
 class Seeds(Source):
@@ -42,8 +52,8 @@ class Seeds(Source):
 
     @contextmanager
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:
-        (rows, cameras), random = self._shape(), np.random.default_rng(int(ref.id))
-        numbers = {name: random.standard_normal((rows, 8), np.float32).cumsum(axis=0) for name in _COLUMNS}
+        rows, cameras = self._shape()
+        numbers = _numbers(int(ref.id), rows)
         camera = ArrayCamera(lambda row: np.full((16, 16, 3), 40 * row, np.uint8), rows)
         yield Episode(numbers, [f"Task {int(ref.id) // 3}"] * rows, dict.fromkeys(cameras, camera))
 
@@ -57,27 +67,52 @@ def run(bench: Bench) -> None:
 
 
 def statistics(bench: Bench) -> None:
-    """What asking for openpi's statistics adds to a built dataset's last step."""
-    folder, count = built_tree(bench, "long", 288, [])
-    horizons = iter(range(10, 1000))
+    """What `openpi` adds to a build's last step, from the stored rows to the numbers, with nothing remembered."""
+    episodes, tables = _long_episodes(bench.folder, round(DROID_EPISODES * SHARES[-1]))
+    openpi, cache = Openpi(action_horizon=10, delta_mask=(True, True)), bench.folder / "summaries"
 
-    def splits(is_asked: bool) -> Timing:
-        asked = [f"--set=openpi={{action_horizon={next(horizons)}, delta_mask=[true, true]}}"] if is_asked else []
-        return robo_assets("build", "--steps=splits", "--force", *asked, cwd=folder)
+    def compute() -> float:
+        shutil.rmtree(cache, ignore_errors=True)
+        started = time.perf_counter()
+        norm_stats(openpi, list(packs(episodes)), Summaries(cache))
+        return time.perf_counter() - started
 
     def read() -> float:
         started = time.perf_counter()
-        for path in folder.glob("out/data/*/*.parquet"):
-            pq.read_table(path, columns=["observation.state", "action"], use_threads=False)
+        for path in tables:
+            pq.read_table(path, columns=list(_COLUMNS), use_threads=False)
         return time.perf_counter() - started
 
-    found = bench.in_turn({"with": partial(splits, True), "without": partial(splits, False), "read": read})
-    added = [ours.seconds - plain.seconds for ours, plain in zip(found["with"], found["without"], strict=True)]
-    label = f"openpi's statistics of {288 * count:,} rows"
-    bench.report(f"{label}, the whole command", [each.seconds for each in found["with"]], "s")
-    bench.report(label, added, "s")
-    bench.report(label, ratios(added, found["read"]), "times as long as reading the columns", at_most=5)
-    bench.report(f"{label}, memory", [each.peak_mb for each in found["with"]], "MB", at_most=2000)
+    found = bench.in_turn({"compute": compute, "read": read})
+    label = f"openpi's statistics of {_ROWS * len(episodes):,} rows"
+    bench.report(label, found["compute"], "s")
+    bench.report(label, ratios(found["compute"], found["read"]), "times as long as reading the columns", at_most=4)
+    bench.report(f"{label}, memory", [resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024], "MB", at_most=2000)
+
+
+def _long_episodes(folder: Path, count: int) -> tuple[list[OutputEpisode], list[Path]]:
+    """Their stored rows, and Parquet files as LeRobot's output has them. A whole build would take ten minutes."""
+    schema, episodes, tables = Schema(15, _COLUMNS, {}, ("state",), ("action",)), [], []
+    for first in range(0, count, _PER_TABLE):
+        numbers = [_numbers(seed, _ROWS) for seed in range(first, min(first + _PER_TABLE, count))]
+        chunk = folder / chunk_of(first)
+        chunk.mkdir()
+        for seed, columns in enumerate(numbers, first):
+            file = chunk / str(seed)
+            size = file.write_bytes(stored_rows(schema, Episode(columns, ["Task"] * _ROWS)))
+            episodes.append(OutputEpisode(str(seed), {}, "train", "", range(_ROWS), [], str(file), size, str(seed)))
+        tables.append(chunk / "rows.parquet")
+        if len(numbers) == _PER_TABLE and first:  # Each takes as long to read as another.
+            shutil.copyfile(tables[0], tables[-1])
+            continue
+        table = {name: arrow(np.vstack([each[name] for each in numbers]), _COLUMNS[name]) for name in _COLUMNS}
+        pq.write_table(pa.table(table), tables[-1], row_group_size=4096)
+    return episodes, tables
+
+
+def _numbers(seed: int, rows: int) -> dict[str, np.ndarray]:
+    random = np.random.default_rng(seed)
+    return {name: random.standard_normal((rows, 8), np.float32).cumsum(axis=0) for name in _COLUMNS}
 
 
 def one_more(bench: Bench) -> None:

@@ -26,6 +26,8 @@ def rows_at(rate: Fraction, fps: Fraction, rows: int) -> np.ndarray:
 def resampled(schema: Schema, episode: Episode, rows: Sequence[int] | np.ndarray, stop: int) -> Episode:
     """The last of `rows` stands for those before `stop`. Deltas are added up, and velocities averaged."""
     selected = select_rows(episode, rows)
+    if isinstance(rows, range) and rows.step == 1 and rows.stop == stop:
+        return selected
     starts = np.asarray(rows)
     lengths = np.diff(starts, append=stop)
     if (lengths == 1).all():

@@ -4,6 +4,7 @@ It also hashes what each camera stores. Later steps go by those hashes, and not 
 many episodes share encodes only the cameras that really changed.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -149,18 +150,21 @@ def read_picks(path: Path) -> list[int] | None:
     return _read(path).picks
 
 
-def _read(path: Path) -> _Stored:
+def _read(path: str | Path) -> _Stored:
     """A path that ends in a number stands for that episode among those of one file."""
-    name, number = unnumbered(path.name)
-    data = path.with_name(name).read_bytes()
+    name, number = unnumbered(os.fspath(path))
+    with open(name, "rb", buffering=0) as file:
+        data = file.read()
     own = data if number is None else msgspec.msgpack.decode(data, type=list[msgspec.Raw])[number]
     return msgspec.msgpack.decode(own, type=_Stored)
 
 
-def read_rows(path: Path) -> tuple[Schema, Episode]:
+def read_rows(path: str | Path) -> tuple[Schema, Episode]:
     """What the step wrote, as an episode without cameras."""
     stored = _read(path)
-    instructions = [text for rows, text in stored.instructions for _ in range(rows)]
+    instructions: list[str] = []
+    for rows, text in stored.instructions:
+        instructions += [text] * rows
     columns = {}
     for name, data in stored.columns.items():
         feature = stored.schema.columns[name]

@@ -45,13 +45,27 @@ def norm_stats(openpi: Openpi, packs: Sequence[Sequence[OutputEpisode]], summari
 def _summary(openpi: Openpi, pack: Sequence[OutputEpisode], per_row: int) -> dict[str, Arrays]:
     """Of each chunk, `per_row` actions, evenly spaced from a start that moves on with each row."""
     episodes = [episode.read() for episode in pack]
-    state = np.vstack([episode.joined(schema.state) for schema, episode in episodes])
-    action = np.vstack([episode.joined(schema.action) for schema, episode in episodes])
+    state = _stacked([[episode.columns[name] for name in schema.state] for schema, episode in episodes])
+    action = _stacked([[episode.columns[name] for name in schema.action] for schema, episode in episodes])
     lengths, horizon = [len(episode) for _, episode in episodes], openpi.action_horizon
     rows, last = np.arange(len(state))[:, None], np.repeat(np.cumsum(lengths) - 1, lengths)[:, None]
     ahead = (rows + np.arange(per_row) * horizon // per_row) % horizon
-    chunks, masked = action.take(np.minimum(rows + ahead, last), axis=0), np.flatnonzero(openpi.delta_mask)
-    origin = np.zeros_like(action)
-    origin[:, masked] = state[:, masked]
-    chunks -= origin[:, None]
+    chunks = action.take(np.minimum(rows + ahead, last), axis=0)
+    for dimension in np.flatnonzero(openpi.delta_mask):
+        chunks[:, :, dimension] -= state[:, dimension, None]
     return {"state": summarise(state), "actions": summarise(chunks.reshape(-1, action.shape[1]))}
+
+
+def _stacked(episodes: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+    """Each episode's columns side by side, and the episodes one below another, as float32."""
+    width = sum(column[0].size for column in episodes[0])
+    stacked = np.empty((sum(len(columns[0]) for columns in episodes), width), np.float32)
+    top = 0
+    for columns in episodes:
+        rows, left = len(columns[0]), 0
+        for column in columns:
+            right = left + column.size // rows
+            stacked[top : top + rows, left:right] = column.reshape(rows, -1)
+            left = right
+        top += rows
+    return stacked

@@ -41,7 +41,7 @@ class OutputEpisode:
 
     def read(self) -> tuple[Schema, Episode]:
         """Its kept rows, without cameras."""
-        schema, episode = read_rows(Path(self.file))
+        schema, episode = read_rows(self.file)
         if self.corrections:
             episode = corrected(episode, [text for rows, text in self.corrections for _ in range(rows)])
         if not self.keeps_embeddings:
