@@ -44,9 +44,9 @@ Replace = Annotated[
     bool, Option("--replace", help="Redo stale GPU outputs and adopted files, or put another output in place.")
 ]
 Adopt = Annotated[
-    bool, Option("--adopt", help="Check files that the ledger does not know: keep the sound, retire the rest.")
+    bool, Option("--adopt", help="Check files that something else wrote: keep the sound, set the rest aside.")
 ]
-RetireMissing = Annotated[bool, Option("--retire-missing", help="Retire the outputs of raw data that has vanished.")]
+RetireMissing = Annotated[bool, Option("--retire-missing", help="Set aside outputs whose raw files are gone.")]
 ShardText = Annotated[
     str | None, Option("--shard", metavar="I/N", help="Only share I of N of the partitions, from 0, and no splits.")
 ]

@@ -14,6 +14,7 @@ from robo_assets.engine.planning.reports import DatasetReport, StepReport
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.state.ledger import no_collections
 from robo_assets.engine.state.saved_settings import save_settings
 from robo_assets.engine.workers.manager import Workers
 from robo_assets.orchestration.home import RecordedBuilds, instance_home
@@ -164,9 +165,9 @@ def _run_in_dagster(
     if selection.has_splits:
         totals[SPLITS_STEP] = None
     with TerminalProgress(plan.name, plan.item_noun, totals) as progress:
-        # Dagster is slow to import.
-        from robo_assets.orchestration.launch import recording, run_build
-        from robo_assets.orchestration.session import Session
+        with no_collections():  # Dagster is slow to import.
+            from robo_assets.orchestration.launch import recording, run_build
+            from robo_assets.orchestration.session import Session
 
         with recording(folder, plan) as instance:
             session = Session(build, plan, progress)

@@ -49,8 +49,10 @@ def summarise(dataset: EpisodesDataset, report: DatasetReport, out: str) -> list
     assumed = list(_assumed(dataset, report))
 
     file = dataset.layout.out / REPORT_FILE
-    is_written = _write(file, [*opening, *details, *assumed])
-    if shown != details:
+    not_carried = dataset.collection.not_carried()
+    whole_lists = [Line(f"Not carried ({reason}): {', '.join(names)}") for reason, names in not_carried.items()]
+    is_written = _write(file, [*opening, *details, *whole_lists, *assumed])
+    if shown != details or any(len(names) > 3 for names in not_carried.values()):
         where = Path(out, REPORT_FILE) if is_written else terminal.command("status", "--config", out, "--json")
         hidden = len(details) - len(shown)
         shown.append(Line(f"For {counted(hidden, 'more lines') if hidden else 'these lines in full'}, see {where}"))

@@ -75,7 +75,10 @@ def _shard_of_this_rank() -> Share | None:
 
 def _keep_to_the_gpu_of_this_rank() -> None:
     local_rank = _from_launcher("LOCAL_RANK")
-    if local_rank is not None and local_rank >= 0 and (visible := devices.visible_devices()):
+    if local_rank is None or local_rank < 0:
+        return
+    visible = devices.visible_devices()
+    if visible:
         os.environ["CUDA_VISIBLE_DEVICES"] = visible[local_rank % len(visible)].selector
 
 

@@ -31,7 +31,9 @@ def _disks_too_small(project: Project, plans: Sequence[DatasetReport]) -> Iterat
         by_disk[_nearest_existing(outs[plan.name]).stat().st_dev].append(plan)
     for sharing in by_disk.values():
         out = outs[sharing[0].name]
-        if (needed := sum(map(needed_bytes, sharing))) > (free := free_bytes(out)):
+        needed = sum(map(needed_bytes, sharing))
+        free = free_bytes(out)
+        if needed > free:
             yield (
                 f"the disk of {out} is too small: building {', '.join(plan.name for plan in sharing)} "
                 f"needs about {byte_size(needed)}, and {byte_size(free)} is free"

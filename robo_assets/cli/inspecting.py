@@ -153,6 +153,7 @@ def _facts(episodes: "Episodes", sheet: Path | None, all_tasks: bool) -> dict[st
         "contact_sheet": written and str(written),
         "needs": collection.needs(),
         "faults": faults | preview.faults,
+        "not_carried": collection.not_carried(),
         "warnings": warnings,
     }
 
@@ -184,13 +185,14 @@ def _print_facts(raw: str, found: dict[str, Any], flags: list[str], all_tasks: b
     columns = (
         [name, each["dtype"], str(each["shape"]), roles.get(name, "")] for name, each in found["columns"].items()
     )
-    terminal.table(["column", "type", "shape", "part of"], columns)
+    terminal.table(["column", "type", "shape", "used as"], columns)
     if found["robot"]:
         terminal.say(f"The robot is {found['robot']}.")
     for role in ("state", "action"):
         if found[f"{role}_names"]:
             terminal.say(f"The {role} is {', '.join(found[f'{role}_names'])}.")
-    if kinds := [f"{len(list(run))} {kind}" for kind, run in groupby(found["action_kinds"])]:
+    kinds = [f"{len(list(run))} {kind}" for kind, run in groupby(found["action_kinds"])]
+    if kinds:
         terminal.say(f"The kinds of the action's numbers are {', '.join(kinds)}.")
     if any(found["tasks"]):
         terminal.say(f"Tasks in {found['tasks_counted_in']:,} of {counted(found['episodes'], 'episodes')}:")

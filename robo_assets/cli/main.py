@@ -86,7 +86,7 @@ def _program(
 
 def _with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
     @wraps(command)
-    def run(**arguments: Any) -> None:
+    def run_command(**arguments: Any) -> None:
         try:
             code = command(**arguments)
         except BrokenPipeError:
@@ -99,7 +99,7 @@ def _with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
             code = Exit.FAILED
         raise typer.Exit(int(code))
 
-    return run
+    return run_command
 
 
 for _command in COMMANDS:

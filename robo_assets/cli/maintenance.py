@@ -27,7 +27,7 @@ def verify(
         str | None, Option("--snapshot", metavar="NAME", help="Re-hash this snapshot, and not `out`.")
     ] = None,
 ) -> int:
-    """Re-hash the outputs against their receipts. The next build replaces what is damaged."""
+    """Check that every output is still as it was written. The next build replaces what is damaged."""
     status, project = Exit.DONE, where.project(names)
     if snapshot is not None:
         if inputs:
@@ -67,16 +67,16 @@ def prune(
     where: arguments.Where,
     names: arguments.Names = None,
 ) -> int:
-    """Delete retired outputs that can be built again, or that --retire-missing gave up."""
+    """Delete outputs that were set aside and can be built again, or that --retire-missing gave up."""
     for dataset in built(where.project(names)):
         result = prune_dataset(dataset)
         if result.deleted or not result.kept:
             terminal.say(
-                f"{dataset.name}: {f'deleted {_amount(result.deleted)}' if result.deleted else 'nothing is retired'}"
+                f"{dataset.name}: {f'deleted {_amount(result.deleted)}' if result.deleted else 'nothing is set aside'}"
             )
         if result.kept:
             terminal.say(
-                f"{dataset.name}: kept {_amount(result.kept)}, that cannot be built again: "
+                f"{dataset.name}: kept {_amount(result.kept)}, which cannot be built again: "
                 f"{first_few([each.path for each in result.kept], 3)}. `build --retire-missing` gives up those whose "
                 f"raw data is gone; others can be deleted from {dataset.layout.retired}"
             )
@@ -84,7 +84,7 @@ def prune(
 
 
 def _amount(outputs: Sequence[Output]) -> str:
-    return f"{counted(len(outputs), 'retired files')}, {byte_size(sum(each.size for each in outputs))}"
+    return f"{counted(len(outputs), 'files')} ({byte_size(sum(each.size for each in outputs))}) of those set aside"
 
 
 def built(project: Project) -> list[AnyDataset]:
@@ -103,7 +103,8 @@ def built(project: Project) -> list[AnyDataset]:
 
 def having_snapshot(project: Project, name: str) -> list[Store]:
     stores = list(map(Store, project.datasets.values()))
-    if not (found := [store for store in stores if store.has(name)]):
+    found = [store for store in stores if store.has(name)]
+    if not found:
         max(stores, key=lambda store: store.folder.is_dir()).get(name)  # It raises, and names the nearest.
     for store in stores:
         if store not in found:

@@ -10,7 +10,7 @@ from robo_assets.pages.card.units import byte_size
 from robo_assets.project.selection import Selection
 
 _HEADINGS = {"pending": "to build", "current": "current", "filtered": "filtered", "rejected": "rejected"}
-_RARER_HEADINGS = {"held": "held", "restored": "to restore", "retired": "to retire"}
+_RARER_HEADINGS = {"held": "raw gone", "restored": "to restore", "retired": "to set aside"}
 
 
 def plan(
@@ -51,7 +51,8 @@ def _print_plan(planner: Planner, selection: Selection, report: DatasetReport, o
         terminal.say("  the splits and the manifest would be written")
     elif not busy and not is_pending:
         terminal.say("  nothing to do")
-    if needed := forecasts.needed_bytes(report):
+    needed = forecasts.needed_bytes(report)
+    if needed:
         free = forecasts.free_bytes(dataset.layout.out)
         terminal.say(f"  disk needed: about {byte_size(needed)}, of {byte_size(free)} free")
     stops = [f"a build would stop: {each}" for each in (*report.problems, *report.obstacles)]

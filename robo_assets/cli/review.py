@@ -28,7 +28,8 @@ def review(
     def datasets() -> dict[str, AnyDataset]:
         return dict(where.project(names).datasets)
 
-    if not reviewable(chosen := datasets()):
+    chosen = datasets()
+    if not reviewable(chosen):
         raise UsageError(f"{first_few(list(chosen))}: nothing to review; wanted `episodes`, or `droid` with `measures`")
     try:
         listener = socket.create_server((_HOST, port))

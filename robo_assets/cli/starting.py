@@ -84,7 +84,8 @@ def ui(
 
 def _absolute(path: Path, takes_url: bool = False) -> Path:
     try:
-        return stand_in(url, cache_folder()) if takes_url and (url := plain_url(str(path))) else local_path(path)
+        url = plain_url(str(path)) if takes_url else None
+        return stand_in(url, cache_folder()) if url else local_path(path)
     except ValueError as error:
         raise UsageError(str(error)) from None
 

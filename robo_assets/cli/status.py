@@ -30,7 +30,8 @@ def status(
                 report = _from_plan(dataset)
             except UsageError as error:
                 errors.append(f"{dataset.name}: {error}")
-                if not (report := _from_ledger(dataset, error)).partitions:
+                report = _from_ledger(dataset, error)
+                if not report.partitions:
                     continue
             reports.append(report)
             if not as_json:
@@ -60,10 +61,12 @@ def _from_plan(dataset: AnyDataset) -> DatasetReport:
 def _switched_off(planner: Planner) -> Iterator[str]:
     for step in planner.steps_switched_off():
         reports = [report for _, report in recorded_reports(planner.dataset, step)]
-        if size := sum(report.bytes for report in reports):
-            yield f"{step} is switched off, and has {byte_size(size)} in place; a build retires it for `prune` to free"
-        if size := sum(report.retired_bytes for report in reports):
-            yield f"{step} is switched off, and has {byte_size(size)} retired; `prune` frees that"
+        size = sum(report.bytes for report in reports)
+        if size:
+            yield f"{step} is switched off, and has {byte_size(size)} in place; a build sets it aside for `prune`"
+        size = sum(report.retired_bytes for report in reports)
+        if size:
+            yield f"{step} is switched off, and has {byte_size(size)} set aside; `prune` frees that"
 
 
 def _from_ledger(dataset: AnyDataset, error: UsageError) -> DatasetReport:

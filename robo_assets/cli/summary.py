@@ -12,6 +12,7 @@ from robo_assets.pages.card.units import byte_size
 
 _OUTCOMES = ("built", "current", "filtered", "rejected")
 _RARER = ("pending", "held", "adopted", "linked", "restored", "retired")
+_HEADINGS = {"held": "raw gone", "retired": "set aside"}
 _MOST_REJECTS = 20
 _MOST_REASONS = 8
 
@@ -53,13 +54,14 @@ def print_summary(dataset: AnyDataset, report: DatasetReport, always: Sequence[s
     keys = [key for key in (*_OUTCOMES, *_RARER) if key in always or any(getattr(step, key) for step in steps)]
     if steps:
         rows = [[step.step, *(f"{getattr(step, key):,}" for key in keys), byte_size(step.bytes)] for step in steps]
-        terminal.table(["step", *keys, "on disk"], rows, alarming="rejected")
+        terminal.table(["step", *(_HEADINGS.get(key, key) for key in keys), "on disk"], rows, alarming="rejected")
     for step in steps:
         # A lone total says little, but several are an account, as of the rows inside shards.
         for name, count in sorted(step.counts.items()) if len(step.counts) > 1 else ():
             terminal.say(f"  {step.step}, {name.replace('_', ' ')}: {count:,}")
-    if retired := sum(step.retired_bytes for step in steps):
-        terminal.say(f"  retired: {byte_size(retired)}, until `prune`")
+    retired = sum(step.retired_bytes for step in steps)
+    if retired:
+        terminal.say(f"  set aside: {byte_size(retired)}, until `prune`")
     if report.splits is not None:
         terminal.say("  splits: " + ", ".join(f"{split} {size:,}" for split, size in report.splits.sizes.items()))
         for note in report.splits.notes:
@@ -82,7 +84,8 @@ def print_left_out(report: DatasetReport) -> None:
 
 def print_reasons(title: str, reasons: Mapping[str, int], noun: str) -> None:
     ranked = sorted(reasons.items(), key=lambda pair: (-pair[1], pair[0]))
-    if rest := sum(count for _, count in ranked[_MOST_REASONS:]):
+    rest = sum(count for _, count in ranked[_MOST_REASONS:])
+    if rest:
         ranked = [*ranked[:_MOST_REASONS], ("other reasons", rest)]
     for reason, count in ranked:
         terminal.say(f"  {title}, {reason}: {counted(count, noun)}")

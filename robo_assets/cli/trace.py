@@ -39,7 +39,7 @@ def trace(
         terminal.say(f"  {label:<9}{text}")
     if not file.is_file() or hash_file(file) != found.output.hash:
         remedy = f"run `verify --snapshot {layout.out.name}`" if record else "run `verify`, then `build`"
-        terminal.warn(f"this file is no longer what the receipt describes; {remedy}", terminal.out)
+        terminal.warn(f"this file has changed since it was written; {remedy}", terminal.out)
     return Exit.DONE
 
 
@@ -53,22 +53,24 @@ def _raw_folder(out: Path, config: Path | None) -> Path:
 def _lines(found: maintenance.Trace, raw: str) -> Iterator[tuple[str, str]]:
     receipt, recipe = found.receipt, found.recipe
     yield "file", f"{found.output.size:,} bytes, hash {found.output.hash}"
-    yield "step", f"{found.ledger.kind}/{found.ledger.step}" + (f", part {receipt.part}" if receipt.part else "")
+    yield "step", f"{found.ledger.kind}/{found.ledger.step}" + (f", for {receipt.part}" if receipt.part else "")
     if found.ledger.step == SPLITS_STEP:
-        yield "input", "the receipts of every built item"
+        yield "input", "every item that is built"
     else:
         yield "item", f"{found.item}, in partition {found.ledger.partition}"
     if receipt.adopted:
         yield "adopted", "something else wrote it; it was checked against the following"
     for each in receipt.inputs:
         state = "absent" if each.size == ABSENT else f"{each.size:,} bytes, hash {each.hash}"
-        yield "input", f"{url_of(file := locate(raw, each.path)) or file} ({state})"
+        file = locate(raw, each.path)
+        yield "input", f"{url_of(file) or file} ({state})"
     for path, digest in receipt.uses.items():
         yield "input", f"<out>/{path} (hash {digest})"
     for label, values in (("value", receipt.values), ("setting", recipe.settings if recipe else {})):
         for key, value in values.items():
             yield label, f"{key} = {json.dumps(value, ensure_ascii=False)}"
-    if model := receipt.facts.get("model"):
+    model = receipt.facts.get("model")
+    if model:
         yield "model", model
     if recipe is not None:
         yield "version", f"step version {recipe.version}, robo_assets {recipe.release}"

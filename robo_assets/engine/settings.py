@@ -37,7 +37,7 @@ SettingsPath = Annotated[Path, AfterValidator(_anchor)]
 class Settings(BaseModel):
     """Frozen, and strict about unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class DatasetSettings(Settings):

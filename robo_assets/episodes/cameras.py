@@ -106,6 +106,12 @@ class VideoCamera(Camera):
         with self._advising():
             yield from decode_rows(self.stretch, rows, self.decode_all)
 
+    def samples(self, count: int) -> Iterator[Pixels]:
+        from robo_assets.media.video.keyframes import spread_keyframes
+
+        with self._advising():
+            yield from spread_keyframes(self.stretch, count)
+
     def digest(self) -> str:
         return self.packets.digest
 
@@ -165,6 +171,9 @@ class Redrawn(Camera):
 
     def frames(self, rows: Sequence[int]) -> Iterator[Pixels]:
         return map(self.redraw, self.camera.frames(rows))
+
+    def samples(self, count: int) -> Iterator[Pixels]:
+        return map(self.redraw, self.camera.samples(count))
 
     def digest(self) -> str:
         return self.camera.digest()

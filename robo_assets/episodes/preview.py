@@ -78,9 +78,8 @@ def _add_episode(preview: Preview, episode_id: str, listed: ListedEpisode) -> No
         preview.notes.add(episode_id, episode.notes, {"fps": schema.fps, **clock})
         preview.clock_rates += [clock["clock_fps"]] if clock else []
         preview.instructions[episode_id] = episode.instructions[0].strip() or listed.member.named.instruction
-        rows = sorted(set(np.linspace(0, len(episode) - 1, _FRAMES).astype(int).tolist()))
         for name, camera in list(shown(episode, schema.cameras).cameras.items())[:_MAX_CAMERAS]:
             # A decoder may reuse its buffer.
-            frames = [tile([frame], 1, _HEIGHT) for frame in camera.frames(rows)]
+            frames = [tile([frame], 1, _HEIGHT) for frame in camera.samples(_FRAMES)]
             swap = " (red and blue swapped back)" if schema.cameras[name].swap_colours else ""
             preview.strips[f"{episode_id}: {name}{swap}"] = tile(frames, _FRAMES, _HEIGHT)

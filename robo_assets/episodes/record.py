@@ -159,6 +159,10 @@ class Camera(ABC):
         """`frames`, in whichever form is cheapest to encode."""
         return self.frames(rows)
 
+    def samples(self, count: int) -> Iterator[Pixels]:
+        """Up to `count` frames from start to end, for a person to look at."""
+        return self.frames(sorted(set(np.linspace(0, len(self) - 1, count).astype(int).tolist())))
+
     def images(self, rows: Sequence[int]) -> Iterator[bytes] | None:
         """Its frames as the JPEG or PNG files that they are."""
         return None

@@ -31,7 +31,8 @@ def size_gpu_pool(instance: dg.DagsterInstance) -> None:
 
 def wait_for_slot(instance: dg.DagsterInstance, run_id: str, note: Callable[[str], None]) -> None:
     """Left to itself, Dagster waits in a busy loop, deaf to Ctrl-C, and for ever if a dead run holds the slot."""
-    if ahead := internals.runs_ahead(instance, GPU_POOL, run_id):
+    ahead = internals.runs_ahead(instance, GPU_POOL, run_id)
+    if ahead:
         note(f"waiting for a slot in Dagster's `{GPU_POOL}` pool, behind the run {min(ahead)}")
     deaf = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

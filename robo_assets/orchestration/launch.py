@@ -42,7 +42,8 @@ def recording(folder: Path | None, report: DatasetReport) -> Iterator[dg.Dagster
     """The instance of the project in `folder`. With no folder, one that keeps nothing."""
     with environment_errors():
         home = folder and instance_home(folder)
-        if obstacle := home and why_unwritable(home):
+        obstacle = home and why_unwritable(home)
+        if obstacle:
             report.warnings.append(f"this build does not show in the UI: {obstacle}")
         with open_instance(home) if home and not obstacle else dg.DagsterInstance.ephemeral() as instance:
             yield instance

@@ -84,7 +84,8 @@ def _check_splits(
         if not build.planner.has_raw:
             return checks.no_plan(f"there is no raw data in {dataset.settings.raw}; is its disk mounted?")
         return checks.splits_up_to_date(context.instance, dataset, is_current)
-    if (report := last_splits(dataset)) is None:
+    report = last_splits(dataset)
+    if report is None:
         return checks.result(check, checks.NO_MANIFEST, {})
     return checks.of_splits(context.instance, check, dataset, report)
 
@@ -93,13 +94,15 @@ def _partitions(context: dg.AssetExecutionContext, session: Session) -> Sequence
     """The run's partitions, without those that exist only in Dagster. Naming none, as checks do, means all."""
     if session.partitions is not None:
         return session.partitions
-    if backfill := context.run.tags.get("dagster/backfill"):  # Its runs share one listing of a URL.
+    backfill = context.run.tags.get("dagster/backfill")
+    if backfill:  # Its runs share one listing of a URL.
         session.build.dataset.list_remote(since=internals.backfill_start(context.instance, backfill))
     known = all_partitions(session.build.dataset)
     if not (context.has_partition_key or context.has_partition_key_range):
         return known
     asked = [partition_of(key) for key in context.partition_keys]
-    if unknown := set(asked).difference(known):
+    unknown = set(asked).difference(known)
+    if unknown:
         complaint = f"{session.build.dataset.settings.raw} has no partition {min(unknown)!r}"
         if unknown.issuperset(asked):
             raise UsageError(complaint)
@@ -164,7 +167,9 @@ class _StepRun:
         """So that the splits know at once what they wait for."""
         for later in (step.name for step in self._dataset.steps()):
             news = {
-                key: checks.Finding(1, [f"{self._step.name} has withdrawn some of its files"])
+                key: checks.Finding(
+                    1, [f"{self._step.name} has changed, so some of its files are hidden until it is rebuilt"]
+                )
                 for key, report in self._done.items()
                 if report.withdrawn[later]
             }
@@ -221,7 +226,8 @@ class _StepRun:
         name, dataset, is_launched_in_the_ui = self._step.name, self._dataset, self._session.partitions is None
         left = DatasetReport(dataset.name, dataset.item_noun)
         left.partitions = {key: {name: report} for key, report in self._done.items() if report.pending}
-        if lines := [f"{dataset.name}/{obstacle}" for obstacle in left.obstacles]:
+        lines = [f"{dataset.name}/{obstacle}" for obstacle in left.obstacles]
+        if lines:
             flags = {"replace": left.steps[name].needs_replace, "adopt": left.steps[name].foreign}
             config = json.dumps({flag: True for flag, needed in flags.items() if needed}).replace('"', "")
             remedy = (
@@ -233,7 +239,6 @@ class _StepRun:
                 f"an earlier step has yet to build {counted(left.steps[name].pending, dataset.item_noun)}, as in "
                 f"{min(left.partitions)}; materialize the assets before {name} too"
             )
-        if (items := self._options.items) and not any(
-            each.built + each.current + each.filtered + each.rejected for each in self._done.values()
-        ):
+        items = self._options.items
+        if items and not any(each.built + each.current + each.filtered + each.rejected for each in self._done.values()):
             self._context.log.warning(f"No chosen item, such as {min(items)!r}, reaches this step in these partitions.")

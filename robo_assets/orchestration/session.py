@@ -98,7 +98,8 @@ class LoggedProgress(Progress):
     def advance(self, step: str, items: int) -> None:
         self._session.progress.advance(step, items)
         self._items += items
-        if items and (now := time.monotonic()) - self._logged >= _SECONDS_BETWEEN_LOG_LINES:
+        now = time.monotonic()
+        if items and now - self._logged >= _SECONDS_BETWEEN_LOG_LINES:
             self._logged, rate = now, self._items / (now - self._started)
             self._log.info(f"{step}: {self._items:,} {self._session.report.item_noun} so far, {rate:,.2f} a second")
 

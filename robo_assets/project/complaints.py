@@ -35,7 +35,8 @@ def _explain(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
         return f"{parents[0]}: {complaint}" if parents else complaint
     if detail["type"] == "missing":
         return f"{key} is missing"
-    if isinstance(error := detail.get("ctx", {}).get("error"), UnicodeEncodeError):
+    error = detail.get("ctx", {}).get("error")
+    if isinstance(error, UnicodeEncodeError):
         return f"the path {error.object} cannot be spelled in this locale's {error.encoding}; set PYTHONUTF8=1"
     if detail["type"] == "value_error":
         return f"{key}: {error}".removeprefix(": ")

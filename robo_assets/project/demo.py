@@ -24,7 +24,8 @@ def write_demo(folder: Path) -> Path:
     file, staging = folder / SETTINGS_FILE, folder / _UNFINISHED
     is_ours = file.is_file() and _OPENING.strip().encode() in file.read_bytes()
     ours = [file, folder / _BAGS, *(folder / side / kind for side in ("raw", "out") for kind in KINDS)]
-    if not is_ours and (taken := [path for path in ours if os.path.lexists(path)]):
+    taken = [path for path in ours if os.path.lexists(path)]
+    if taken and not is_ours:
         raise UsageError(f"{taken[0]} is not the demo's, and is left as it is; name another folder for the demo")
     if folder.is_file():
         raise UsageError(f"{folder} is a file; wanted a folder for the demo")

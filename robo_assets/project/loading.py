@@ -41,7 +41,8 @@ class Choice:
 
 
 def find_settings_file() -> Path | None:
-    if named := os.environ.get("ROBO_ASSETS_CONFIG"):
+    named = os.environ.get("ROBO_ASSETS_CONFIG")
+    if named:
         return Path(os.path.abspath(os.path.expanduser(named)))
     return Path.cwd() / SETTINGS_FILE if os.path.lexists(SETTINGS_FILE) else None
 
@@ -71,7 +72,8 @@ def project_of_one(kind: str, settings: Table, choice: Choice | None = None) -> 
 
 
 def _project_built_in(out: Path, choice: Choice) -> Project:
-    if (saved := saved_with(out)) is None:
+    saved = saved_with(out)
+    if saved is None:
         hint = f". Its settings file is {out / SETTINGS_FILE}" if (out / SETTINGS_FILE).exists() else ""
         raise UsageError(f"there is no settings file at {out}, and no dataset has been built in that folder{hint}")
     if "raw" not in saved.settings:
@@ -120,7 +122,8 @@ def _class_of(name: str, table: Any, place: str) -> type[AnyDataset]:
         raise UsageError(f"{place} is {table!r}; wanted a table, such as [datasets.droid], with kind, raw and out")
     if not is_valid_name(name):
         raise UsageError(f"{place}: a dataset's name holds only A-Z, a-z, 0-9 and _, and is not a reserved word")
-    if not isinstance(kind := table.get("kind"), str):
+    kind = table.get("kind")
+    if not isinstance(kind, str):
         raise UsageError(f'{place}: wanted a line such as kind = "droid". The kinds are {", ".join(KINDS)}')
     try:
         return dataset_class(kind)

@@ -47,7 +47,8 @@ def _from_ledger(layout: Layout) -> SavedSettings | None:
     ledger = splits_ledger(layout)
     entries = [ledger.entry(SUMMARY), *ledger.entries.values()]
     receipts = (each for entry in entries for each in (*entry.receipts, *entry.retired[::-1]) if not each.is_foreign)
-    if (receipt := next(receipts, None)) is None:
+    receipt = next(receipts, None)
+    if receipt is None:
         return None
     kind = ledger.header.kind
     settings = {"kind": kind}
@@ -55,7 +56,8 @@ def _from_ledger(layout: Layout) -> SavedSettings | None:
     for key, value in ledger.recipes[receipt.recipe].settings.items():
         if key in fields and value != to_jsonable_python(fields[key].get_default(call_default_factory=True)):
             settings[key] = value
-    if paths := recorded_paths(layout):
+    paths = recorded_paths(layout)
+    if paths:
         out, raw = paths
         settings |= {"out": out, "raw": url_of(raw) or built_url(layout) or raw}
     return SavedSettings("", settings)

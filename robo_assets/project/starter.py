@@ -11,7 +11,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import tomlkit
 from pydantic_core import to_jsonable_python
 
 from robo_assets.engine.errors import BadInput, UsageError, environment_errors
@@ -115,6 +114,8 @@ def _questions(raw: Path, out: Path, settings: Table) -> dict[str, Question]:
 
 def toml_value(value: Any) -> str:
     """On one line, as it would follow `key =`."""
+    import tomlkit  # Most commands do not need it.
+
     holder = tomlkit.array()
     holder.append(to_jsonable_python(value, exclude_none=True))
     return holder.as_string()[1:-1]
@@ -125,10 +126,12 @@ def _require_kind(raw: Path, output: str | None) -> tuple[str, Table]:
         raise UsageError(f"the name {str(raw)!r} is not printable UTF-8 text; link to the folder under a plainer name")
     require_raw(raw)
     if output or raw.is_file():
-        if (settings := dataset_class(_EPISODES).recognise(raw)) is None:
+        settings = dataset_class(_EPISODES).recognise(raw)
+        if settings is None:
             raise UsageError(f"{raw} holds no episodes in a known format" + " and is no folder" * raw.is_file())
         return _EPISODES, settings | {"output": output or settings["output"]}
-    if (found := _recognise(raw)) and found[0] != _EPISODES:
+    found = _recognise(raw)
+    if found and found[0] != _EPISODES:
         return found
     inner = [Path(entry.path) for entry in list_folder(raw) if entry.is_dir()][:_FOLDERS_TO_TRY]
     hints = list(filter(None, map(_hint, inner)))
@@ -151,7 +154,8 @@ def _recognise(folder: Path) -> tuple[str, Table] | None:
     refusal = None
     for kind in KINDS:
         try:
-            if (settings := dataset_class(kind).recognise(folder)) is not None:
+            settings = dataset_class(kind).recognise(folder)
+            if settings is not None:
                 return kind, settings
         except BadInput:
             continue  # What is broken to one kind may be sound to another.
@@ -166,7 +170,8 @@ def _names(kind: str, raw: Path, output: str | None) -> Iterator[str]:
     if kind == _EPISODES:
         yield from (name_after(_ENDINGS.sub("", str(raw)), kind) + end for end in ("", f"_{output or 2}"))
     yield kind
-    if plain := re.sub(r"\W+", "_", raw.name, flags=re.ASCII).strip("_"):
+    plain = re.sub(r"\W+", "_", raw.name, flags=re.ASCII).strip("_")
+    if plain:
         yield plain if plain.startswith(kind) else f"{kind}_{plain}"
     yield from (f"{kind}_{number}" for number in count(2))
 

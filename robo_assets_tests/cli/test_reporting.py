@@ -92,11 +92,11 @@ def test_verify_finds_damage_that_the_next_build_replaces(notes):
 
 def test_prune_deletes_only_what_is_retired(notes):
     prebuild()
-    assert "nothing is retired" in run("prune").stdout
+    assert "nothing is set aside" in run("prune").stdout
     (notes / "raw/a/a1.txt").write_text("dull")
     run("build", "--set", 'leave_out=["a2"]')
     text = run("prune").stdout
-    assert "deleted 4 retired files" in text and "kept 4 retired files" in text and "index/a1.txt" in text
+    assert "deleted 4 files" in text and "kept 4 files" in text and "index/a1.txt" in text
     assert "all sound" in run("verify").stdout
 
 
@@ -110,7 +110,7 @@ def test_trace_works_with_and_without_the_settings(notes):
     (notes / "link").symlink_to("out/repeated/a0.txt")
     (notes / "link").write_text("edited")
     text = run("trace", "link").stdout
-    assert "<raw>/a/a0.txt" in text and "no longer what the receipt describes" in text
+    assert "<raw>/a/a0.txt" in text and "has changed since it was written" in text
     assert "no receipt" in run("trace", "out/repeated/other.txt", status=2).stderr
     assert "not in a folder that robo_assets has built" in run("trace", "raw/a/a0.txt", status=2).stderr
 

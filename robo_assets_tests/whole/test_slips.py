@@ -221,7 +221,7 @@ def test_prune_keeps_the_only_copy_until_it_is_given_up(droid):
     (droid.raw / "data/chunk-000/episode_000001.parquet").write_bytes(b"damaged")
     build(droid.dataset(successful_only=True))
     droid.delete("*/chunk-000/**/episode_000002.*")
-    assert "kept 8 retired files" in droid.run("prune")
+    assert "kept 8 files" in droid.run("prune")
     build(droid.dataset(), retire_missing=True)
     result = prune(droid.dataset())
     assert len(result.deleted) == 7 and all("/2" in each.path for each in result.deleted)
@@ -415,7 +415,7 @@ def test_a_step_that_is_switched_off_shows_in_status_and_can_come_back_or_be_pru
     build(site.dataset(**{key: value}))
     assert not (site.out / folder).exists() and build(site.dataset()).steps[step].built == 0
     build(site.dataset(**{key: value}))
-    assert "retired; `prune` frees that" in site.run("status", "--set", assignment)
+    assert "set aside; `prune` frees that" in site.run("status", "--set", assignment)
     site.run("prune", "--set", assignment)
     assert not list(site.out.glob(".robo_assets/retired/*")) and "switched off" not in site.run(
         "status", "--set", assignment

@@ -47,7 +47,8 @@ class CoreShare:
 
     def join(self) -> None:
         if self._seat is None:
-            self._seat = next(seat for number in count() if (seat := NodeLock(f"{self._prefix}{number}")).try_acquire())
+            seats = (NodeLock(f"{self._prefix}{number}") for number in count())
+            self._seat = next(seat for seat in seats if seat.try_acquire())
             self._counted_at = -math.inf
 
     def leave(self) -> None:

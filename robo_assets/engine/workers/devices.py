@@ -55,9 +55,11 @@ def _driver() -> ctypes.CDLL | None:
 
 def _print_uuids() -> None:
     driver, found = _driver(), ctypes.c_int()
-    if driver is None or (status := driver.cuInit(0)) == _CUDA_ERROR_NO_DEVICE:
+    status = _CUDA_ERROR_NO_DEVICE if driver is None else driver.cuInit(0)
+    if driver is None or status == _CUDA_ERROR_NO_DEVICE:
         return
-    if status := status or driver.cuDeviceGetCount(ctypes.byref(found)):
+    status = status or driver.cuDeviceGetCount(ctypes.byref(found))
+    if status:
         text = ctypes.c_char_p()
         driver.cuGetErrorString(status, ctypes.byref(text))
         sys.exit(f"the CUDA driver fails with error {status} ({(text.value or b'unknown').decode()})")

@@ -37,7 +37,8 @@ class Workers:
             return self._cpu_pool()
         if self.compute.backend == "ray":
             return Pool(self._cluster().ActorBackend())
-        if not (visible := devices.visible_devices()):
+        visible = devices.visible_devices()
+        if not visible:
             note(f"{step.name}: no GPU is visible, so this runs on the CPU")
             self._share.join()
             process = WorkerProcess(worker_environment(threads=self._cores()), _LANES_WITHOUT_GPU)

@@ -94,13 +94,15 @@ class Pool:
             if not lane.is_open():
                 time.sleep(_IDLE_SECONDS)
                 continue
-            if (ticket := self._tickets.get()) is None:
+            ticket = self._tickets.get()
+            if ticket is None:
                 return
             try:
                 result = lane.run(ticket.call)
             except WorkerLost as loss:
                 ticket.losses.append(loss)
-                if (result := _verdict(ticket.losses)) is None:
+                result = _verdict(ticket.losses)
+                if result is None:
                     self._tickets.put(ticket)
                     continue
             except Exception as error:

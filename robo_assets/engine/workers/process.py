@@ -77,7 +77,8 @@ class WorkerProcess:
         """The call's result, or the exception that it ended in. Raises `WorkerLost`."""
         worker = self._alive()
         if worker.shipped[lane] != call.shipment.token:
-            if (failure := self._exchange(worker, lane, call.shipment, None, may_blame=False)) is not None:
+            failure = self._exchange(worker, lane, call.shipment, None, may_blame=False)
+            if failure is not None:
                 return failure
             worker.shipped[lane] = call.shipment.token
         message = call.function, call.shipment.token, call.argument

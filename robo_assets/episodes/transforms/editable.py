@@ -146,7 +146,8 @@ class EditableEpisode:
         schema, start = self.schema, 0
         features, meanings, columns = dict(schema.columns), dict(schema.meanings), dict(self.record.columns)
         for part in parts:
-            span = slice(start, start := start + features[part].width)
+            span = slice(start, start + features[part].width)
+            start = span.stop
             features[part] = structs.replace(features[part], dtype="float32")
             meanings[part] = structs.replace(meanings.get(part, Meaning()), kinds=tuple(kinds[span]))
             columns[part] = values[:, span].reshape(len(self), *features[part].shape)

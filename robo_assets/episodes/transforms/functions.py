@@ -54,7 +54,8 @@ class Function:
             raise RunFailed(
                 f"the transform {self.name} failed on episode {episode.id}:\n{_own_traceback(error)}"
             ) from error
-        if not (episodes := list(filter(len, episodes))):
+        episodes = list(filter(len, episodes))
+        if not episodes:
             raise Filtered(f"{LEFT_OUT} {self.name}")
         return episodes if isinstance(result, list | tuple) else episodes[0]
 
@@ -80,7 +81,8 @@ def _own_traceback(error: Exception) -> str:
 
 def _load(transform: Transform) -> tuple[Callable[..., Any], str]:
     """The function, and the hash of its code if it is the user's."""
-    if not isinstance(use := transform.use, str):
+    use = transform.use
+    if not isinstance(use, str):
         return use, ""
     if use in BUILT_IN:
         return BUILT_IN[use], ""

@@ -52,7 +52,8 @@ class Pipeline:
             if not results:
                 raise Filtered(str(reason))
             episodes = results
-        if self._frame_step > 1 and (reason_to_ask := _unknown_kinds(episodes[0].schema)):
+        reason_to_ask = _unknown_kinds(episodes[0].schema) if self._frame_step > 1 else None
+        if reason_to_ask:
             raise UsageError(f"after the transforms, {reason_to_ask}. Give `action_kinds` to the episode's `replace`")
         if is_split:
             return [replace(episode, id=f"{episode_id}/{number}") for number, episode in enumerate(episodes)]
@@ -102,7 +103,8 @@ class Pipeline:
 
 def _unknown_kinds(schema: Schema) -> str | None:
     pairs = zip(schema.labels(schema.action), schema.kinds(schema.action), strict=True)
-    if not (names := [name for name, kind in pairs if kind == "unknown"]):
+    names = [name for name, kind in pairs if kind == "unknown"]
+    if not names:
         return None
     return (
         f"nothing says if the action's {first_few(names, 3)} is absolute, a delta or a velocity, which a new rate needs"

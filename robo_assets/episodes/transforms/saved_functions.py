@@ -70,7 +70,8 @@ def _save(function: Callable[..., Any], folder: Path) -> str:
         advice = "Open files and connections inside the function"
         raise UsageError(f"the transform {name} refers to what no worker can be given ({error}). {advice}") from None
     # The loader imports the user's modules by name, so that an edit to one of them is noticed.
-    modules = {module: file for module in sorted(fingerprint.modules) if (file := own_file(module))}
+    files = {module: own_file(module) for module in sorted(fingerprint.modules)}
+    modules = {module: file for module, file in files.items() if file}
     loader = _LOADER.format(
         folders=sorted({_import_folder(module, file) for module, file in modules.items()}),
         imports="".join(f"import {module}\n" for module in modules),

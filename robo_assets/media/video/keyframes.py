@@ -1,0 +1,30 @@
+"""A few frames of a clip for a person to look at. Keyframes cost one decode each, however long the clip."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from robo_assets.media.images.pictures import Pixels
+from robo_assets.media.video.container import decode_packets, open_video
+from robo_assets.media.video.orientation import upright
+from robo_assets.media.video.reader import Clip, as_rgb, clip_packets, decode_rows
+
+
+def spread_keyframes(clip: Clip, count: int) -> Iterator[Pixels]:
+    """Up to `count`, from the clip's start to its end."""
+    with open_video(clip.path) as stream:
+        wanted = list(np.linspace(0, clip.frames - 1, count))
+        own = (packet for packet, is_own in clip_packets(clip, stream) if is_own)
+        chosen, latest = [], None
+        for number, packet in enumerate(own):
+            if packet.is_keyframe:
+                latest = packet
+            if wanted and number >= wanted[0]:
+                del wanted[0]
+                if latest is not None and latest not in chosen:
+                    chosen.append(latest)
+        for packet in chosen:
+            yield from as_rgb(upright(decode_packets(stream, [packet]), clip.path))
+            stream.codec_context.flush_buffers()
+    if not chosen:  # It lies between two keyframes of a shared file.
+        yield from as_rgb(decode_rows(clip, [0]))
