@@ -51,8 +51,12 @@ def waiting(text: str, console: Console = terminal.err) -> Iterator[None]:
             spinner.add_task(text, total=None)
             yield
     else:
-        with _logging(lambda: console.print(terminal.plain(text))):
+        timer = threading.Timer(_FIRST_LINE_SECONDS, console.print, [terminal.plain(text)])
+        timer.start()
+        try:
             yield
+        finally:
+            timer.cancel()
 
 
 class _Words(progress.ProgressColumn):
@@ -91,6 +95,7 @@ class TerminalProgress(Progress):
                 self._bars.add_task(step, start=False, total=total)
         self._tasks = {task.description: task for task in self._bars.tasks}
         self._current = next(iter(self._tasks.values()), None)
+        self._last_line = ""
         self._display = self._bars.live if console.is_interactive else _logging(self.write_line)
 
     def __enter__(self) -> Self:
@@ -112,12 +117,14 @@ class TerminalProgress(Progress):
         self._console.print(terminal.plain(f"{self._name}/{text}"))
 
     def write_line(self) -> None:
-        if self._current is not None:
-            self.note(f"{self._current.description}: {self._describe(self._current)}")
+        line = f"{self._current.description}: {self._describe(self._current)}" if self._current else ""
+        if line != self._last_line:
+            self._last_line = line
+            self.note(line)
 
     def _describe(self, task: progress.Task) -> str:
         if not task.started:
-            return "waiting" if task.total is None else f"{counted(int(task.total), self._noun)} to do"
+            return "to do" if task.total is None else f"{counted(int(task.total), self._noun)} to do"
         so_far = f"{duration(task.elapsed or 0)} so far"
         if task.description == SPLITS_STEP:
             return f"writing the trainer's files, {so_far}"
