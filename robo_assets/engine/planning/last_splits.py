@@ -21,6 +21,7 @@ from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_partitions, recorded_steps
+from robo_assets.engine.state.ledger_cache import LedgerCache
 
 SPLITS_PARTITION = "all"
 SUMMARY = "/summary"
@@ -80,11 +81,15 @@ def changes_since_splits(dataset: AnyDataset) -> list[str]:
 
 @no_collections()
 def built_counts(layout: Layout) -> dict[str, int]:
-    counts = Counter[str]()
+    counts, cache = Counter[str](), LedgerCache(layout)
     for step in set(recorded_steps(layout)) - {SPLITS_STEP}:
         for partition in recorded_partitions(layout, step):
-            counts[step] += sum(at.outcome == "built" for at in Ledger(layout, step, partition).entries.values())
+            counts[step] += cache.get("built", step, partition, int, _count_built)
     return dict(sorted((+counts).items()))
+
+
+def _count_built(ledger: Ledger) -> int:
+    return sum(entry.outcome == "built" for entry in ledger.entries.values())
 
 
 @environment_errors()

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from robo_assets.engine.split_rule import position
 from robo_assets.engine.step import Upstream

@@ -79,7 +79,8 @@ def _batches(files: Sequence[Path], column: Column) -> Iterator[Any]:
 def _numbers(files: Sequence[Path], column: Column) -> Iterator[NDArray[np.float64]]:
     for batch in _batches(files, column):
         values = batch.to_numpy().astype(np.float64)
-        if len(values := values[np.isfinite(values)]):
+        values = values[np.isfinite(values)]
+        if len(values):
             yield values
 
 

@@ -3,30 +3,35 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+from msgspec import Struct
 
 from robo_assets import __version__
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.listing_cache import ListingCache
+from robo_assets.engine.planning.counting import count_ledger
 from robo_assets.engine.planning.last_splits import splits_ledger
 from robo_assets.engine.planning.reports import Reject, StepReport
 from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import STATE_FOLDER
-from robo_assets.engine.state.ledger import no_collections
-from robo_assets.engine.state.receipts import Recipe
+from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_partitions
+from robo_assets.engine.state.ledger_cache import LedgerCache
+from robo_assets.engine.state.receipts import Receipt, Recipe
 from robo_assets.engine.step import Picture, Step
 from robo_assets.engine.workers.manager import Workers
 from robo_assets.episodes.filters import is_objection
 from robo_assets.episodes.outputs.account import FILTERED
 from robo_assets.episodes.transforms.functions import LEFT_OUT
-from robo_assets.pages.card.recorded import RejectGroups, recorded_reports
+from robo_assets.pages.card.recorded import RejectGroups
 
 _PICTURES_PER_STEP = 2
 _LONGEST_LIST = 8
@@ -62,12 +67,16 @@ class Dropped:
 def dropped(dataset: AnyDataset, steps: Sequence[StepFacts], rejects: RejectGroups) -> list[Dropped]:
     """The most frequent first."""
     noun = dataset.item_noun
-    found = [Dropped("rejected", noun, at.step, at.cause, at.count, at.examples) for at in rejects.largest_first()]
+    found = [
+        Dropped("rejected", noun, group.step, group.cause, group.count, group.examples)
+        for group in rejects.largest_first()
+    ]
     for each in steps:
         for reason, count in sorted(each.totals.why_filtered.items()):
             found.append(Dropped("filtered", noun, each.step.name, portable(reason, dataset), count))
         for name, count in sorted(each.totals.counts.items()):
-            if count and (inner := _INNER_COUNT.fullmatch(name)):
+            inner = _INNER_COUNT.fullmatch(name)
+            if count and inner:
                 found.append(Dropped(inner[2], inner[1], each.step.name, inner[3], count))
     return sorted([*found, *_dropped_copies(dataset)], key=lambda each: -each.count)
 
@@ -93,22 +102,56 @@ def packed_bytes(dataset: AnyDataset) -> int:
     return sum(output.size for output in outputs if not output.path.startswith(STATE_FOLDER))
 
 
+class _LedgerFacts(Struct):
+    built: int
+    filtered: dict[str, int]
+    rejects: list[Reject]
+    counts: dict[str, int]
+    bytes: int
+    working_bytes: int
+    recipes: list[tuple[str, Recipe]]
+    """Each with a part that it made."""
+
+
 @no_collections()
 def step_facts(dataset: AnyDataset, step: Step[Any], rejects: RejectGroups) -> StepFacts:
-    facts = StepFacts(step, StepReport(step.name))
-    for ledger, report in recorded_reports(dataset, step.name):
-        rejects.add(replace(each, reason=without_folders(each.reason, dataset)) for each in report.rejects)
-        facts.totals.add(replace(report, rejects=[]))
-        built = [entry for _, entry in sorted(ledger.entries.items()) if entry.outcome == "built"]
-        receipts = [receipt for entry in built for receipt in entry.receipts]
-        outputs = (output for receipt in receipts for output in receipt.outputs)
-        facts.working_bytes += sum(output.size for output in outputs if output.path.startswith("."))
-        used = {(receipt.part, receipt.recipe) for receipt in receipts if receipt.recipe in ledger.recipes}
-        facts.recipes |= {key: ledger.recipes[key[1]] for key in used}
-        if built and len(facts.pictured) < _PICTURES_PER_STEP:
-            seen = [[each.recipe, [at.hash for at in each.inputs], each.values] for each in receipts]
-            facts.pictured[ledger.header.partition] = hash_value(seen)
+    facts, cache = StepFacts(step, StepReport(step.name)), LedgerCache(dataset.layout)
+    for partition in recorded_partitions(dataset.layout, step.name):
+        found = cache.get("card", step.name, partition, _LedgerFacts, _ledger_facts)
+        rejects.add(replace(each, reason=without_folders(each.reason, dataset)) for each in found.rejects)
+        report = StepReport(step.name, current=found.built, rejected=len(found.rejects), bytes=found.bytes)
+        report.why_filtered, report.counts = Counter(found.filtered), Counter(found.counts)
+        report.filtered = report.why_filtered.total()
+        facts.totals.add(report)
+        facts.working_bytes += found.working_bytes
+        facts.recipes |= {(part, recipe.id): recipe for part, recipe in found.recipes}
+        if found.built and len(facts.pictured) < _PICTURES_PER_STEP:
+            facts.pictured[partition] = cache.get("card-picture", step.name, partition, str, _published_hash)
     return facts
+
+
+def _ledger_facts(ledger: Ledger) -> _LedgerFacts:
+    report, receipts = count_ledger(ledger), _built_receipts(ledger)
+    used = {(receipt.part, receipt.recipe) for receipt in receipts if receipt.recipe in ledger.recipes}
+    return _LedgerFacts(
+        built=report.current,
+        filtered=dict(report.why_filtered),
+        rejects=report.rejects,
+        counts=dict(report.counts),
+        bytes=report.bytes,
+        working_bytes=sum(file.size for receipt in receipts for file in receipt.outputs if file.path.startswith(".")),
+        recipes=[(part, ledger.recipes[recipe]) for part, recipe in sorted(used)],
+    )
+
+
+def _published_hash(ledger: Ledger) -> str:
+    receipts = _built_receipts(ledger)
+    return hash_value([[each.recipe, [state.hash for state in each.inputs], each.values] for each in receipts])
+
+
+def _built_receipts(ledger: Ledger) -> list[Receipt]:
+    entries = (entry for _, entry in sorted(ledger.entries.items()) if entry.outcome == "built")
+    return [receipt for entry in entries for receipt in entry.receipts]
 
 
 def pictures(dataset: AnyDataset, facts: StepFacts, workers: Workers) -> Sequence[Picture]:
@@ -143,7 +186,10 @@ def portable(value: Any, dataset: AnyDataset) -> Any:
     if isinstance(value, list):
         rest = [f"… and {len(value) - _LONGEST_LIST:,} more"] if len(value) > _LONGEST_LIST else []
         return [portable(each, dataset) for each in value[:_LONGEST_LIST]] + rest
-    if not isinstance(value, str) or not (value := without_folders(value, dataset)).startswith("/"):
+    if not isinstance(value, str):
+        return value
+    value = without_folders(value, dataset)
+    if not value.startswith("/"):
         return value
     return "(a folder)" if os.path.isdir(value) else f"…/{os.path.basename(value)}"
 

@@ -57,15 +57,22 @@ def _render(dataset: AnyDataset, workers: Workers) -> str:
     from robo_assets.pages.card.distributions import distributions
     from robo_assets.pages.card.stills import STEPS, stills
 
-    if (splits := last_splits(dataset)) is None:
+    splits = last_splits(dataset)
+    if splits is None:
         raise UsageError(f"{dataset.name} has no manifest yet; build its splits first")
     rejects, splitter = RejectGroups(), dataset.splitter()
     steps = [facts.step_facts(dataset, step, rejects) for step in dataset.steps()]
-    notices = {f"{each.step.name}: {at.notice}" for each in steps for at in each.recipes.values() if at.notice}
+    notices = {
+        f"{each.step.name}: {recipe.notice}" for each in steps for recipe in each.recipes.values() if recipe.notice
+    }
     gallery = {each.step.name: stills(dataset.layout, each.step.name) for each in steps if each.step.name in STEPS}
     previewed = [each for each in steps if not gallery.get(each.step.name)]
     # Two steps may show the same thing, and then the later one stands for both.
-    pictures = {at.caption: (each.step.name, at) for each in previewed for at in facts.pictures(dataset, each, workers)}
+    pictures = {
+        picture.caption: (each.step.name, picture)
+        for each in previewed
+        for picture in facts.pictures(dataset, each, workers)
+    }
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.engine.state.ledger_cache import LedgerCache
 from robo_assets.engine.state.manifest import manifest_files
 from robo_assets.engine.step import Built, Picture
 from robo_assets.episodes.cameras import ImageCamera
@@ -43,12 +44,17 @@ def stills(layout: Layout, step: str) -> list[Stills]:
     places = np.unique(np.linspace(0, table.num_rows - 1, min(_EPISODES, table.num_rows)).round().astype(int))
     rows = table.take(places).to_pylist()
     pictures: dict[str, list[Picture]] = {}
+    wanted = {name for row in rows for name in (row["id"], row["id"].rpartition("/")[0])}
+    cache = LedgerCache(layout)
     for partition in recorded_partitions(layout, step):
+        if wanted.isdisjoint(cache.get("ids", step, partition, list[str], lambda ledger: list(ledger.entries))):
+            continue
         ledger = Ledger(layout, step, partition)
         for name in (row["id"] for row in rows):
             recording, _, number = name.rpartition("/")
             built = ledger.built(name)
-            if not built and number.isdecimal() and (whole := ledger.built(recording)):
+            whole = ledger.built(recording) if number.isdecimal() else None
+            if whole and not built:
                 built = part_of(whole, int(number), name)
             if built:
                 pictures[name] = list(_cameras(built))
