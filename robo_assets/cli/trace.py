@@ -37,7 +37,7 @@ def trace(
     lines = [("snapshot", f"{layout.out.name}, id {record.id}")] if record else []
     for label, text in (*lines, *_lines(found, raw)):
         terminal.say(f"  {label:<9}{text}")
-    if not file.is_file() or hash_file(file) != found.output.hash:
+    if not found.pack and (not file.is_file() or hash_file(file) != found.output.hash):
         remedy = f"run `verify --snapshot {layout.out.name}`" if record else "run `verify`, then `build`"
         terminal.warn(f"this file has changed since it was written; {remedy}", terminal.out)
     return Exit.DONE
@@ -53,6 +53,8 @@ def _raw_folder(out: Path, config: Path | None) -> Path:
 def _lines(found: maintenance.Trace, raw: str) -> Iterator[tuple[str, str]]:
     receipt, recipe = found.receipt, found.recipe
     yield "file", f"{found.output.size:,} bytes, hash {found.output.hash}"
+    if found.pack:
+        yield "stored", f"inside <out>/{found.pack}"
     yield "step", f"{found.ledger.kind}/{found.ledger.step}" + (f", for {receipt.part}" if receipt.part else "")
     if found.ledger.step == SPLITS_STEP:
         yield "input", "every item that is built"

@@ -3,22 +3,44 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
+from robo_assets.engine.state.receipts import Output
 from robo_assets.engine.step import Column, Upstream
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 SPLITS_STEP = "splits"
+SPLITS_PARTITION = "all"
 MANIFEST_COLUMNS = (
     Column("id", "string", "The sample's id."),
     Column("split", "string", "train, val or test."),
     Column("group", "string", "Samples of one group share a split."),
 )
+
+
+class Match(NamedTuple):
+    """Bytes that a working file and its pack have in common: where they start in each, and how many they are."""
+
+    in_file: int
+    in_pack: int
+    size: int
+
+
+class Packing(Protocol):
+    """How some working files become one of the trainer's. Its methods run in a thread, and get each member's file."""
+
+    @property
+    def members(self) -> Sequence[Output]: ...
+
+    def write(self, files: Mapping[Output, Path], pack: Path) -> None: ...
+
+    def locate(self, files: Mapping[Output, Path], pack: Path) -> Iterable[tuple[Output, Sequence[Match]]]:
+        """Where the bulk of each member lies in the pack, in the order of the member's bytes."""
 
 
 class SplitRun(Protocol):
@@ -46,6 +68,9 @@ class SplitRun(Protocol):
 
         Files with keys stay in sight while items change, so only a splitter that has a marker may use them.
         """
+
+    def pack(self, relative: str, key: str, packing: Packing) -> None:
+        """Reuses or writes a file that holds working files. Once it is published, they take no disk of their own."""
 
     def size(self, relative: str) -> int:
         """In bytes, of a file that this run has written or reused."""
@@ -85,6 +110,10 @@ class Splitter(ABC):
 
     def is_marker(self, relative: str) -> bool:
         """Whether the trainer opens nothing without this file. It is withdrawn first, and published last."""
+        return False
+
+    def has_packs(self) -> bool:
+        """Whether it calls `SplitRun.pack`. If not, every output that it is given has a file of its own."""
         return False
 
     def sweeps(self) -> Sequence[str]:

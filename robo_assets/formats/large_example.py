@@ -42,6 +42,9 @@ class Entries:
     def __getitem__(self, number: int) -> bytes:
         return _read(self._file, *self._spans[number])
 
+    def start(self, number: int) -> int:
+        return int(self._spans[number, 0])
+
 
 class ExampleRows:
     """A flat list of numbers as rows of `width`, such as a camera's frames. Each is read when asked for."""
@@ -109,6 +112,10 @@ class LargeExample:
         if kind != BYTES:
             raise BadInput(f"{self.where}: {key} holds numbers; wanted bytes")
         return Entries(self._file, start, stop, self.where)
+
+    def start(self, key: str) -> int:
+        """Where a list begins in the file."""
+        return self._list(key)[1]
 
     def rows(self, key: str, width: int) -> ExampleRows:
         kind, start, stop = self._list(key)

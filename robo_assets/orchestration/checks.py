@@ -14,10 +14,11 @@ import msgspec
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import CheckFailed, counted, first_few
 from robo_assets.engine.files import printable
-from robo_assets.engine.planning.last_splits import SPLITS_PARTITION, changes_since_splits, last_splits
+from robo_assets.engine.planning.last_splits import changes_since_splits, last_splits
 from robo_assets.engine.planning.reports import SplitsReport, StepReport
 from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.engine.running.inspection import CheckResult
+from robo_assets.engine.splitter import SPLITS_PARTITION
 from robo_assets.engine.state.ledger import stamp_of
 from robo_assets.engine.state.locks import Lock
 from robo_assets.engine.step import Step

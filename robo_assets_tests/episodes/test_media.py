@@ -85,23 +85,24 @@ def test_a_renumbered_source_encodes_nothing_and_equals_a_new_build(raw, out, ch
 
 
 def test_copies_are_encoded_once_even_with_workers_to_spare_and_damage_does_not_spread(raw, out):
+    chosen = {"output": "lerobot_v21", "size": (32, 48)}
     for number in range(3):
         record(raw, number, seed=0)
     with Workers(Compute(workers=2)) as workers:
-        videos = build(recordings(raw, out, size=(32, 48)), workers=workers).steps["videos"]
+        videos = build(recordings(raw, out, **chosen), workers=workers).steps["videos"]
     clips = sorted(out.glob(".episodes/*/*/front.mp4"))
     assert (videos.built, videos.linked, len({clip.stat().st_ino for clip in clips})) == (1, 2, 1)
     sound = clips[0].read_bytes()
     assert b"free" not in sound[-4000:].partition(b"moov")[2]
     clips[0].write_bytes(bytes(len(sound)))
     record(raw, 3, seed=0)
-    assert build(recordings(raw, out, size=(32, 48)), steps=["rows", "measures", "videos"]).steps["videos"].built == 1
+    assert build(recordings(raw, out, **chosen), steps=["rows", "measures", "videos"]).steps["videos"].built == 1
     assert (out / ".episodes/chunk-000/3/front.mp4").read_bytes() == sound
 
 
 def test_a_retired_link_to_a_damaged_clip_does_not_come_back(raw, out):
     record(raw, 0)
-    build(dataset := recordings(raw, out))
+    build(dataset := recordings(raw, out, output="lerobot_v21"))
     whole = published(out)
     (raw / "0").rename(raw / "1")
     build(dataset.fresh())
@@ -116,9 +117,10 @@ def test_a_retired_link_to_a_damaged_clip_does_not_come_back(raw, out):
 def test_one_cameras_framing_encodes_only_that_camera(raw, out):
     record(raw, 0)
     build(recordings(raw, out, size=(32, 48)))
-    front, wrist = (out / f".episodes/chunk-000/0/{camera}.mp4" for camera in ("front", "wrist"))
+    front, wrist = sorted(out.glob("videos/*/*/*.mp4"))
     made = front.stat().st_mtime_ns
-    build(recordings(raw, out, size={"front": (32, 48)}, crop={"wrist": (8, 24, 40, 60)}))
+    report = build(recordings(raw, out, size={"front": (32, 48)}, crop={"wrist": (8, 24, 40, 60)}))
+    assert report.steps["videos"].built == 1
     assert np.abs(decoded(wrist) - pictures(1, 9)[:, 8:48, 24:84].astype(int)).mean() < 4
     sizes = {"front": (32, 48), "wrist": (60, 60)}
     build(recordings(raw, out, size=sizes, crop={"wrist": (8, 24, 40, 60)}, fit={"wrist": "pad"}))

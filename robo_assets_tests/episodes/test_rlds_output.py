@@ -213,7 +213,7 @@ def test_merged_datasets_declare_what_they_share_and_lose_no_metadata(raw, out):
 def test_an_episode_too_large_for_a_record_is_bad_input(raw, out, monkeypatch):
     build(dataset := from_rlds(write_rlds(raw, {"train": [plain_episode(0)]}), out))
     (item,), (upstream,), step = dataset.items("train-000"), Planner(dataset).usable("train-000"), dataset.steps()[-1]
-    monkeypatch.setattr(images, "MAX_EXAMPLE_BYTES", upstream["images"].output("image").stat().st_size)
+    monkeypatch.setattr(images, "MAX_EXAMPLE_BYTES", upstream["images"].receipts["image"].outputs[0].size)
     with pytest.raises(BadInput, match="at most 2 GiB; set `size` or `frame_step`"):
         step.build(Job(item, step.describe(item, upstream), upstream, {"image": [out / "trial"]}, out))
 

@@ -46,6 +46,9 @@ def test_stored_datasets_marks_and_snapshots_are_whole_and_nothing_is_encoded_ag
     for name, report in reports.items():
         assert_nothing_is_encoded(report)
         assert samples(project / "out" / name) == samples(project / f"out/{name}.snapshots/v1"), name
+    for table in project.glob("out/*/.robo_assets/packs"):
+        assert {path.name for path in table.parents[1].glob(".episodes/*/*/*.*")} == {"rows.msgpack"}
+    assert len(list(project.glob("out/*/.robo_assets/packs"))) >= 2
     assert "Nudge it." in (project / "out/pushing.marks.txt").read_text()
     assert run("diff", "v1").stdout.count("0 added, 0 removed, 0 changed, 0 moved") == 7
     # The code behind what was stored counts from this first build on.

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from robo_assets.project.kinds import KINDS
+from robo_assets_tests.packed import unpack_into
 from robo_assets_tests.support import published
 from robo_assets_tests.system.commands import assert_same_tree, is_alive, run, same_file, start, wait_until, workers_of
 
@@ -62,6 +63,7 @@ def test_kills_leave_whole_files_and_the_next_run_finishes(kind, demo, tmp_path)
     shutil.copytree(demo[0] / "raw" / kind, tmp_path / "raw" / kind)
     shutil.copy(demo[0] / "robo_assets.toml", tmp_path)
     full_ledger_bytes = ledger_bytes(clean)
+    unpacked = unpack_into(clean, shutil.copytree(clean, tmp_path / "unpacked"))
     while kills.total() < KILLS_PER_KIND:
         # A round builds from nothing, or replaces a finished tree.
         flags = ["--force"] if kills and chance.random() < 0.4 else []
@@ -73,7 +75,7 @@ def test_kills_leave_whole_files_and_the_next_run_finishes(kind, demo, tmp_path)
             if victim is None:
                 break
             kills[victim] += 1
-            assert [path for path in published(out) if not same_file(out / path, clean / path)] == []
+            assert [path for path in published(out) if not same_file(out / path, unpacked / path)] == []
         run("build", kind, "--workers=1", cwd=tmp_path)
         assert_same_tree(out, clean)
         assert not list(out.glob(".robo_assets/staging/*")) and not list(out.rglob("*.tmp"))

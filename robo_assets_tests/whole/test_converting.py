@@ -19,6 +19,7 @@ from robo_assets.engine.hashing import hash_file
 from robo_assets.episodes.rows import fingerprint
 from robo_assets_tests.episodes.hdf5_files import write_aloha
 from robo_assets_tests.episodes.recordings import manifest_of
+from robo_assets_tests.packed import packed_hashes, unpack_into
 from robo_assets_tests.support import without_start_up_costs
 
 DAYS = st.sampled_from(["mon", "tue", "wed"])
@@ -74,17 +75,20 @@ class Converting(RuleBasedStateMachine):
             file for file in self.out.glob("[!.]*/**/*") if file.suffix in (".mp4", ".parquet") or "tfr" in file.name
         )
         trainers = hashes(file for file in bulk if {"manifest", "meta"}.isdisjoint(file.parts))
+        unpacked = unpack_into(self.out, Path(tempfile.mkdtemp(dir=self.folder)))
         for name, row in manifest.iterrows():
             assert self.splits.setdefault(row.fingerprint, row.split) == row.split, f"{name} has changed splits"
             day, episode = name.split("/")
-            working = hashes(self.out.glob(f".episodes/{day}*/{episode}/*"))
+            working = hashes(
+                file for root in (self.out, unpacked) for file in root.glob(f".episodes/{day}*/{episode}/*")
+            )
             self.copies[row.fingerprint] = [trainers, working]
         wanted = {each for path, each in self.recordings.items() if path.is_relative_to(raw)}
         excluded = {self.recordings.get(raw / f"{EXCLUDED}.hdf5")} if self.excludes else set()
         assert wanted - excluded <= set(manifest.fingerprint)
 
     def lost(self):
-        stored, raw = hashes(self.out.rglob("*")), set(self.recordings.values())
+        stored, raw = hashes(self.out.rglob("*")) | packed_hashes(self.out), set(self.recordings.values())
         return {
             recording
             for recording, copies in self.copies.items()

@@ -17,7 +17,9 @@ from robo_assets.engine.hashing import hash_file
 from robo_assets.engine.maintenance.prune import prune
 from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.state.ledger import Ledger, all_recorded
+from robo_assets.engine.state.packs import Packs
 from robo_assets.project import load_project
+from robo_assets_tests.packed import packed_hashes
 from robo_assets_tests.support import build, configure, published
 from robo_assets_tests.system.commands import assert_same_tree, same_file
 from robo_assets_tests.whole.worlds import WORLDS
@@ -146,14 +148,19 @@ class Sequences(RuleBasedStateMachine):
         outputs = [each for files in self.files_by_item()[0].values() for each in files if self.is_sound(each)]
         if outputs:
             output = pick(outputs, choice)
-            (self.out / output.path).write_bytes(b"?" * output.size) if keeps_size else (
-                self.out / output.path
-            ).unlink()
+            packs = Packs(self.dataset.layout)
+            holders = [pack for pack in packs.listing(output) if packs.is_sound(pack)]
+            lost = {output.hash}.union(*(pack.holds for pack in holders))
+            for file in [pack.output for pack in holders] or [output]:
+                if keeps_size:
+                    (self.out / file.path).write_bytes(b"?" * file.size)
+                else:
+                    (self.out / file.path).unlink()
             if keeps_size:
                 verify(self.dataset.layout)
-            self.spoiled.add(output.path)
+            self.spoiled |= {each.path for each in outputs if each == output or (holders and each.hash in lost)}
             self.reader = None
-            self.harmed = {unit: hashes - {output.hash} for unit, hashes in self.harmed.items()}
+            self.harmed = {unit: hashes - lost for unit, hashes in self.harmed.items()}
 
     @rule()
     def build_everything(self):
@@ -232,10 +239,15 @@ class Sequences(RuleBasedStateMachine):
         wholes = [self.judge.whole(self.vouched_for, renamed) for renamed in self.namings]
         right = [row for whole in wholes for row in manifest(whole)]
         assert [row for row in rows if row not in right] == []
+        packed_in_wholes = set().union(*map(packed_hashes, wholes))
         for key in {row.get("shard", row["id"]) for row in rows}:
             assert outputs[key]
-            for path in {output.path for output in outputs[key]} - self.spoiled:
-                assert any((at / path).exists() and same_file(self.out / path, at / path) for at in wholes), path
+            for output in (each for each in outputs[key] if each.path not in self.spoiled):
+                path = output.path
+                if output.hash in packed_in_wholes:
+                    assert self.is_sound(output), path
+                else:
+                    assert any((at / path).exists() and same_file(self.out / path, at / path) for at in wholes), path
 
     @invariant()
     def no_sample_is_listed_twice_and_no_group_is_in_two_splits(self):
@@ -249,9 +261,12 @@ class Sequences(RuleBasedStateMachine):
     @invariant()
     def nothing_irreplaceable_is_gone(self):
         if needed := set().union(*self.harmed.values()):
-            assert needed <= {hash_file(file) for file in self.out.rglob("*") if file.is_file()}
+            stored = {hash_file(file) for file in self.out.rglob("*") if file.is_file()}
+            assert needed <= stored | packed_hashes(self.out)
 
     def is_sound(self, output):
+        if output.hash in packed_hashes(self.out):
+            return True
         return (self.out / output.path).exists() and hash_file(self.out / output.path) == output.hash
 
     def teardown(self):

@@ -46,6 +46,8 @@ def prune(dataset: AnyDataset) -> Pruned:
 
 
 def _may_go(spare: set[str] | None, item: str, receipt: Receipt) -> bool:
+    if receipt.holds:  # A build was killed before it had copied out of this pack what is still needed.
+        return False
     return receipt.expendable or (not receipt.is_foreign if spare is None else item in spare)
 
 

@@ -8,6 +8,7 @@ import msgspec
 from robo_assets.engine.errors import UsageError, environment_errors
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, all_recorded
+from robo_assets.engine.state.packs import Packs
 from robo_assets.engine.state.receipts import Header, Output, Receipt, Recipe
 
 
@@ -19,6 +20,8 @@ class Trace:
     receipt: Receipt
     """Its inputs are relative to `raw`, unless absolute."""
     recipe: Recipe | None
+    pack: str | None
+    """The file that holds its bytes, if it has none of its own."""
 
 
 @environment_errors()
@@ -33,5 +36,7 @@ def trace(layout: Layout, relative: str) -> Trace:
             for receipt in entry.receipts:
                 for output in receipt.outputs:
                     if output.path == relative:
-                        return Trace(ledger.header, entry.item, output, receipt, ledger.recipes.get(receipt.recipe))
+                        recipe = ledger.recipes.get(receipt.recipe)
+                        pack = next((each.output.path for each in Packs(layout).listing(output)), None)
+                        return Trace(ledger.header, entry.item, output, receipt, recipe, pack)
     raise UsageError(f"the ledger in {layout.state} has no receipt for {relative}")

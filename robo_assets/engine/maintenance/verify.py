@@ -19,6 +19,7 @@ from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, all_recorded
+from robo_assets.engine.state.packs import Packs, read_table
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import recover
 from robo_assets.engine.state.receipts import Input, Output, Receipt
@@ -58,9 +59,10 @@ def verify(layout: Layout, progress: Progress | None = None, raw: Path | None = 
                 if result.is_noted:
                     recover(ledger)
                 receipts = [receipt for entry in ledger.entries.values() for receipt in entry.receipts]
-                outputs = [output for receipt in receipts for output in receipt.outputs]
+                outputs = _with_own_files(layout, receipts)
                 inputs = list({state for receipt in receipts for state in receipt.inputs if raw and state.hash})
                 problems = dict(zip(outputs, threads.map(partial(problem_with, layout), outputs), strict=True))
+                problems |= _tables_lost(layout, receipts)
                 swapped = {at for at, found in zip(inputs, threads.map(is_swapped, inputs), strict=True) if found}
                 if result.is_noted:
                     _note(ledger, partial(_marked, problems, swapped), partial(_marked_if_spoiled, layout))
@@ -76,6 +78,18 @@ def verify(layout: Layout, progress: Progress | None = None, raw: Path | None = 
             # Not every disk keeps a time of last change, which is how the listings notice such an edit.
             forget_entries(layout.cache, with_metadata=bool(edited))
     return result
+
+
+def _with_own_files(layout: Layout, receipts: list[Receipt]) -> list[Output]:
+    """Those that lie in a pack are covered by the pack's hash."""
+    packs = Packs(layout)
+    outputs = (output for receipt in receipts for output in receipt.outputs)
+    return [output for output in outputs if not packs.listing(output) or (layout.out / output.path).exists()]
+
+
+def _tables_lost(layout: Layout, receipts: list[Receipt]) -> dict[Output, str | None]:
+    packs = (receipt.outputs[0] for receipt in receipts if receipt.holds)
+    return {pack: f"its table in {layout.pack_tables} is lost" for pack in packs if not read_table(layout, pack)}
 
 
 def problem_with(layout: Layout, output: Output) -> str | None:
@@ -108,4 +122,4 @@ def _marked_if_spoiled(layout: Layout, retired: Receipt) -> Receipt:
 
 def _marked(problems: dict[Output, str | None], swapped: set[Input], receipt: Receipt) -> Receipt:
     inputs = [Input(at.path, at.size, 0) if at in swapped else at for at in receipt.inputs]
-    return replace(receipt, inputs=inputs, damaged=any(problems[output] for output in receipt.outputs))
+    return replace(receipt, inputs=inputs, damaged=any(problems.get(output) for output in receipt.outputs))

@@ -16,6 +16,7 @@ from robo_assets.engine.planning.recipes import Recipes, differing_keys
 from robo_assets.engine.planning.uses import used_outputs, values_then
 from robo_assets.engine.state.layout import STATE_FOLDER
 from robo_assets.engine.state.ledger import Ledger
+from robo_assets.engine.state.packs import Packs
 from robo_assets.engine.state.receipts import Entry, Outcome, Receipt
 from robo_assets.engine.step import Item, Part, Step, Upstream, unnumbered
 
@@ -31,7 +32,7 @@ class Judge:
     def __init__(self, step: Step[Any], ledger: Ledger, recipes: Callable[[], Recipes | None], inputs: InputStates):
         self.step, self.ledger = step, ledger
         self._find_recipes, self._inputs = recipes, inputs
-        self._out = f"{ledger.layout.out}/"
+        self._out, self._packs = f"{ledger.layout.out}/", Packs(ledger.layout)
 
     @cached_property
     def _recipes(self) -> Recipes | None:
@@ -116,7 +117,7 @@ class Judge:
                 ):
                     return False
                 for place, output in enumerate(receipt.outputs):
-                    if output.path != part.writes[place] or os.stat(out + output.path).st_size != output.size:
+                    if output.path != part.writes[place] or not self._packs.has(output, out + output.path):
                         return False
         except (KeyError, OSError):
             return False
@@ -221,16 +222,16 @@ class Judge:
         for output, path in zip(receipt.outputs, part.writes, strict=True):
             if output.path != path:
                 return "output path changed"
-            if (size := size_of(self._out + path)) != output.size:
+            if not self._packs.has(output, self._out + path):
                 self.ledger.layout.require_reachable(path)
-                return "output missing" if size is None else "output damaged"
+                return "output missing" if size_of(self._out + path) is None else "output damaged"
         return "output damaged" if receipt.damaged else None
 
     def _can_restore(self, receipt: Receipt, part: Part, entry: Entry) -> bool:
         return (
             not receipt.damaged
             and [output.path for output in receipt.outputs] == list(part.writes)
-            and all(size_of(self.ledger.layout.retired_copy(output)) == output.size for output in receipt.outputs)
+            and all(self._packs.has(output, self.ledger.layout.retired_copy(output)) for output in receipt.outputs)
             and not self._foreign(part.writes, entry)
         )
 

@@ -18,12 +18,11 @@ from robo_assets.engine.planning.recipes import setting_changes, shaping_setting
 from robo_assets.engine.planning.reports import SplitsReport
 from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.settings import DatasetSettings
-from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.splitter import SPLITS_PARTITION, SPLITS_STEP
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_partitions, recorded_steps
 from robo_assets.engine.state.ledger_cache import LedgerCache
 
-SPLITS_PARTITION = "all"
 SUMMARY = "/summary"
 """No file can have this path, so it names the entry that is written last and says what the run saw."""
 BUILT = "built"
@@ -95,6 +94,8 @@ def _count_built(ledger: Ledger) -> int:
 @environment_errors()
 def splits_are_current(planner: Planner) -> bool:
     layout = planner.dataset.layout
+    if layout.unsettled.exists():
+        return False
     ledger = splits_ledger(layout)
     if (summary := ledger.built(SUMMARY)) is None or any(
         receipt.damaged or size_of(layout.out / output.path) != output.size

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import counted, first_few
-from robo_assets.engine.planning.last_splits import SPLITS_PARTITION, SUMMARY, built_settings, splits_ledger
+from robo_assets.engine.planning.last_splits import SUMMARY, built_settings, splits_ledger
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
-from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.splitter import SPLITS_PARTITION, SPLITS_STEP
 from robo_assets.engine.state.layout import is_working_file
 from robo_assets.engine.state.ledger import Ledger, stamp_of
+from robo_assets.engine.state.packs import Packs
 from robo_assets.engine.state.receipts import Output
 
 
@@ -49,8 +50,9 @@ def only_copies(planner: Planner, partitions: Iterable[str], options: Options) -
 
 
 def lacks_working_files(ledgers: Sequence[Ledger], key: str) -> bool:
-    paths = (output.path for ledger in ledgers for receipt in ledger.entry(key).published for output in receipt.outputs)
-    return any(is_working_file(path) and not (ledgers[0].layout.out / path).exists() for path in paths)
+    layout, packs = ledgers[0].layout, Packs(ledgers[0].layout)
+    outputs = (output for ledger in ledgers for receipt in ledger.entry(key).published for output in receipt.outputs)
+    return any(is_working_file(each.path) and not packs.has(each, layout.out / each.path) for each in outputs)
 
 
 def trainers_files(ledger: Ledger) -> dict[Output, Path]:

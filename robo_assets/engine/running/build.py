@@ -17,13 +17,16 @@ from robo_assets.engine.planning.refusals import another_format, only_copies
 from robo_assets.engine.planning.reports import DatasetReport, SplitsReport, StepReport
 from robo_assets.engine.running.inspection import Inspection, inspect_step
 from robo_assets.engine.running.progress import Progress
+from robo_assets.engine.running.settling import note_damage, rescue, settle
 from robo_assets.engine.running.splits import write_splits
 from robo_assets.engine.running.step_run import StepRun
 from robo_assets.engine.running.tidying import settle_overwritten, tidy
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.ledger import recorded_steps
 from robo_assets.engine.state.locks import Lock
+from robo_assets.engine.state.packs import DamagedFile
 from robo_assets.engine.state.partition_lock import sweep_staging
+from robo_assets.engine.state.receipts import Output
 from robo_assets.engine.state.saved_settings import save_settings
 from robo_assets.engine.state.settings_lock import agree_on
 from robo_assets.engine.step import Step
@@ -93,6 +96,27 @@ class Build:
     @environment_errors()
     def splits(self, options: Options, progress: Progress) -> SplitsReport:
         """Does nothing if no ledger, setting or imported file has changed."""
+        repaired: set[Output] = set()
+        while True:
+            try:
+                return self._splits(options)
+            except DamagedFile as damage:
+                if damage.output in repaired:
+                    raise
+                repaired.add(damage.output)
+                progress.note(f"{self.dataset.layout.out / damage.output.path} is damaged, and is being built again")
+                self._repair(damage.output, progress)
+
+    def _repair(self, damaged: Output, progress: Progress) -> None:
+        """Builds the items again that a damaged file has cost, and no others."""
+        lost, has_raw = note_damage(self.dataset.layout, damaged), self.planner.has_raw
+        self.planner = Planner(self.dataset)
+        steps = [step.name for step in self.planner.steps if has_raw]
+        for (name, partition), items in lost.items():
+            if name in steps:
+                list(self.step(name, [partition], Options(items=items), progress))
+
+    def _splits(self, options: Options) -> SplitsReport:
         planner, displaced = self.planner, list[str]()
         planner.do_without_lost_raw()
         self._enter_out(options)
@@ -101,8 +125,11 @@ class Build:
             return report
         for refusal in only_copies(planner, planner.held(), options):
             raise UsageError(f"{self.dataset.name}/{SPLITS_STEP}: {refusal}")
+        rescue(self.dataset.layout)
         moved = tidy(planner, displaced)
         report = write_splits(planner, options, settle_overwritten(planner, give_up=options.retire_missing))
+        if self.dataset.layout.unsettled.exists():
+            settle(self.dataset.layout)
         report.moved, report.displaced = moved, [*displaced, *report.displaced]
         if options.retire_missing and planner.has_raw and not planner.held():
             record_origin(self.dataset)
@@ -127,6 +154,8 @@ class Build:
                 record_origin(self.dataset)
             save_settings(self.dataset.name, self.dataset.settings)
             self.dataset.before_build()
+            if self.dataset.layout.pack_tables.exists() and not self.dataset.splitter().has_packs():
+                settle(self.dataset.layout, keeps_packs=False)
 
     def _is_same_dataset(self, options: Options) -> bool:
         return self.planner.has_raw and is_same_dataset(self.planner, options, may_replace=True)

@@ -20,6 +20,7 @@ from robo_assets.engine.planning.inputs import locate, require_raw_still_there, 
 from robo_assets.engine.planning.uses import used_outputs
 from robo_assets.engine.remote.fetching import fetched
 from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.packs import DamagedFile, Packs
 from robo_assets.engine.state.publisher import Change, measure
 from robo_assets.engine.state.receipts import ABSENT, Input, Outcome, Output, Receipt, as_stored
 from robo_assets.engine.step import Job, Step
@@ -134,6 +135,11 @@ def _link(layout: Layout, output: Output, target: Path) -> bool:
                 if hash_file(target) == output.hash:
                     return True
                 target.unlink()
+    packs = Packs(layout)
+    if packs.holds(output):
+        with suppress(DamagedFile):
+            packs.copy_out(output, target)
+            return True
     return False
 
 

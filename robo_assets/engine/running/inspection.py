@@ -8,6 +8,7 @@ from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, CheckFailed, environment_errors
 from robo_assets.engine.split_rule import position
 from robo_assets.engine.state.ledger import Ledger
+from robo_assets.engine.state.packs import unpacked
 from robo_assets.engine.step import Built, Item, Picture, Step
 from robo_assets.engine.workers.calls import Call, Crashed, Shipment
 from robo_assets.engine.workers.manager import Workers
@@ -94,13 +95,16 @@ def _check(step: Step[Any], subject: tuple[Built, bool]) -> dict[str, Any]:
     """For each check, its measurements or what is wrong."""
     built, is_first = subject
     verdicts: dict[str, Any] = {}
-    for check in (check for check in step.checks() if is_first or not check.is_slow):
-        try:
-            verdicts[check.name] = dict(check.run(built) or {})
-        except (CheckFailed, BadInput, FileNotFoundError) as error:
-            verdicts[check.name] = str(error)
+    with unpacked(built) as files:
+        for check in (check for check in step.checks() if is_first or not check.is_slow):
+            try:
+                verdicts[check.name] = dict(check.run(files) or {})
+            except (CheckFailed, BadInput, FileNotFoundError) as error:
+                verdicts[check.name] = str(error).replace(str(files.out), str(built.out))
     return verdicts
 
 
 def _draw(step: Step[Any], subject: tuple[Item[Any], Built]) -> Picture | None:
-    return step.preview(*subject)
+    item, built = subject
+    with unpacked(built) as files:
+        return step.preview(item, files)

@@ -80,7 +80,7 @@ def publish_split_files(
     publish(ledger, changes)
     publish(ledger, last := [_change(ledger, path, wanted[path]) for path in markers if path in wanted])
     if made is not None:
-        delete_retired(ledger, lambda _, receipt: not receipt.is_foreign)
+        delete_retired(ledger, lambda _, receipt: not (receipt.is_foreign or receipt.holds))
     displaced = [found for change in (*first, *changes, *last) for found in change.foreign]
     rest = [f"So are {len(displaced) - _MOST_NAMED:,} more files"] if len(displaced) > _MOST_NAMED else []
     return [

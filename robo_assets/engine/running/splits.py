@@ -16,9 +16,10 @@ from robo_assets.engine.planning.recipes import splits_recipe
 from robo_assets.engine.planning.refusals import stray_files
 from robo_assets.engine.planning.reports import SplitsReport
 from robo_assets.engine.remote.mirror import pinned_url
+from robo_assets.engine.running.packing import Packer
 from robo_assets.engine.running.split_files import KEY, is_reusable, publish_split_files
 from robo_assets.engine.split_rule import SplitSettings
-from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.splitter import SPLITS_STEP, Packing
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import foreign_files_message, measure, recover
@@ -31,13 +32,13 @@ if TYPE_CHECKING:
 
 def write_splits(planner: Planner, options: Options, cautions: Sequence[str]) -> SplitsReport:
     dataset, splitter = planner.dataset, planner.dataset.splitter()
-    with PartitionLock(dataset.layout, None) as lock:
+    with PartitionLock(dataset.layout, None) as lock, Packer(dataset.layout, lock.staging) as packer:
         recover(ledger := splits_ledger(dataset.layout))
         counts = built_counts(dataset.layout)
         now, recipe, run = (
             overview(planner),
             splits_recipe(dataset),
-            _Run(planner, lock.staging, None if options.force else ledger),
+            _Run(planner, lock.staging, packer, None if options.force else ledger),
         )
         splitter.write(run)
         run.manifest.close()
@@ -65,6 +66,7 @@ def write_splits(planner: Planner, options: Options, cautions: Sequence[str]) ->
         seen |= {URL: url} if (url := pinned_url(settings.raw)) else {}
         summary = Receipt(WHOLE, recipe.id, values=seen, facts=msgspec.to_builtins(report))
         ledger.append([] if recipe.id in ledger.recipes else [recipe])
+        packer.announce()
         report.displaced = publish_split_files(ledger, splitter, made, strays)
         ledger.append([Entry(SUMMARY, "built", receipts=[summary])])
         ledger.compact(lock.staging)
@@ -73,10 +75,10 @@ def write_splits(planner: Planner, options: Options, cautions: Sequence[str]) ->
 
 
 class _Run:
-    def __init__(self, planner: Planner, staging: Path, earlier: Ledger | None) -> None:
+    def __init__(self, planner: Planner, staging: Path, packer: Packer, earlier: Ledger | None) -> None:
         from robo_assets.engine.state.manifest import ManifestWriter  # Slow to import, and not needed when current.
 
-        self._planner, self._staging = planner, staging
+        self._planner, self._staging, self._packer = planner, staging, packer
         self.manifest = ManifestWriter(self.output)
         self.notes: list[str] = []
         self.cautions: list[str] = []
@@ -112,15 +114,24 @@ class _Run:
                 return True
         return False
 
+    def pack(self, relative: str, key: str, packing: Packing) -> None:
+        if self.reuse(relative, key):
+            file = self.staged.get(relative, self._planner.dataset.layout.out / relative)
+            self._packer.reuse(self.reused[relative], file, packing)
+        else:
+            self._packer.write(relative, self.output(relative, key), packing)
+
     def size(self, relative: str) -> int:
+        self._packer.result(relative)
         return self.reused[relative].size if relative in self.reused else self.staged[relative].stat().st_size
 
     def made(self, recipe: str) -> dict[str, tuple[Path | None, Receipt]]:
         """By path: the staged file, unless it is in place, and its receipt."""
         made = {}
         for path, key in sorted(self._keys.items()):
-            output = self.reused.get(path) or measure(path, self.staged[path])
-            made[path] = self.staged.get(path), Receipt(WHOLE, recipe, [], {KEY: key} if key else {}, [output])
+            output = self._packer.result(path) or self.reused.get(path) or measure(path, self.staged[path])
+            receipt = Receipt(WHOLE, recipe, [], {KEY: key} if key else {}, [output])
+            made[path] = self.staged.get(path), self._packer.completed(receipt)
         return made
 
     def note(self, text: str) -> None:

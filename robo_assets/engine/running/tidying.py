@@ -6,11 +6,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from robo_assets.engine.errors import counted, first_few
-from robo_assets.engine.files import size_of
 from robo_assets.engine.planning.overwritten import overwritten_items
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.engine.running.split_files import splits_withdrawn
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.engine.state.packs import Packs
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import Change, publish, recover
 from robo_assets.engine.state.receipts import Receipt
@@ -80,6 +80,7 @@ def _restoring(planner: Planner, ledgers: Sequence[Ledger], key: str) -> Change 
         return None
     inputs = {digest for each in built for digest in each.input_hashes()}
     outputs = {pair for each in built for pair in each.hashes().items()}
+    packs = Packs(ledger.layout)
     found = {
         each.part: each
         for each in entry.retired
@@ -88,7 +89,7 @@ def _restoring(planner: Planner, ledgers: Sequence[Ledger], key: str) -> Change 
         and each.recipe == recipes[each.part].id
         and inputs.issuperset(state.hash for state in each.inputs if state.hash)
         and outputs.issuperset(each.uses.items())
-        and all(size_of(ledger.layout.retired_copy(output)) == output.size for output in each.outputs)
+        and all(packs.has(output, ledger.layout.retired_copy(output)) for output in each.outputs)
     }
     return Change(key, "built", restored=list(found.values())) if found and found.keys() >= recipes.named() else None
 

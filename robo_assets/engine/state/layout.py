@@ -77,6 +77,15 @@ class Layout:
         return self.state / "retired"
 
     @property
+    def pack_tables(self) -> Path:
+        return self.state / "packs"
+
+    @property
+    def unsettled(self) -> Path:
+        """It exists from before packs are published until the files that they hold are deleted."""
+        return self.state / "unsettled"
+
+    @property
     def origin(self) -> Path:
         return self.state / "origin.json"
 
@@ -98,6 +107,9 @@ class Layout:
 
     def ledger(self, step: str, partition: str) -> Path:
         return self.ledgers / step / f"{file_name(partition)}.jsonl"
+
+    def pack_table(self, pack: Output) -> Path:
+        return self.pack_tables / file_name(pack.hash)
 
     def retired_copy(self, output: Output) -> Path:
         # The hash goes last, so that a trainer's `**/*.tfrecord` cannot match and versions do not collide.

@@ -18,7 +18,9 @@ from msgspec.structs import replace
 from robo_assets.engine.errors import BadInput, RunFailed, UsageError
 from robo_assets.engine.files import confined, size_of, sync, sync_all
 from robo_assets.engine.hashing import hash_bytes, hash_file
+from robo_assets.engine.state.layout import is_working_file
 from robo_assets.engine.state.ledger import Ledger
+from robo_assets.engine.state.packs import Packs
 from robo_assets.engine.state.receipts import Entry, Outcome, Output, Receipt
 
 
@@ -61,7 +63,8 @@ def foreign_files_message(count: int, example: str | Path) -> str:
 def publish(ledger: Ledger, changes: Sequence[Change]) -> None:
     if not changes:
         return
-    transitions = [_transition(ledger, change) for change in changes]
+    packs = Packs(ledger.layout)
+    transitions = [_transition(ledger, change, packs) for change in changes]
     arriving = [path for each in transitions for path in each.arrive]
     if len(set(arriving)) != len(arriving):
         raise RunFailed(f"two items would write {next(path for path in arriving if arriving.count(path) > 1)}")
@@ -86,7 +89,7 @@ def recover(ledger: Ledger) -> None:
             _crossing(file).unlink(missing_ok=True)
             if file.exists():
                 if (found := measure(path, file)) in retired:
-                    _rename(file, ledger.layout.retired_copy(found))
+                    move_file(file, ledger.layout.retired_copy(found))
                 else:
                     file.unlink()
             remove_empty_folders(file.parent, ledger.layout.out)
@@ -115,15 +118,21 @@ def measure(path: str, file: Path) -> Output:
     return Output(path, file.stat().st_size, hash_file(file))
 
 
-def _transition(ledger: Ledger, change: Change) -> _Transition:
+def _transition(ledger: Ledger, change: Change, packs: Packs) -> _Transition:
     old = ledger.entry(change.item)
-    retiring, discarded = _withdrawn(ledger, old, change)
+    retiring, discarded = _withdrawn(ledger, old, change, packs)
     if change.foreign:
         retiring.append(Receipt("", "", outputs=change.foreign))
-    retire, discard = _outputs(retiring), [output.path for output in _outputs(discarded)]
-    arrive: dict[str, str | Path] = {
-        output.path: ledger.layout.retired_copy(output) for output in _outputs(change.restored)
-    }
+    retire, discard = [], [output.path for output in _outputs(discarded)]
+    for output in _outputs(retiring):
+        if _is_packed(output, _published(ledger, output.path)):
+            discard.append(output.path)
+        else:
+            retire.append(output)
+    arrive: dict[str, str | Path] = {}
+    for output in _outputs(change.restored):
+        if not _is_packed(output, ledger.layout.retired_copy(output)):
+            arrive[output.path] = ledger.layout.retired_copy(output)
     arrive.update(change.staged)
     leaving = [*(output.path for output in retire), *discard]
     for path in arrive.keys() - leaving:
@@ -143,7 +152,12 @@ def _transition(ledger: Ledger, change: Change) -> _Transition:
     )
 
 
-def _withdrawn(ledger: Ledger, old: Entry, change: Change) -> tuple[list[Receipt], list[Receipt]]:
+def _is_packed(output: Output, file: Path) -> bool:
+    """For one that is known to be whole. Only its receipt moves then."""
+    return is_working_file(output.path) and size_of(file) != output.size
+
+
+def _withdrawn(ledger: Ledger, old: Entry, change: Change, packs: Packs) -> tuple[list[Receipt], list[Receipt]]:
     """The receipts to retire, and those whose files are simply dropped: damaged, or cheap and superseded."""
     retiring: list[Receipt] = []
     discarded: list[Receipt] = []
@@ -154,7 +168,7 @@ def _withdrawn(ledger: Ledger, old: Entry, change: Change) -> tuple[list[Receipt
         if receipt.part in staying or any(output.path in replaced for output in receipt.outputs):
             continue
         is_sound = not receipt.damaged and all(
-            size_of(_published(ledger, output.path)) == output.size for output in receipt.outputs
+            packs.has(output, _published(ledger, output.path)) for output in receipt.outputs
         )
         worth_keeping = is_sound and (receipt.costly or receipt.part not in remade)
         (retiring if worth_keeping else discarded).append(receipt)
@@ -163,13 +177,13 @@ def _withdrawn(ledger: Ledger, old: Entry, change: Change) -> tuple[list[Receipt
 
 def _move(ledger: Ledger, transition: _Transition) -> None:
     for output in transition.retire:
-        _rename(_published(ledger, output.path), ledger.layout.retired_copy(output))
+        move_file(_published(ledger, output.path), ledger.layout.retired_copy(output))
     for path in transition.discard:
         # A lone file is swapped in one rename, so that readers never miss it.
         if len(transition.claim.claims) > 1 or path not in transition.arrive:
             _published(ledger, path).unlink(missing_ok=True)
     for path, source in transition.arrive.items():
-        _rename(source, _published(ledger, path))
+        move_file(source, _published(ledger, path))
         if isinstance(source, Path):
             remove_empty_folders(source.parent, ledger.layout.retired)
     for path in transition.claim.claims:
@@ -194,7 +208,7 @@ def _without(receipts: list[Receipt], others: list[Receipt]) -> list[Receipt]:
     return [receipt for receipt in receipts if (receipt.is_foreign, receipt.part, receipt.outputs) not in taken]
 
 
-def _rename(source: str | Path, target: Path) -> None:
+def move_file(source: str | Path, target: Path) -> None:
     while True:
         try:
             os.replace(source, target)

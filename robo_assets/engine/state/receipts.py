@@ -39,6 +39,8 @@ class Receipt(Struct, frozen=True, omit_defaults=True, gc=False):
     uses: dict[str, str] = {}
     expendable: bool = False
     """Retired, and given up: `prune` deletes it even if it cannot be built again."""
+    holds: list[str] = []
+    """For a pack, the hashes of the working files that can be copied out of it."""
 
     @property
     def is_foreign(self) -> bool:

@@ -10,9 +10,9 @@ from robo_assets import __version__
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import UsageError, counted, environment_errors
 from robo_assets.engine.files import sync
-from robo_assets.engine.planning.last_splits import SPLITS_PARTITION, last_splits
+from robo_assets.engine.planning.last_splits import last_splits
 from robo_assets.engine.planning.reports import SplitsReport
-from robo_assets.engine.splitter import SPLITS_STEP
+from robo_assets.engine.splitter import SPLITS_PARTITION, SPLITS_STEP
 from robo_assets.engine.state.layout import CARD_FILE as CARD_FILE
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.receipts import FORMAT

@@ -13,6 +13,7 @@ from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.state.ledger_cache import LedgerCache
 from robo_assets.engine.state.manifest import manifest_files
+from robo_assets.engine.state.packs import DamagedFile, unpacked
 from robo_assets.engine.step import Built, Picture
 from robo_assets.episodes.cameras import ImageCamera
 from robo_assets.episodes.transforms.pieces import part_of
@@ -57,7 +58,8 @@ def stills(layout: Layout, step: str) -> list[Stills]:
             if whole and not built:
                 built = part_of(whole, int(number), name)
             if built:
-                pictures[name] = list(_cameras(built))
+                with suppress(DamagedFile), unpacked(built) as files:
+                    pictures[name] = list(_cameras(files))
     return [
         Stills(row["id"], row["split"], row["instruction"], pictures[row["id"]])
         for row in rows

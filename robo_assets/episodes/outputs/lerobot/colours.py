@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from robo_assets.engine.state.packs import unpacked
 from robo_assets.engine.step import Built
 from robo_assets.episodes.outputs.statistics import QUANTILES, Arrays
 
@@ -42,7 +43,7 @@ def read_colours(clips: Built, camera: str) -> np.ndarray:
     if "colours" in clips.facts(camera):
         data = zlib.decompress(b64decode(clips.facts(camera)["colours"]))
     else:  # Release 0.2.0 put it in the clip's last box.
-        with open(clips.output(camera), "rb") as file:
+        with unpacked(clips) as files, open(files.output(camera), "rb") as file:
             file.seek(-_BYTES, os.SEEK_END)
             data = file.read()
     return np.frombuffer(data, "<u4").reshape(_SHAPE).astype(np.int64)

@@ -46,7 +46,7 @@ class LeRobotOutput(EpisodeOutput):
 
 class LeRobotSplits(EpisodeSplitter):
     description = "The LeRobot dataset of each split: numbered rows, video files, tasks and statistics."
-    version = 2
+    version = 3
 
     def writer_class(self) -> "type[Writer]":
         from robo_assets.episodes.outputs.lerobot.v21 import Version21  # These import pyarrow.
@@ -67,6 +67,9 @@ class LeRobotSplits(EpisodeSplitter):
         train = writers["train"].statistics() if "train" in writers else None
         for writer in writers.values():
             writer.finish(train or writer.statistics())
+
+    def has_packs(self) -> bool:
+        return self.settings.output == "lerobot"
 
     def is_marker(self, relative: str) -> bool:
         return relative.endswith(INFO)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.state.packs import unpacked
 from robo_assets.episodes.language import PERSISTENT, with_times
 from robo_assets.episodes.outputs.depth import COUNTS, Depth, depth_counts, depth_statistics
 from robo_assets.episodes.outputs.lerobot.colours import colour_statistics, read_colours
@@ -97,7 +98,8 @@ class Pack:
         for key, name in self.features[0].depth.items():
             total, each_one = np.zeros(COUNTS, np.int64), []
             for episode in self.episodes:
-                counts = depth_counts(episode.upstream[Depth.name].output(name))
+                with unpacked(episode.upstream[Depth.name]) as files:
+                    counts = depth_counts(files.output(name))
                 total += counts
                 each_one.append(depth_statistics(counts))
             stacked = {EACH + label: np.stack([found[label] for found in each_one]) for label in each_one[0]}

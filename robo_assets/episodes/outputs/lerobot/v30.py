@@ -1,12 +1,10 @@
 """LeRobot 3.0: episodes packed into shared Parquet and MP4 files."""
 
-import gc
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +14,8 @@ import pyarrow.parquet as pq
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.state.receipts import Receipt
 from robo_assets.episodes.outputs.catalog import write_json
-from robo_assets.episodes.outputs.depth import Depth, stored_depth
 from robo_assets.episodes.outputs.lerobot.pack import Pack, nested
+from robo_assets.episodes.outputs.lerobot.packings import JoinedClips, RowsWithDepth
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.lerobot.writer import FILES_PER_CHUNK, MOST_SECONDS, Writer
 from robo_assets.episodes.outputs.output_episode import ROW_BYTES_PER_PACK, OutputEpisode, packs
@@ -30,8 +28,7 @@ _DATA, _VIDEO, _EPISODES = (
     f"meta/episodes/{_FILE}.parquet",
 )
 _VIDEO_MIB = 200
-_ROWS_PER_GROUP, _DEPTH_ROWS_PER_GROUP = 4096, 64
-_IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+_ROWS_PER_GROUP = 4096
 
 _Places = dict[str, tuple[int, int]]
 """By episode: the number of its video file, and the frames before it there."""
@@ -51,8 +48,7 @@ class Version30(Writer):
         places = {key: self._join_clips(batch, key, name) for key, name in self.features.cameras.items()}
         for pack, _ in self.numbered(batch):
             number = len(self.summary_files) - 1
-            if path := self.wanted(_DATA.format(**_file(number)), hash_value([*pack.keys, *pack.depth_keys])):
-                self._write_rows(pack, path)
+            self._write_rows(pack, _DATA.format(**_file(number)))
             own = [
                 [episode.id, episode.tasks, *(at[episode.id] for at in places.values())] for episode in pack.episodes
             ]
@@ -68,22 +64,14 @@ class Version30(Writer):
         sizes = {"data_files_size_in_mb": ROW_BYTES_PER_PACK >> 20, "video_files_size_in_mb": _VIDEO_MIB}
         self.write_info("v3.0", _DATA, _VIDEO, **sizes)
 
-    def _write_rows(self, pack: Pack, path: Path) -> None:
-        if not self.features.depth:
-            pq.write_table(pack.table, path, row_group_size=_ROWS_PER_GROUP)
+    def _write_rows(self, pack: Pack, relative: str) -> None:
+        if self.features.depth:
+            key = hash_value(["uncompressed", *pack.keys, *pack.depth_keys])
+            self.run.pack(self.folder + relative, key, RowsWithDepth(pack))
             return
-        schema, images = pack.table.schema, {}
-        for key, name in self.features.depth.items():
-            files = [episode.upstream[Depth.name].output(name) for episode in pack.episodes]
-            schema, images[key] = schema.append(pa.field(key, _IMAGE)), chain.from_iterable(map(stored_depth, files))
-        with pq.ParquetWriter(path, schema) as writer:
-            for start in range(0, len(pack.table), _DEPTH_ROWS_PER_GROUP):
-                rows = pack.table.slice(start, _DEPTH_ROWS_PER_GROUP)
-                for key, pngs in images.items():
-                    rows = rows.append_column(
-                        key, pa.array([{"bytes": png} for png in islice(pngs, len(rows))], _IMAGE)
-                    )
-                writer.write_table(rows)
+        path = self.wanted(relative, hash_value(pack.keys))
+        if path:
+            pq.write_table(pack.table, path, row_group_size=_ROWS_PER_GROUP)
 
     def _write_lists(self) -> None:
         """Last, since LeRobot needs all of them to have the same columns, and any episode may bring a field."""
@@ -116,13 +104,10 @@ class Version30(Writer):
             self._video_files[key] += 1
             for episode in episodes:
                 places[episode.id], frames = (number, frames), frames + len(episode.rows)
-            content = hash_value([clip.outputs[0].hash for clip in clips])
-            if path := self.wanted(_VIDEO.format(video_key=key, **_file(number)), content):
-                from robo_assets.media.video.copying import join_videos
-
-                files = [episode.upstream[Videos.name].output(name) for episode in episodes]
-                join_videos(files, path, self.features.rate, max(clip.facts["delay"] for clip in clips))
-                gc.collect(0)  # PyAV's containers are cycles, and the collector is off.
+            members = [clip.outputs[0] for clip in clips]
+            packing = JoinedClips(members, self.features.rate, max(clip.facts["delay"] for clip in clips))
+            path = self.folder + _VIDEO.format(video_key=key, **_file(number))
+            self.run.pack(path, hash_value([member.hash for member in members]), packing)
         return places
 
     def _load(self, name: str, episode: OutputEpisode) -> float:

@@ -47,7 +47,7 @@ class RldsOutput(EpisodeOutput):
 
 class RldsSplits(EpisodeSplitter):
     description = "The RLDS dataset: shards of each split, the files that TFDS opens it by, and OpenVLA's statistics."
-    version = 2
+    version = 3
 
     def __init__(self, name: str, settings: EpisodeSettings, cache: ListingCache) -> None:
         super().__init__(settings, cache)
@@ -58,6 +58,9 @@ class RldsSplits(EpisodeSplitter):
         for batch in batches:
             writer.add(batch)
         writer.finish()
+
+    def has_packs(self) -> bool:
+        return True
 
     def is_marker(self, relative: str) -> bool:
         return relative.endswith(f"/{INFO}")

@@ -1,7 +1,8 @@
 """Packs episodes into shards, and writes the files that describe them. Nothing is decoded."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 
 from robo_assets.engine.errors import UsageError, first_few
 from robo_assets.engine.hashing import hash_value
-from robo_assets.engine.splitter import SplitRun
+from robo_assets.engine.splitter import Match, SplitRun
+from robo_assets.engine.state.receipts import Output
 from robo_assets.engine.step import WHOLE, Built
 from robo_assets.episodes.outputs.catalog import write_json
 from robo_assets.episodes.outputs.depth import Depth
@@ -23,9 +25,9 @@ from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.formats import tfds
-from robo_assets.formats.large_example import write_example
+from robo_assets.formats.large_example import LargeExample, write_example
 from robo_assets.formats.tfds import STEPS, Leaf
-from robo_assets.formats.tfrecord import FRAMING_BYTES
+from robo_assets.formats.tfrecord import FRAMING_BYTES, list_records
 
 VERSION = "1.0.0"
 STATISTICS = "dataset_statistics.json"
@@ -52,14 +54,11 @@ class RldsWriter:
     def add(self, batch: Sequence[OutputEpisode]) -> None:
         split = self._splits.setdefault(batch[0].split, tfds.Split(batch[0].split, filepath_template=_TEMPLATE))
         for pack in packs(batch, _load):
-            path = f"{self._folder}/{self._info.shard(split, len(split.shard_lengths))}"
+            path = self._shard_path(split, len(split.shard_lengths))
             key = hash_value([_RECORD_VERSION, self._settings.rename, self._settings.size, list(map(_key, pack))])
-            fields = list(map(self._fields_of, pack))
-            if not self._run.reuse(path, key):
-                _write_shard(self._run.output(path, key), pack, fields)
+            self._run.pack(path, key, _Shard(pack, list(map(self._fields_of, pack))))
             self._shard_keys.append((split.name, key))
             split.shard_lengths.append(len(pack))
-            split.num_bytes += self._run.size(path) - FRAMING_BYTES * len(pack)
             summary = self._summaries.get(["rlds", [at.key for at in pack]], partial(_summary, pack))
             self._train += [summary] if split.name == "train" else []
             self._metadata.append(set(map(tuple, json.loads(read_summary(summary, "")["metadata"].tobytes()))))
@@ -76,6 +75,9 @@ class RldsWriter:
             leaves[key] = Leaf("uint8", leaves[key].shape, "png")
         # A record may hold more than is declared, so a new episode's metadata rewrites no other shard.
         leaves |= {path: Leaf(dtype) for path, dtype in set.intersection(*self._metadata)}
+        for split in self._splits.values():
+            for number, length in enumerate(split.shard_lengths):
+                split.num_bytes += self._run.size(self._shard_path(split, number)) - FRAMING_BYTES * length
         self._info.splits = [self._splits[name] for name in sorted(self._splits)]
         has_deltas = any(each.schema.delta_actions for each in (first, *others))
         legend = msgspec.structs.replace(first.legend(), delta_actions=has_deltas)
@@ -93,6 +95,9 @@ class RldsWriter:
             self._run.note(
                 f"OpenVLA skips episodes without an instruction, {self._unlabelled:,} here; set `instruction`"
             )
+
+    def _shard_path(self, split: tfds.Split, number: int) -> str:
+        return f"{self._folder}/{self._info.shard(split, number)}"
 
     def _note_gripper(self, action: Mapping[str, list[float]]) -> None:
         """OpenVLA takes the last of seven numbers as it is, and learns whatever it means."""
@@ -146,15 +151,36 @@ def _pictures(episode: OutputEpisode) -> list[Built]:
     return [episode.upstream[step] for step in (Images.name, Depth.name) if step in episode.upstream]
 
 
-def _write_shard(path: Path, pack: Sequence[OutputEpisode], fields: Sequence[Fields]) -> None:
-    with open(path, "wb") as file:
-        for episode, own in zip(pack, fields, strict=True):
-            images = {name: episode.upstream[Images.name].output(name) for name in own.schema.cameras}
-            images |= {name: episode.upstream[Depth.name].output(name) for name in own.schema.depth}
-            try:
-                write_example(file, own.lists(episode.id, episode.read()[1], images))
-            except OverflowError as error:
-                raise UsageError(f"episode {episode.id}: {error}; add it to `exclude`, or set `frame_step`") from None
+@dataclass
+class _Shard:
+    episodes: Sequence[OutputEpisode]
+    fields: Sequence[Fields]
+
+    @property
+    def members(self) -> list[Output]:
+        return [member for episode in self.episodes for member in _image_files(episode).values()]
+
+    def write(self, files: Mapping[Output, Path], pack: Path) -> None:
+        with open(pack, "wb") as file:
+            for episode, fields in zip(self.episodes, self.fields, strict=True):
+                images = {camera: files[member] for camera, member in _image_files(episode).items()}
+                try:
+                    write_example(file, fields.lists(episode.id, episode.read()[1], images))
+                except OverflowError as error:
+                    advice = "add it to `exclude`, or set `frame_step`"
+                    raise UsageError(f"episode {episode.id}: {error}; {advice}") from None
+
+    def locate(self, files: Mapping[Output, Path], pack: Path) -> Iterator[tuple[Output, list[Match]]]:
+        with open(pack, "rb", buffering=0) as file:
+            for episode, fields, record in zip(self.episodes, self.fields, list_records(file), strict=True):
+                example, members = LargeExample(file, record, str(pack), is_checked=False), _image_files(episode)
+                for key, camera in (fields.cameras | fields.depth).items():
+                    yield members[camera], [Match(0, example.start(STEPS + key), members[camera].size)]
+
+
+def _image_files(episode: OutputEpisode) -> dict[str, Output]:
+    """By camera."""
+    return {name: each.outputs[0] for built in _pictures(episode) for name, each in built.receipts.items() if name}
 
 
 def _summary(pack: Sequence[OutputEpisode]) -> dict[str, Arrays]:
