@@ -155,6 +155,11 @@ class Camera(ABC):
     def digest(self) -> str:
         """A hash of all that decides its pixels, wherever that lies in a shared file."""
 
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether its frames can now be had without reading or unpacking anything."""
+        return False
+
     def video_frames(self, rows: Sequence[int]) -> Iterator[VideoFrame | Pixels]:
         """`frames`, in whichever form is cheapest to encode."""
         return self.frames(rows)

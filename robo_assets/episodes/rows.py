@@ -5,7 +5,7 @@ many episodes share encodes only the cameras that really changed.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import groupby, islice
@@ -54,8 +54,11 @@ class Rows(Step[ListedEpisode]):
     # The schema holds the rate too. So an answer that only confirms it keeps episodes whose raw files are gone.
     may_mix = frozenset({"fps"})
 
-    def __init__(self, settings: EpisodeSettings) -> None:
-        self.settings = settings
+    def __init__(
+        self, settings: EpisodeSettings, more_facts: Callable[[Schema, Episode], Mapping[str, Any]] | None = None
+    ) -> None:
+        """`more_facts` sees each episode while it is open, to spare a later step from reading it again."""
+        self.settings, self._more_facts = settings, more_facts
         self._own_values: dict[str, dict[str, Any]] = {}
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
@@ -99,6 +102,8 @@ class Rows(Step[ListedEpisode]):
         schema = member.schema
         with job.item.source.open() as episode:
             cameras = {name: camera.digest() for name, camera in episode.cameras.items()}
+            if self._more_facts:
+                job.record(**self._more_facts(schema, episode))
         texts = [text if text.strip() else member.named.instruction for text in episode.instructions]
         job.output().write_bytes(stored_rows(schema, replace(episode, instructions=texts)))
         numbers = episode.joined((*schema.state, *schema.action))

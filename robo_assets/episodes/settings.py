@@ -144,8 +144,9 @@ class Reading(Settings):
     @field_validator("cameras", "state_columns", "action_columns", "other_columns")
     @classmethod
     def _named_once(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if twice := [name for name in names or () if names and names.count(name) > 1]:
-            raise ValueError(f"{twice[0]!r} is listed twice")
+        for name in names or ():
+            if names and names.count(name) > 1:
+                raise ValueError(f"{name!r} is listed twice")
         return names
 
 
@@ -182,6 +183,9 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
     instructions: dict[str, str] = Field({}, description="From an instruction to its correction.")
     codec: Literal["av1", "h264"] | None = Field(
         None, description="By default video is copied where it can be, and otherwise is `h264`."
+    )
+    copy_video: bool = Field(
+        True, description="With LeRobot, `false` encodes even video that could be copied, so that it loads fast."
     )
     exclude: tuple[Group, ...] = Field((), description="The ids or fingerprints of episodes, or folders, to leave out.")
 
@@ -233,7 +237,8 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
             raise ValueError('`text_encoder` fills latent files, so it needs `vae` and output = "lerobot_v21"')
         if self.output != "ctrl_world":
             names = (*_OF_CTRL_WORLD, *(["latents"] if self.vae else []))
-            if idle := [name for name in names if getattr(self, name) != type(self).model_fields[name].default]:
+            idle = [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
+            if idle:
                 raise ValueError(f'`{idle[0]}` needs output = "ctrl_world"')
         elif self.codec == "av1":
             raise ValueError("Ctrl-World's videos are H.264; leave `codec` out")

@@ -1,12 +1,15 @@
 import json
 import shutil
 
+import numcodecs
 import numpy as np
 import pytest
+import zarr
 
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.datasets.episodes.sample import push, write_replay_buffer
 from robo_assets.engine.errors import BadInput, UsageError
+from robo_assets.episodes.sources.zarr_store import ZarrStore
 from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.episodes.recordings import manifest_of
 from robo_assets_tests.support import build, configure, outcomes
@@ -39,6 +42,31 @@ def test_folders_and_zips_of_any_pixel_type_give_the_same_episodes(tmp_path, sto
     for episode, wanted in zip(open_episodes(raw), EPISODES, strict=True):
         assert np.array_equal(episode.state, wanted["state"]) and np.array_equal(episode.action, wanted["action"])
         assert np.array_equal(list(episode.frames("top")), wanted["top"])
+
+
+@pytest.mark.parametrize(("compressor", "level", "shuffle"), [("zstd", 1, 2), ("lz4", 5, 1), ("zstd", 0, 0)])
+def test_any_rows_of_a_chunk_of_many_blocks_are_read_rightly(tmp_path, compressor, level, shuffle):
+    values = np.random.default_rng(0).integers(0, 9, (50, 71, 37)).astype(np.float32)
+    blosc = numcodecs.Blosc(compressor, level, shuffle, blocksize=1 << 14)
+    group = zarr.open_group(tmp_path, mode="w", zarr_format=2)
+    group.create_array("data/top", data=values, chunks=(29, 71, 37), compressors=blosc)
+    store = ZarrStore(tmp_path)
+    for start, stop in [(0, 29), (0, 1), (5, 17), (28, 29), (20, 40), (29, 50), (49, 50)]:
+        assert np.array_equal(store.read("top", start, stop), values[start:stop])
+    chunk = tmp_path / "data/top/0.0.0"
+    chunk.write_bytes(chunk.read_bytes()[:100])
+    with pytest.raises(BadInput, match="cannot be read"):
+        store.read("top", 5, 17)
+
+
+def test_pictures_that_are_measured_while_they_are_hashed_get_the_same_measures(tmp_path):
+    frozen = EPISODES[0] | {"top": EPISODES[0]["top"][:1].repeat(len(EPISODES[0]["top"]), axis=0)}
+    write_replay_buffer(tmp_path / "a.zarr", [frozen, EPISODES[1]])
+    convert(tmp_path / "a.zarr", tmp_path / "together")
+    convert(tmp_path / "a.zarr", tmp_path / "apart", measure_pictures=False)
+    convert(tmp_path / "a.zarr", tmp_path / "apart")
+    assert manifest_of(tmp_path / "together").equals(manifest_of(tmp_path / "apart"))
+    assert manifest_of(tmp_path / "together").frozen_seconds["0"] > 1
 
 
 def test_an_episode_that_is_appended_is_the_only_one_encoded(raw, tmp_path):

@@ -15,7 +15,7 @@ from robo_assets.engine.step import WHOLE, Built, Item, Step, Upstream
 from robo_assets.episodes.edits import require_framing
 from robo_assets.episodes.filters import Filters
 from robo_assets.episodes.listed import ListedEpisode
-from robo_assets.episodes.measures.step import Measures
+from robo_assets.episodes.measures.step import Measures, measure_frames_at_hand
 from robo_assets.episodes.output_table import OUTPUTS
 from robo_assets.episodes.outputs.depth import Depth
 from robo_assets.episodes.outputs.lerobot.pooled import pooled_statistics
@@ -142,7 +142,7 @@ class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
             *([Depth(self.settings)] if self.settings.has_depth else []),
         ]
         if not self.settings.has_transforms:
-            return [Rows(self.settings), *later]
+            return [Rows(self.settings, measure_frames_at_hand if self.settings.measure_pictures else None), *later]
         return [Rows(self.settings), Transforms(self.settings), *map(ForEachPiece, later)]
 
     def splitter(self) -> Splitter:

@@ -1,10 +1,12 @@
 """What measuring gives: numbers, and the stretches of rows that they come from."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 _MOST_SPANS = 6
+_DECIMALS = 4
 
 
 @dataclass
@@ -18,6 +20,10 @@ class MeasureFindings:
         """Only the longest few, since they are kept in the ledger."""
         longest = sorted(stretches.tolist(), key=lambda each: each[0] - each[1])[:_MOST_SPANS]
         self.spans += [(label, where, start, stop) for start, stop in sorted(longest)]
+
+    def as_facts(self) -> dict[str, Any]:
+        values = {name: round(float(value), _DECIMALS) for name, value in self.values.items()}
+        return {"measures": values, "spans": self.spans}
 
 
 def runs(flags: np.ndarray) -> np.ndarray:

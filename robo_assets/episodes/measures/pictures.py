@@ -19,7 +19,8 @@ def measure_pictures(cameras: Mapping[str, Camera], motion: Motion) -> MeasureFi
     step, found = 2 * round(motion.fps / 4) or 1, MeasureFindings()
     each = [_measure_camera(name, camera, step, motion, found) for name, camera in cameras.items()]
     for name, worst in (("black_share", max), ("frozen_seconds", max), ("sharpness", min)):
-        if values := [measured[name] for measured in each if name in measured]:
+        values = [measured[name] for measured in each if name in measured]
+        if values:
             found.values[name] = worst(values)
     return found
 

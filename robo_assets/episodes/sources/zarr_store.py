@@ -23,6 +23,7 @@ from msgspec import Struct
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.remote.fetching import fetched
 from robo_assets.episodes.record import Camera, require_modest
+from robo_assets.episodes.sources.blosc_blocks import unpack_range
 from robo_assets.episodes.sources.pixels import as_file, as_rgb
 from robo_assets.media.images.pictures import Pixels
 
@@ -30,7 +31,7 @@ ENDS = "meta/episode_ends"
 _MAX_CHUNK_BYTES = 1 << 30
 _MAX_CHUNKS_PER_ROW = 4096
 _MAX_OMITTED_CHUNKS = 250_000
-_KEPT_BYTES = 64 << 20
+_MAX_UNPACKED_BYTES = 64 << 20
 
 
 class Array(Struct):
@@ -87,7 +88,8 @@ class ZarrStore:
             return
         with self._reading("its directory"), zipfile.ZipFile(root) as archive:
             self._members, self._store = set(archive.namelist()), zarr.storage.ZipStore(root, mode="r")
-        if len(roots := roots_in(self._members)) != 1:
+        roots = roots_in(self._members)
+        if len(roots) != 1:
             raise BadInput(f"{root} holds {len(roots)} replay buffers; wanted one, so unpack it")
         self._top = roots[0]
 
@@ -99,7 +101,8 @@ class ZarrStore:
         return sorted({name.partition("/")[0] for name in inside if "/" in name})
 
     def ends(self) -> list[int]:
-        require_modest((array := self.array("episode_ends", "meta")).shape, f"{self.root}: {ENDS}")
+        array = self.array("episode_ends", "meta")
+        require_modest(array.shape, f"{self.root}: {ENDS}")
         if len(array.shape) != 1 or np.dtype(array.dtype).kind not in "iu" or not array.shape[0]:
             raise BadInput(f"{self.root}: {ENDS} is {array.dtype} {list(array.shape)}; wanted an integer per episode")
         self.require_stored(array)
@@ -172,7 +175,8 @@ class ZarrStore:
     def array(self, name: str, group: str = "data") -> Array:
         import zarr
 
-        if (path := f"{group}/{name}") not in self._arrays:
+        path = f"{group}/{name}"
+        if path not in self._arrays:
             with self._reading(path):
                 self._arrays[path] = zarr.open_array(self._store, path=self._top + path, mode="r")
         found = self._arrays[path]
@@ -192,7 +196,27 @@ class ZarrStore:
             if os.path.islink(self.root / key) and not (self.root / key).exists():
                 raise BadInput(f"{self.root / key} is a link that leads nowhere")
         with self._reading(f"{path}, rows {start} to {stop},", array.keys(start, stop)):
-            return np.asarray(self._arrays[path][start:stop])
+            rows = self._read_blocks(self._arrays[path], array, start, stop)
+            return np.asarray(self._arrays[path][start:stop]) if rows is None else rows
+
+    def _read_blocks(self, opened: Any, array: Array, start: int, stop: int) -> np.ndarray | None:
+        """Unpacks no more than these rows, if they are plain numbers that Blosc has compressed."""
+        keys, dtype, metadata = array.keys(start, stop), np.dtype(array.dtype), opened.metadata
+        if self._is_zip or metadata.zarr_format != 2 or start >= stop or not all(map(self._has, keys)):
+            return None
+        is_blosc = getattr(metadata.compressor, "codec_id", None) == "blosc" and not metadata.filters
+        is_row_by_row = metadata.order == "C" and array.chunk[1:] == array.shape[1:]
+        if not (is_blosc and is_row_by_row and dtype.kind in "iuf" and dtype.isnative):
+            return None
+        row_bytes, step, pieces = math.prod(array.shape[1:]) * dtype.itemsize, array.chunk[0], []
+        for key, first_row in zip(keys, range(start // step * step, stop, step), strict=True):
+            wanted = max(start - first_row, 0) * row_bytes, min(stop - first_row, step) * row_bytes
+            piece = unpack_range((self.root / key).read_bytes(), step * row_bytes, *wanted)
+            if piece is None:
+                return None
+            pieces.append(piece)
+        data = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        return data.view(dtype).reshape(stop - start, *array.shape[1:])
 
     @contextmanager
     def _reading(self, what: str, keys: Sequence[str] = ()) -> Iterator[None]:
@@ -211,7 +235,7 @@ class Frames(Camera):
     name: str
     rows: range
     scale: float
-    _kept: dict[int, np.ndarray] = field(default_factory=dict)
+    _unpacked: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -225,6 +249,10 @@ class Frames(Camera):
             digest.update(np.ascontiguousarray(frame).data)
         return digest.hexdigest()
 
+    @property
+    def is_in_memory(self) -> bool:
+        return sum(map(len, self._unpacked.values())) == len(self)
+
     def array(self, row: int) -> np.ndarray:
         return next(self._stored([row]))
 
@@ -235,9 +263,10 @@ class Frames(Camera):
     def _stored(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
         step = self.store.array(self.name).chunk[0]
         for row in (self.rows[row] for row in rows):
-            if (start := max(row // step * step, self.rows.start)) not in self._kept:
-                if sum(kept.nbytes for kept in self._kept.values()) > _KEPT_BYTES:
-                    self._kept.clear()
+            start = max(row // step * step, self.rows.start)
+            if start not in self._unpacked:
+                if sum(chunk.nbytes for chunk in self._unpacked.values()) > _MAX_UNPACKED_BYTES:
+                    self._unpacked.clear()
                 stop = min((row // step + 1) * step, self.rows.stop)
-                self._kept[start] = self.store.read(self.name, start, stop)
-            yield self._kept[start][row - start]
+                self._unpacked[start] = self.store.read(self.name, start, stop)
+            yield self._unpacked[start][row - start]
