@@ -19,8 +19,8 @@ from robo_assets.media.images.pictures import Pixels
 if TYPE_CHECKING:
     from av import VideoFrame
 
-    from robo_assets.media.video.copying import Scan
     from robo_assets.media.video.reader import Clip
+    from robo_assets.media.video.scanning import Scan
 
 T = TypeVar("T")
 
@@ -118,7 +118,7 @@ class VideoCamera(Camera):
     @cached_property
     def packets(self) -> Scan:
         """For outputs that copy them."""
-        from robo_assets.media.video.copying import scan
+        from robo_assets.media.video.scanning import scan
 
         with self._advising():
             return scan(self.stretch)

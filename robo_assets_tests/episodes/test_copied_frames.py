@@ -10,10 +10,14 @@ import numpy as np
 import pytest
 
 from robo_assets.datasets.episodes.dataset import EpisodesDataset
+from robo_assets.episodes.outputs.lerobot.codecs import ENCODERS
+from robo_assets.episodes.outputs.lerobot.colours import colour_statistics, count_colours, decode_colours
+from robo_assets.media.video.reader import Clip
+from robo_assets.media.video.scanning import scan
 from robo_assets.media.video.writer import write_video
 from robo_assets_tests.episodes.hdf5_files import write_aloha_task
-from robo_assets_tests.episodes.recordings import AV1, FPS, H264, decoded, manifest_of, record, recordings
-from robo_assets_tests.media.test_video import packet_ranges, remuxed, textured
+from robo_assets_tests.episodes.recordings import AV1, FPS, H264, decoded, manifest_of, pictures, record, recordings
+from robo_assets_tests.media.test_video import overwritten, packet_ranges, remuxed, textured
 from robo_assets_tests.support import build, configure
 
 
@@ -65,6 +69,39 @@ def test_what_was_copied_unseen_is_checked_once_and_neither_encoded_again_nor_lo
     shutil.rmtree(raw / "2")
     report = build(recordings(raw, out))
     assert report.steps["videos"].built == 0 and list(manifest_of(out).index) == ["0", "2"]
+
+
+def test_a_damaged_keyframe_that_is_copied_on_trust_is_blamed_on_the_raw_file(tmp_path):
+    for number in (0, 1):
+        record(tmp_path / "raw", number, codec=AV1)
+    video = tmp_path / "raw/1/wrist.mp4"
+    last_keyframe, _ = packet_ranges(video)[8]
+    overwritten(video, tmp_path, last_keyframe, b"no header here").replace(video)
+    (reject,) = build(recordings(tmp_path / "raw", tmp_path / "out", measure_pictures=False)).steps["videos"].rejects
+    assert "raw/1/wrist.mp4" in reject.reason
+
+
+def test_video_with_few_keyframes_is_copied_and_the_report_gives_its_cost_and_the_remedy(tmp_path):
+    raw, out = tmp_path / "raw", tmp_path / "out"
+    record(raw, 4, codec=AV1)
+    write_video(raw / "4/wrist.mp4", pictures(0, 13), Fraction(FPS), "libx264", {"g": "250", "sc_threshold": "0"})
+    (warning,) = [text for text in build(recordings(raw, out)).all_warnings if "keyframes" in text]
+    assert "of observation.images.wrist is" in warning and "decodes 7 frames" in warning
+    assert "copy_video = false" in warning
+    (video,) = out.glob("videos/*wrist/*/*.mp4")
+    assert np.array_equal(decoded(video), decoded(raw / "4/wrist.mp4"))
+    assert "keyframes" not in str(build(recordings(raw, out, copy_video=False)).all_warnings)
+    for video in out.glob("videos/*/*/*.mp4"):
+        found = scan(Clip(video, 13))
+        assert found.format.codec == "h264" and found.packets.is_keyframe[::2].all()
+
+
+@pytest.mark.parametrize("levels", [[90] * 16, [20] * 2 + [240] * 4 + [90] * 10], ids=["alike", "unlike"])
+def test_a_clips_colours_are_those_of_its_frames(tmp_path, levels):
+    frames = [np.full((32, 32, 3), (level, 60, 200), np.uint8) for level in levels]
+    write_video(tmp_path / "clip", frames, Fraction(FPS), *ENCODERS["h264"])
+    found = colour_statistics(decode_colours(count_colours(tmp_path / "clip")))
+    assert np.allclose(found["mean"].ravel() * 255, np.mean(frames, axis=(0, 1, 2)), atol=4) and found["count"] == [8]
 
 
 def cut_short(image):

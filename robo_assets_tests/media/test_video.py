@@ -12,9 +12,9 @@ import pytest
 
 from robo_assets.engine.errors import BadInput
 from robo_assets.media.video import container
-from robo_assets.media.video.copying import scan
 from robo_assets.media.video.reader import Clip, VideoShape, decode_frames, probe, read_frames
 from robo_assets.media.video.resize import resized, resized_planes
+from robo_assets.media.video.scanning import scan
 from robo_assets.media.video.writer import write_video
 
 FRAMES = 25

@@ -5,10 +5,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from robo_assets.datasets.episodes.sample import push, write_replay_buffer
+from robo_assets.episodes.outputs.lerobot.check import check_datasets
 from robo_assets_tests.cli.conftest import run, run_json
+from robo_assets_tests.episodes.recordings import decoded
 from robo_assets_tests.releases.projects import enter_project
 from robo_assets_tests.support import without_start_up_costs
 from robo_assets_tests.test_docs import PAGES, copy, script_of, shell  # noqa: F401
@@ -68,6 +72,18 @@ def test_convert_starts_from_the_stored_settings_and_keeps_the_day_whose_raw_fil
     assert samples(project / "out/towel") == before
     shutil.rmtree(project / "raw")
     run("snapshot", "v2", "--config", "out/towel")
+
+
+def test_an_added_episode_is_encoded_like_the_stored_ones_and_shares_their_file(project):
+    video, added = project / "out/pushing/val/videos/observation.images.top/chunk-000/file-001.mp4", push(20)
+    before = decoded(video)
+    write_replay_buffer(project / "raw/pushing/tuesday.zarr", [*map(push, range(4, 8)), added])
+    with without_start_up_costs():
+        assert run_json("build", "pushing")["steps"]["videos"]["built"] == 1
+    after = decoded(video)
+    assert len(after) > len(before) and np.array_equal(after[: len(before)], before)
+    assert np.abs(after[-1].astype(int) - added["top"][-1]).mean() < 3
+    check_datasets(project / "out/pushing")
 
 
 def outdated_programs():

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, cast
 
 import av
+import numpy as np
 
 from robo_assets.engine.errors import BadInput
 
@@ -22,6 +23,7 @@ MAX_PIXELS = 4096 * 4096
 _ALERT_OPTIONS = {"av1": {"strict": "strict"}, "h264": {}}
 # What a hole in a download or an erased disk block looks like. Entropy-coded data has no such runs.
 _ZEROS, _ONES = b"\x00" * 16, b"\xff" * 16
+_ALL_ONES = np.iinfo(np.uint64).max
 # Tags need not be UTF-8. From release 19 on, PyAV tolerates that by itself and takes no such argument.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _AMPLE_MEMORY = 512 << 20
@@ -105,6 +107,12 @@ def _stream_of(video: av.container.InputContainer, path: Path) -> av.VideoStream
     return stream
 
 
-def has_hole(packet: Packet) -> bool:
+def has_hole(packet: Packet | bytes) -> bool:
     data = bytes(packet)
-    return _ZEROS in data or _ONES in data
+    return may_have_hole(data) and (_ZEROS in data or _ONES in data)
+
+
+def may_have_hole(data: bytes) -> bool:
+    """Every hole covers a whole 64-bit word, and words are far quicker to search than bytes."""
+    words = np.frombuffer(data, np.uint64, len(data) // 8)
+    return bool(len(words)) and bool(words.min() == 0 or words.max() == _ALL_ONES)

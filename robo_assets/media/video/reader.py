@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import cast
 
@@ -34,6 +34,14 @@ class Clip:
     """Seconds from the first frame to just after the last. Each end is rounded to the nearest frame."""
     extra_at_rate: float | None = None
     """Frames after the last are passed over if the video has this rate. At another they are a sign of a mismatch."""
+
+    def ticks(self, ticks_per_second: float) -> tuple[float, float]:
+        """Its frames are those shown from the first of these until before the second."""
+        if not self.span:
+            return -math.inf, math.inf
+        start, end = (seconds * ticks_per_second for seconds in self.span)
+        half_a_frame = (end - start) / self.frames / 2
+        return start - half_a_frame, end - half_a_frame
 
 
 class ExtraFrames(BadInput):
@@ -91,14 +99,14 @@ def decode_frames(clip: Clip, step: int, decode_all: bool) -> Iterator[av.VideoF
         # An AV1 packet is exactly one shown frame, in order. Other codecs reorder, so their frames must be seen.
         skipping = codec_of(stream) == "av1" and not decode_all
         frames = _decode_needed(stream, selection) if skipping else _decode_all(stream, selection)
-        size, kept = None, 0
+        size, decoded = None, 0
         for frame in upright(chain.from_iterable(in_runs(frames)), clip.path):
             size = size or (frame.width, frame.height)
             if (frame.width, frame.height) != size:
                 raise BadInput(f"{clip.path} changes its frame size from {size} to {(frame.width, frame.height)}")
-            kept += 1
+            decoded += 1
             yield frame
-        selection.require_whole(kept)
+        selection.require_whole(decoded)
 
 
 def probe(path: Path, decode: bool = False) -> VideoShape:
@@ -109,6 +117,16 @@ def probe(path: Path, decode: bool = False) -> VideoShape:
         return VideoShape(frames, codec.height, codec.width, Fraction(stream.average_rate or 0))
 
 
+def spread_keyframes(stream: av.VideoStream, most: int) -> list[Packet]:
+    """From all through a video. Each costs one frame's decoding."""
+    keyframes = {}
+    for place in range(most):
+        tick = (stream.duration or 0) * (place + 0.5) / most
+        for packet in islice(read_packets(stream, tick), 1):
+            keyframes[packet.pts] = packet
+    return list(keyframes.values())
+
+
 class _Selection:
     """Counts a clip's frames as their timestamps pass in order, and says which are wanted."""
 
@@ -116,11 +134,8 @@ class _Selection:
         self.clip, self.step, self.stream = clip, step, stream
         self.seen = 0
         self.finished = False
-        self.first_tick, self.end_tick, self.frame_ticks = -math.inf, math.inf, 0.0
-        if clip.span:
-            start, end = (seconds / float(stream.time_base or 1) for seconds in clip.span)
-            self.frame_ticks = (end - start) / clip.frames
-            self.first_tick, self.end_tick = start - self.frame_ticks / 2, end - self.frame_ticks / 2
+        self.first_tick, self.end_tick = clip.ticks(float(1 / (stream.time_base or 1)))
+        self.frame_ticks = (self.end_tick - self.first_tick) / clip.frames if clip.span else 0.0
 
     def packets(self) -> Iterator[Packet]:
         """From the last keyframe at or before the clip's first frame, so a neighbour's damage is not this clip's."""
@@ -162,7 +177,7 @@ class _Selection:
         self.finished = self.seen > self.clip.frames
         return not self.finished and (self.seen - 1) % self.step == 0
 
-    def require_whole(self, kept: int) -> None:
+    def require_whole(self, decoded: int) -> None:
         clip = self.clip
         rate, extra = float(self.stream.average_rate or 0), self.seen > clip.frames
         if extra and clip.extra_at_rate:
@@ -175,8 +190,9 @@ class _Selection:
                 found = f"{self.stream.frames}" if counted else f"more than {clip.frames}"
             where = " between {:.3f} s and {:.3f} s".format(*clip.span) if clip.span else ""
             raise (ExtraFrames if extra else BadInput)(f"{clip.path} has {found} frames{where}; wanted {clip.frames}")
-        if kept != (wanted := math.ceil(clip.frames / self.step)):
-            raise BadInput(f"{clip.path} is corrupt: {kept} of the {wanted} frames wanted could be decoded")
+        wanted = math.ceil(clip.frames / self.step)
+        if decoded != wanted:
+            raise BadInput(f"{clip.path} is corrupt: {decoded} of the {wanted} frames wanted could be decoded")
 
 
 def _decode_all(stream: av.VideoStream, selection: _Selection) -> Iterator[av.VideoFrame]:

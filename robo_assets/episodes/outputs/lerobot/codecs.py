@@ -4,7 +4,7 @@ A camera that has clips keeps their codec, so that new data never has the old en
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
@@ -14,6 +14,7 @@ from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.engine.state.receipts import Receipt
 from robo_assets.engine.step import ANY_PART, unnumbered
 from robo_assets.episodes.cameras import Picked, VideoCamera
 from robo_assets.episodes.listed import ListedEpisode
@@ -23,7 +24,8 @@ from robo_assets.episodes.record import Camera
 DEFAULT = "h264"
 # Training fetches single frames at random, so every second one is a keyframe, as in LeRobot's own videos.
 ENCODERS = {
-    "h264": ("libx264", {"preset": "veryfast", "crf": "22", "g": "2", "bf": "0"}),
+    # `fastdecode` does without arithmetic coding and deblocking, and `psnr` wins back what that costs.
+    "h264": ("libx264", {"preset": "veryfast", "tune": "psnr,fastdecode", "crf": "22.2", "g": "2", "bf": "0"}),
     "av1": ("libsvtav1", {"preset": "12", "crf": "30", "g": "2", "svtav1-params": "lp=1"}),
     "hevc": (
         "libx265",
@@ -34,6 +36,10 @@ ENCODERS = {
         },
     ),
 }
+UNTUNED_H264 = "libx264", {"preset": "veryfast", "crf": "22", "g": "2", "bf": "0"}
+"""Release 0.2.0's. Its clips cannot share a file with today's, so a camera that has them gets more of them."""
+TUNED = "is_tuned"
+"""Among the facts of a clip that `ENCODERS` made."""
 _DATASETS_ASKED, _EPISODES_ASKED = 16, 3
 
 
@@ -54,13 +60,23 @@ class Codecs:
     def of(self, listed: ListedEpisode) -> Mapping[str, str]:
         """By camera. It is the same for every episode."""
         cameras = sorted(listed.member.schema.cameras)
-        asked = self._recipes[ANY_PART]["codec"]
+        recipe = self._recipes[ANY_PART]
+        asked = recipe["codec"] if recipe.get("copy_video", True) else recipe["codec"] or DEFAULT
         if asked or not cameras:
             return dict.fromkeys(cameras, asked)
         if not self._chosen:
             key = [self._recipes, cameras]
             self._chosen = self._cache.get("codecs", [], key, dict[str, str], lambda: self._choose(listed, cameras))
         return self._chosen
+
+    def untuned_cameras(self) -> set[str]:
+        """Those that have clips of `UNTUNED_H264`. New clips follow the old, so one partition tells."""
+        for partition in recorded_partitions(self._layout, self._step):
+            clips = list(self._current_clips(partition))
+            if clips:
+                encoded = [(camera, clip.facts) for camera, clip in clips if "encoded_frames" in clip.counts]
+                return {camera for camera, facts in encoded if facts["codec"] == "h264" and TUNED not in facts}
+        return set()
 
     def _choose(self, listed: ListedEpisode, cameras: Iterable[str]) -> dict[str, str]:
         votes = self._of_clips()
@@ -72,14 +88,19 @@ class Codecs:
         """Where a camera's clips differ, those that were copied have the source's."""
         copied, encoded = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
         for partition in recorded_partitions(self._layout, self._step):
-            ledger = Ledger(self._layout, self._step, partition)
-            for receipt in chain.from_iterable(entry.published for entry in ledger.entries.values()):
-                camera, recipe = unnumbered(receipt.part)[0], ledger.recipes.get(receipt.recipe)
-                is_current = recipe and recipe.settings == self._recipes.get(camera, self._recipes[ANY_PART])
-                if is_current and "codec" in receipt.facts:
-                    votes = copied if "copied_frames" in receipt.counts else encoded
-                    votes[camera][receipt.facts["codec"]] += 1
+            for camera, clip in self._current_clips(partition):
+                votes = copied if "copied_frames" in clip.counts else encoded
+                votes[camera][clip.facts["codec"]] += 1
         return {**encoded, **copied}
+
+    def _current_clips(self, partition: str) -> Iterator[tuple[str, Receipt]]:
+        """Each with its camera."""
+        ledger = Ledger(self._layout, self._step, partition)
+        for receipt in chain.from_iterable(entry.published for entry in ledger.entries.values()):
+            camera, recipe = unnumbered(receipt.part)[0], ledger.recipes.get(receipt.recipe)
+            is_current = recipe and recipe.settings == self._recipes.get(camera, self._recipes[ANY_PART])
+            if is_current and "codec" in receipt.facts:
+                yield camera, receipt
 
     def _of_source(self, listed: ListedEpisode) -> dict[str, Counter[str]]:
         votes = defaultdict[str, Counter[str]](Counter)

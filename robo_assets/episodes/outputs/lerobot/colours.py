@@ -6,33 +6,58 @@ It lets the dataset be put together without decoding anything, and costs no seco
 import os
 import zlib
 from base64 import b64decode, b64encode
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
+from robo_assets.engine.errors import BadInput
 from robo_assets.engine.state.packs import unpacked
 from robo_assets.engine.step import Built
 from robo_assets.episodes.outputs.statistics import QUANTILES, Arrays
 
 _FRAMES, _SIDE = 8, 128
+_LIKE_LEVELS = 4
 # For each channel, a count per level and then the number of frames.
 _SHAPE, _BYTES = (3, 257), 3 * 257 * 4
 _LEVELS = np.arange(256) / 255
 
 
 def count_colours(clip: Path) -> str:
-    """As the ledger keeps it."""
-    from av.video.reformatter import VideoReformatter
+    """Of eight keyframes, as the ledger keeps it. Where three of them have like colours, they stand for the others."""
+    from av.video.reformatter import VideoReformatter  # PyAV is slow to import.
 
-    from robo_assets.media.video.copying import sample_keyframes
+    from robo_assets.media.video.container import decode_packets, open_video
+    from robo_assets.media.video.reader import spread_keyframes
 
-    counts, converter = np.zeros(_SHAPE, "<u4"), VideoReformatter()
-    for frame in sample_keyframes(clip, _FRAMES):
-        small = converter.reformat(frame, _SIDE, _SIDE, "rgb24", interpolation="POINT", threads=1).to_ndarray()
-        for channel in range(3):
-            counts[channel, :-1] += np.bincount(small[..., channel].ravel(), minlength=256).astype("<u4")
-        counts[:, -1] += 1
+    converter = VideoReformatter()
+    with open_video(clip) as stream:
+        keyframes = spread_keyframes(stream, _FRAMES)
+        if not keyframes:
+            raise BadInput(f"{clip} is corrupt: its index leads to no frame")
+
+        @cache
+        def histogram(number: int) -> np.ndarray:
+            frames = list(decode_packets(stream, [keyframes[number]]))
+            stream.codec_context.flush_buffers()
+            if not frames:
+                raise BadInput(f"{clip} is corrupt: a keyframe gives no picture")
+            small = converter.reformat(frames[0], _SIDE, _SIDE, "rgb24", interpolation="POINT", threads=1)
+            return np.reshape(Image.fromarray(small.to_ndarray()).histogram(), (3, 256))
+
+        thirds = [third for third in np.array_split(range(len(keyframes)), 3) if len(third)]
+        histograms = [histogram(third[len(third) // 2]) for third in thirds for _ in third]
+        if _levels_apart(histograms) > _LIKE_LEVELS:
+            histograms = [histogram(number) for number in np.arange(len(keyframes))]
+    counts = np.column_stack([np.sum(histograms, axis=0), [len(histograms)] * 3]).astype("<u4")
     return b64encode(zlib.compress(counts.tobytes())).decode()
+
+
+def _levels_apart(histograms: list[np.ndarray]) -> float:
+    """By how many levels a frame's pixels must change, on average, to give the histogram of all frames. The worst."""
+    shares = np.cumsum(histograms, axis=-1) / _SIDE**2
+    return float(np.abs(shares - shares.mean(axis=0)).sum(axis=-1).max())
 
 
 def decode_colours(text: str) -> np.ndarray:

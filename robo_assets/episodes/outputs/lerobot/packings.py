@@ -1,6 +1,5 @@
 """LeRobot 3.0's packs: clips joined into a video, and depth images beside their rows in a table."""
 
-import gc
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,13 +25,11 @@ _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 class JoinedClips:
     members: Sequence[Output]
     rate: Fraction
-    delay: int
 
     def write(self, files: Mapping[Output, Path], pack: Path) -> None:
         from robo_assets.media.video.copying import join_videos
 
-        join_videos([files[clip] for clip in self.members], pack, self.rate, self.delay)
-        gc.collect(0)  # PyAV's containers are cycles, and the collector is off.
+        join_videos([files[clip] for clip in self.members], pack, self.rate)
 
     def locate(self, files: Mapping[Output, Path], pack: Path) -> Iterator[tuple[Output, list[Match]]]:
         in_pack = _packets(pack).start

@@ -105,7 +105,7 @@ class Version30(Writer):
             for episode in episodes:
                 places[episode.id], frames = (number, frames), frames + len(episode.rows)
             members = [clip.outputs[0] for clip in clips]
-            packing = JoinedClips(members, self.features.rate, max(clip.facts["delay"] for clip in clips))
+            packing = JoinedClips(members, self.features.rate)
             path = self.folder + _VIDEO.format(video_key=key, **_file(number))
             self.run.pack(path, hash_value([member.hash for member in members]), packing)
         return places

@@ -16,6 +16,7 @@ from robo_assets.episodes.outputs.lerobot.colours import colour_statistics
 from robo_assets.episodes.outputs.lerobot.features import INFO, Features
 from robo_assets.episodes.outputs.lerobot.groot import modality
 from robo_assets.episodes.outputs.lerobot.pack import EACH, Pack, shaped
+from robo_assets.episodes.outputs.lerobot.sampling import SamplingCost
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.output_episode import ROW_BYTES_PER_PACK, OutputEpisode, packs, row_load
 from robo_assets.episodes.outputs.statistics import Arrays, Summaries, read_summary, statistics
@@ -42,6 +43,7 @@ class Writer(ABC):
         self._by_schema: dict[str, Features] = {}
         self._codecs = {key: Counter[str]() for key in self.features.cameras}
         self._too_long: list[str] = []
+        self._sampling = SamplingCost()
 
     @abstractmethod
     def add(self, batch: Sequence[OutputEpisode]) -> None: ...
@@ -70,6 +72,7 @@ class Writer(ABC):
         self._too_long += [episode.id for episode in batch if len(episode.rows) > longest]
         for key, name in self.features.cameras.items():
             self._codecs[key].update(episode.upstream[Videos.name].facts(name)["codec"] for episode in batch)
+            self._sampling.add(key, (episode.upstream[Videos.name].receipts[name] for episode in batch))
         for episodes in packs(batch, self._pack_load):
             for task in (task for episode in episodes for task in episode.tasks):
                 self.tasks.setdefault(task, len(self.tasks))
@@ -148,6 +151,9 @@ class Writer(ABC):
             write_json(self.output(KINDS), kinds)
         if mixed := [key for key, codecs in self._codecs.items() if len(codecs) > 1]:
             self.run.note(f"{self.split}: {first_few(mixed)} is in another codec in episodes whose raw data is gone")
+        slow_sampling = self._sampling.warning()
+        if slow_sampling and self.split == "train":
+            self.run.warn(slow_sampling)
         if self._too_long:
             self.run.note(
                 f"{self.split}: episode {first_few(self._too_long)} lasts over {MOST_SECONDS:,} s, which LeRobot's "

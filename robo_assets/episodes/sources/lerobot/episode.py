@@ -30,6 +30,8 @@ from robo_assets.episodes.sources.lerobot.place import Place
 from robo_assets.episodes.sources.lerobot.tables import read_rows
 from robo_assets.episodes.sources.lerobot.tasks import INSTRUCTIONS, TASK, read_tasks, spare_instruction, task_texts
 from robo_assets.episodes.sources.lerobot.timing import Timing
+from robo_assets.media.video.container import open_video
+from robo_assets.media.video.mp4_index import UnusualIndex, read_index
 
 
 def read_episode(root: Path, place: Place, columns: Sequence[str], named: Named) -> Episode:
@@ -73,11 +75,12 @@ def _messages(table: pa.Table, name: str, path: Path, fps: float) -> np.ndarray:
 
 def _picked_by_time(root: Path, place: Place, name: str, timing: Timing) -> Camera | None:
     """For a video that kept the frames of dropped rows, or that runs at another rate."""
-    from robo_assets.media.video.container import open_video
-
     video = place.videos[name]
     frames, rate = video.frames(place.fps), place.fps
     if frames is None:
+        with suppress(UnusualIndex, FileNotFoundError):
+            if len(read_index(root / video.file).packets) == place.length:
+                return None
         # A video that cannot be opened is rejected when its frames are asked for.
         with suppress(BadInput, FileNotFoundError), open_video(root / video.file) as stream:
             frames, rate = stream.frames, float(stream.average_rate or rate)
