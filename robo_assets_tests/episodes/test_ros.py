@@ -93,7 +93,7 @@ def test_every_container_gives_the_same_episode(tmp_path, kind):
     (episode,) = episodes_of(tmp_path)
     assert_rows(episode, TICKS)
     assert (episode.id, episode.state_names, set(episode.instructions)) == ("take", JOINTS, {"Wave."})
-    assert notes_of(episode) == "rows go by the messages' stamps" and published(tmp_path) == before
+    assert not notes_of(episode) and published(tmp_path) == before
 
 
 @settings(max_examples=30, deadline=None)

@@ -166,7 +166,8 @@ class _Scan:
             track = self._tracks[topic]
             clocks[name] = np.asarray(track.stamps)[members], np.asarray(track.log_times)[members]
         times, note = chosen_times(clocks)
-        self._notes.append(note)
+        if note:
+            self._notes.append(note)
         return {name: Stream(times[name], self._members[name][0] in self._plan.on_change) for name in times}
 
     def _add_streams(self, name: str, column: TopicColumn) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robo_assets.engine.errors import first_few
 from robo_assets.episodes.align import MILLISECOND, SECOND, Times
 
 _MOST_DELAY, _MOST_LEAD = SECOND, 100 * MILLISECOND
@@ -34,7 +35,7 @@ def why_unsound(stamps: Times, log_times: Times) -> str | None:
 
 
 def chosen_times(clocks: Mapping[str, tuple[Times, Times]]) -> tuple[dict[str, Times], str]:
-    """From each stream's stamps and log times: the times that count, and a note that says which they are.
+    """From each stream's stamps and log times: the times that count, and a note unless all are stamps.
 
     One unsound stream puts all on log times, since a delay that they share then cancels out.
     """
@@ -46,8 +47,9 @@ def chosen_times(clocks: Mapping[str, tuple[Times, Times]]) -> tuple[dict[str, T
             return logged, f"rows go by log times, because the stamps of {name} {reason}"
     if not stamped:
         return logged, "rows go by log times, because the messages have no stamps"
-    unstamped = ", ".join(name for name in clocks if name not in stamped)
-    return logged | stamped, "rows go by the messages' stamps" + (unstamped and f", and by log times for {unstamped}")
+    unstamped = [name for name in clocks if name not in stamped]
+    note = f"rows go by log times for {first_few(unstamped)}, whose messages have no stamps" if unstamped else ""
+    return logged | stamped, note
 
 
 def windows(markers: Sequence[tuple[int, Any]]) -> list[TimeWindow]:
