@@ -9,6 +9,7 @@ from benchmarks.harness import Bench
 
 NAMES = (
     "convert",
+    "disk",
     "ros",
     "episode_scale",
     "quality",

@@ -112,9 +112,9 @@ class Splitter(ABC):
         """Whether the trainer opens nothing without this file. It is withdrawn first, and published last."""
         return False
 
-    def has_packs(self) -> bool:
-        """Whether it calls `SplitRun.pack`. If not, every output that it is given has a file of its own."""
-        return False
+    def packed_steps(self) -> Sequence[str]:
+        """The steps whose files it hands to `SplitRun.pack`. With none, every output has a file of its own."""
+        return ()
 
     def sweeps(self) -> Sequence[str]:
         """Patterns of the files in `out` that the trainer would load even if nothing listed them."""

@@ -154,7 +154,7 @@ class Build:
                 record_origin(self.dataset)
             save_settings(self.dataset.name, self.dataset.settings)
             self.dataset.before_build()
-            if self.dataset.layout.pack_tables.exists() and not self.dataset.splitter().has_packs():
+            if self.dataset.layout.pack_tables.exists() and not self.dataset.splitter().packed_steps():
                 settle(self.dataset.layout, keeps_packs=False)
 
     def _is_same_dataset(self, options: Options) -> bool:

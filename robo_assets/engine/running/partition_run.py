@@ -44,6 +44,7 @@ class PartitionRun:
         self._warnings: list[str] = []
         self._recipes = planner.recipes(step) or Recipes()
         self._next = planner.steps.index(step) + 1
+        self._will_be_packed = step.name in planner.dataset.splitter().packed_steps()
         self._later = planner.steps[self._next :]
         ledgers = planner.ledgers(partition)
         for ledger in ledgers:
@@ -135,7 +136,7 @@ class PartitionRun:
                 self._keep_only_copies([*overwritten, *(each.id for each, change in results if _is_lost(each, change))])
             self._withdraw_downstream([*gone, *overwritten], moving)
             publish(self._ledger, [Change(key, "unbuilt") for key in overwritten])
-            publish(self._ledger, changes)
+            publish(self._ledger, changes, self._will_be_packed)
             for decision, _ in results:
                 del survey.open[self._step.name][decision.id]
                 if decision.id in changed:

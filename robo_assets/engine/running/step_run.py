@@ -25,6 +25,8 @@ from robo_assets.engine.workers.pool import Pool
 
 # When this many items crash their workers and none has been built, the machine is at fault, not the data.
 _CRASHES_THAT_FAIL_THE_RUN = 3
+# Each publishing waits for the disk, so quick items are published together.
+_SECONDS_BETWEEN_PUBLISHING = 0.25
 
 
 class StepRun:
@@ -47,6 +49,7 @@ class StepRun:
         """The items that wait for a call, since it makes a part that they can then link."""
         self._suspects: list[tuple[PartitionRun, Decision, Change]] = []
         self._has_succeeded = False
+        self._next_publishing = 0.0
         self._changed: list[str] = []
         self._said: set[str] = set()
 
@@ -144,12 +147,27 @@ class StepRun:
             for run, decision in reversed(self._following.pop(call, [])):
                 run.queue.appendleft(decision)
 
+    def _gather(self, pool: Pool) -> list[tuple[Call, Any]]:
+        """Waits for one result, and for more until it is time to publish. The workers are kept busy meanwhile."""
+        latest = pool.collect()
+        finished = list(latest)
+        while latest and not any(isinstance(result, Exception) for _, result in latest):
+            self._submit()
+            seconds = self._next_publishing - time.monotonic()
+            has_idle_workers = pool.has_room() and (self._waiting or self._following)
+            if seconds <= 0 or has_idle_workers or len(finished) == len(self._in_flight):
+                break
+            latest = pool.collect_within(seconds)
+            finished += latest
+        self._next_publishing = time.monotonic() + _SECONDS_BETWEEN_PUBLISHING
+        return finished
+
     def _collect(self, wait: bool) -> None:
         if self._pool is None or not self._in_flight:
             return
         results: dict[PartitionRun, list[Result]] = defaultdict(list)
         failure: Exception | None = None
-        finished = self._pool.collect(wait)
+        finished = self._gather(self._pool) if wait else self._pool.collect(wait=False)
         for call, result in finished:
             run, decision = self._in_flight.pop(call)
             if isinstance(result, Change):

@@ -60,7 +60,8 @@ def foreign_files_message(count: int, example: str | Path) -> str:
     return f"{files} not written by this dataset's builds. `build --adopt` keeps sound files and retires the rest"
 
 
-def publish(ledger: Ledger, changes: Sequence[Change]) -> None:
+def publish(ledger: Ledger, changes: Sequence[Change], will_be_packed: bool = False) -> None:
+    """Files that `will_be_packed` are not synced. Packing tests their hashes, and most are deleted before they age."""
     if not changes:
         return
     packs = Packs(ledger.layout)
@@ -68,7 +69,8 @@ def publish(ledger: Ledger, changes: Sequence[Change]) -> None:
     arriving = [path for each in transitions for path in each.arrive]
     if len(set(arriving)) != len(arriving):
         raise RunFailed(f"two items would write {next(path for path in arriving if arriving.count(path) > 1)}")
-    sync_all([file for change in changes for file in change.staged.values()])
+    if not will_be_packed:
+        sync_all([file for change in changes for file in change.staged.values()])
     # One sync for the whole batch: a file must never be in sight without a claim that survives a power cut.
     if claims := [each.claim for each in transitions if each.claim.claims]:
         ledger.append(claims, durable=True)

@@ -77,6 +77,15 @@ class Pool:
         self._outstanding -= len(finished)
         return finished
 
+    def collect_within(self, seconds: float) -> list[tuple[Call, Any]]:
+        """Like `collect`, but gives up waiting."""
+        try:
+            first = self._results.get(timeout=seconds)
+        except queue.Empty:
+            return []
+        self._outstanding -= 1
+        return [first, *self.collect(wait=False)]
+
     def close(self) -> None:
         self.is_closed = True
         self._backend.close()

@@ -9,6 +9,7 @@ from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import Step
 from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.catalog import EpisodeSplitter
+from robo_assets.episodes.outputs.depth import Depth
 from robo_assets.episodes.outputs.lerobot.features import FOLDERS, INFO, Features
 from robo_assets.episodes.outputs.lerobot.groot import modality
 from robo_assets.episodes.outputs.lerobot.videos import Videos
@@ -68,8 +69,8 @@ class LeRobotSplits(EpisodeSplitter):
         for writer in writers.values():
             writer.finish(train or writer.statistics())
 
-    def has_packs(self) -> bool:
-        return self.settings.output == "lerobot"
+    def packed_steps(self) -> Sequence[str]:
+        return [Videos.name, Depth.name] if self.settings.output == "lerobot" else []
 
     def is_marker(self, relative: str) -> bool:
         return relative.endswith(INFO)

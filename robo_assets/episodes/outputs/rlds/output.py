@@ -8,6 +8,7 @@ from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import Step
 from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.catalog import EpisodeSplitter
+from robo_assets.episodes.outputs.depth import Depth
 from robo_assets.episodes.outputs.output import EpisodeOutput
 from robo_assets.episodes.outputs.output_episode import OutputEpisode
 from robo_assets.episodes.outputs.rlds.check import check_dataset
@@ -59,8 +60,8 @@ class RldsSplits(EpisodeSplitter):
             writer.add(batch)
         writer.finish()
 
-    def has_packs(self) -> bool:
-        return True
+    def packed_steps(self) -> Sequence[str]:
+        return [Images.name, Depth.name]
 
     def is_marker(self, relative: str) -> bool:
         return relative.endswith(f"/{INFO}")
