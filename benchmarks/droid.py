@@ -82,7 +82,8 @@ def run_script(bench: Bench, workers: int, episodes: int) -> Timing:
 def run_ours(bench: Bench, preset: str, episodes: int) -> Timing:
     paths = ["--raw", bench.folder / f"raw-{episodes}", "--out", _emptied(bench.folder / preset)]
     settings = ["--set", "latents=false", "--set", f"x264_preset={preset}", "--workers", str(WORKERS)]
-    return robo_assets("build", "--kind", "droid", *paths, *settings, cwd=bench.folder)
+    # The tree repeats its scenes, which would be linked without --force.
+    return robo_assets("build", "--force", "--kind", "droid", *paths, *settings, cwd=bench.folder)
 
 
 def _emptied(folder: Path) -> Path:

@@ -120,7 +120,9 @@ def _dataset(kind: type[AnyDataset], vae: str, **settings) -> AnyDataset:
 def _whole_step(bench: Bench, model: str, dataset: AnyDataset, own_rates: list[float]) -> None:
     """With AV1 decoding, hashing and publishing. The middle half of the episodes sets loading and draining aside."""
     with Workers(Compute()) as workers:
-        report = support.build(dataset, workers=workers, progress=(watch := Stopwatch())).steps["latents"]
+        watch = Stopwatch()
+        # All episodes have the same videos, which would be linked without `force`.
+        report = support.build(dataset, workers=workers, progress=watch, force=True).steps["latents"]
     assert report.counts["frames"] == 3 * EPISODES * FRAMES
     rate = report.counts["frames"] / 2 / (watch.moments[EPISODES * 3 // 4 - 1] - watch.moments[EPISODES // 4 - 1])
     bench.report(f"{model}, the whole step", [rate], "frames/s")

@@ -39,7 +39,7 @@ def take_graph(page: Page) -> None:
     page.get_by_role("button", name="panel_show_right").click()
     page.wait_for_timeout(_ANIMATION_MS)
     page.mouse.dblclick(1450, 900)  # On the background, this fits the graph to the window.
-    expect(page.get_by_text("Materialized", exact=True)).to_have_count(5)
+    expect(page.get_by_text("Materialized", exact=True)).to_have_count(6)
     expect(page.get_by_text("Loading")).to_have_count(0)
     save(page, "graph.png")
 

@@ -47,9 +47,9 @@ def render() -> str:
     return "\n".join([*sections, "## `[compute]`\n", table(rows(Compute, Compute.model_fields))])
 
 
-def particular_first(model: type[BaseModel]) -> list[str]:
+def particular_first(model: type[DatasetSettings]) -> list[str]:
     """A kind's own settings, then those of its splits."""
-    return sorted(model.model_fields, key=lambda key: key in SplitSettings.model_fields)
+    return sorted(model.offered(), key=lambda key: key in SplitSettings.model_fields)
 
 
 def rows(model: type[BaseModel], keys: Iterable[str], prefix: str = "") -> Iterable[list[str]]:

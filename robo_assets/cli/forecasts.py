@@ -51,8 +51,9 @@ def _gpu_steps_on_the_cpu(project: Project, plans: Sequence[DatasetReport]) -> I
                 yield f"{plan.name}/{step.step} will fail: {error}"
                 continue
             if on_cpu:
+                encoded = counted(step.pending - step.linked, plan.item_noun)
                 yield (
-                    f"{plan.name}/{step.step}: no GPU is visible. On the CPU, {counted(step.pending, plan.item_noun)} "
+                    f"{plan.name}/{step.step}: no GPU is visible. On the CPU, {encoded} "
                     f"will take about {duration(step.estimated_cpu_seconds)}"
                 )
 

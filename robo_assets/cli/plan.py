@@ -1,5 +1,7 @@
 """`plan`."""
 
+from dataclasses import replace
+
 from robo_assets.cli import arguments, forecasts, summary, terminal
 from robo_assets.engine.planning.last_splits import splits_are_current
 from robo_assets.engine.planning.options import Options
@@ -10,7 +12,7 @@ from robo_assets.pages.card.units import byte_size
 from robo_assets.project.selection import Selection
 
 _HEADINGS = {"pending": "to build", "current": "current", "filtered": "filtered", "rejected": "rejected"}
-_RARER_HEADINGS = {"held": "raw gone", "restored": "to restore", "retired": "to set aside"}
+_RARER_HEADINGS = {"linked": "to link", "held": "raw gone", "restored": "to restore", "retired": "to set aside"}
 
 
 def plan(
@@ -33,6 +35,8 @@ def plan(
 def _print_plan(planner: Planner, selection: Selection, report: DatasetReport, options: Options) -> None:
     dataset, steps, busy = selection.dataset, list(report.steps.values()), report.partitions_with_work()
     summary.print_heading(dataset)
+    is_pending = any(step.pending for step in steps)
+    steps = [replace(step, pending=step.pending - step.linked) for step in steps]
     rarer = {key: heading for key, heading in _RARER_HEADINGS.items() if any(getattr(step, key) for step in steps)}
     headings = _HEADINGS | rarer
     rows = [
@@ -43,7 +47,6 @@ def _print_plan(planner: Planner, selection: Selection, report: DatasetReport, o
     for step in steps:
         summary.print_reasons(step.step, step.why_pending, report.item_noun)
     summary.print_left_out(report)
-    is_pending = any(step.pending for step in steps)
     writes_splits = selection.has_splits and (options.force or is_pending or busy or not splits_are_current(planner))
     if busy:
         terminal.say(f"  work in {len(busy):,} of {len(report.partitions):,} partitions, starting with {busy[0]}")

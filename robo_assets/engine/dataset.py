@@ -12,8 +12,9 @@ from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.settings import DatasetSettings
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.state.layout import Layout
-from robo_assets.engine.state.ledger import Ledger
-from robo_assets.engine.step import Built, Item, Step, Upstream
+from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.engine.state.receipts import Entry, Recipe
+from robo_assets.engine.step import Built, Item, Part, Step, Upstream
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -47,7 +48,7 @@ class Dataset(ABC, Generic[S, T]):
     item_noun: ClassVar[str]
     """What its items are called, in the plural, such as "episodes"."""
     aiding_steps: ClassVar[Set[str]] = frozenset()
-    """Steps whose files shape no sample, so that `diff` sees no change when they come or go."""
+    """Steps that only prepare for later ones. `--steps` brings them along, and `diff` passes over their files."""
     numbering: ClassVar[Set[str]] = frozenset()
     """Columns that only number the samples, so that `diff` passes over their statistics."""
 
@@ -75,6 +76,15 @@ class Dataset(ABC, Generic[S, T]):
     def snapshot_folder(self) -> Path:
         """By default beside `out`, where links can be made and no trainer's `**` finds them."""
         return self.settings.snapshots or Path(f"{self.settings.out.resolve()}.snapshots")
+
+    def recorded_partitions(self) -> list[str]:
+        """Those that a build has met. An aiding step may be newer than the ledgers of the steps after it."""
+        found: set[str] = set()
+        for step in self.steps():
+            found.update(recorded_partitions(self.layout, step.name))
+            if step.name not in self.aiding_steps:
+                break
+        return sorted(found)
 
     def once_built(self, step: str, partition: str) -> list[str]:
         """The items that have files, published or retired: for a kind that would not list them otherwise."""
@@ -113,6 +123,24 @@ class Dataset(ABC, Generic[S, T]):
         """A step's recipe under the names of the settings that it comes from, to say why an item is stale."""
         return recipe
 
+    def migration(self, ledgers: Mapping[str, Ledger]) -> Mapping[str, Sequence[Entry | Recipe]]:
+        """By step, the records that bring one partition's ledgers from an earlier release's form to today's.
+
+        A plan only assumes them. A build appends them in this order, and may be killed between two steps.
+        """
+        return {}
+
+    def migrated_values(self, step: str, item: Item[T], part: Part, upstream: Upstream) -> Mapping[str, Any] | None:
+        """The `values` of a migrated receipt that stands for this part, since `migration` cannot know today's."""
+        return None
+
+    def redundant(self) -> Mapping[str, Mapping[str, str]]:
+        """By partition, the items that the splits will leave out as copies, each with the reason.
+
+        A step that `shares_files` filters them in place of building them. It is asked again before each step.
+        """
+        return {}
+
     def before_build(self) -> None:
         """Runs once before a build first writes to `out`. Commands that only read never call it."""
         return
@@ -135,7 +163,10 @@ class Dataset(ABC, Generic[S, T]):
         return {hash_value([hashes, [receipt.values for receipt in built.receipts.values()]])} if hashes else set()
 
     def recording(self, built: Built) -> str | None:
-        """What tells an item of the first step from another under the same id, whose files are then kept."""
+        """What tells an item of the first step from another under the same id, whose files are then kept.
+
+        Empty if that was not recorded of this one.
+        """
         return None
 
     def listing_chores(self, partitions: Sequence[str]) -> Sequence[Callable[[], object]]:

@@ -38,6 +38,12 @@ class Settings(BaseModel):
     """Frozen, and strict about unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    fixed: ClassVar[Set[str]] = frozenset()
+    """Keys that it inherits and does not offer. They keep their defaults."""
+
+    @classmethod
+    def offered(cls) -> list[str]:
+        return [key for key in cls.model_fields if key not in cls.fixed]
 
 
 class DatasetSettings(Settings):

@@ -57,6 +57,9 @@ class SplitRun(Protocol):
     def built(self, partition: str) -> list[Upstream]:
         """The items that are current and whole in every step, sorted by id. Read from the ledger at each call."""
 
+    def skipped(self, partition: str) -> list[Upstream]:
+        """The items that were not built to the end because they are `Dataset.redundant`, as far as they were."""
+
     def add(self, rows: pa.Table) -> None:
         """Appends to the manifest. Every table has one schema, which begins with `MANIFEST_COLUMNS`."""
 

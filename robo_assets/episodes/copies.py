@@ -1,6 +1,6 @@
 """Episodes with one fingerprint: which of them stands for the rest, and whether they lie in different splits."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,9 +67,18 @@ class Copies:
             if drop_duplicates or name in self.leaks
         }
 
-    def notes(self, drop_duplicates: bool) -> list[str]:
-        """On the copies within one split."""
-        if not (pairs := [f"{name} = {first}" for name, first in self.original.items() if name not in self.leaks]):
+    def notes(self, drop_duplicates: bool, splits: Mapping[str, str]) -> list[str]:
+        """On the copies that are no leaks. `splits` has that of each episode in the output."""
+        pairs, apart = [], []
+        for name, first in self.original.items():
+            if name not in self.leaks:
+                pairs.append(f"{name} = {first}")
+            if name in splits and splits[name] != splits.get(first):
+                apart.append(f"{name} = {first}")
+        if apart:  # Only splits that go by id, or by a group of each episode's own, can do that.
+            found = f"Two splits share {counted(len(apart), 'episodes')} ({first_few(apart)})"
+            return [f"{found}; `split_by_fingerprint` or `drop_duplicates` would end that"]
+        if not pairs:
             return []
         copies = f"{counted(len(pairs), 'copies')} of other episodes ({first_few(pairs, 3)})"
         return [f"`drop_duplicates` {'left' if drop_duplicates else 'would leave'} out {copies}"]
@@ -77,7 +86,8 @@ class Copies:
     def warnings(self, filled: Container[str]) -> Iterator[str]:
         """`filled` has the splits in which an episode is left."""
         for split in SPLITS:
-            if pairs := [f"{name} = {self.original[name]}" for name, own in self.leaks.items() if own == split]:
+            pairs = [f"{name} = {self.original[name]}" for name, own in self.leaks.items() if own == split]
+            if pairs:
                 yield (
                     f"left out of {split}: {counted(len(pairs), 'episodes')} that the source also has in an earlier "
                     f"split ({first_few(pairs, 2)})"
@@ -88,7 +98,8 @@ class Copies:
 def check_manifest(out: Path) -> None:
     import pyarrow.parquet as pq
 
-    if (table := pq.read_table(Layout(out).manifest)).num_rows:
+    table = pq.read_table(Layout(out).manifest)
+    if table.num_rows:
         ids, splits, originals = table.select(["id", "split", COPY_OF]).to_pydict().values()
         copies = {name: original for name, original in zip(ids, originals, strict=True) if original is not None}
         split_of = dict(zip(ids, splits, strict=True))

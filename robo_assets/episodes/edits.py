@@ -17,6 +17,8 @@ from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.media.images.fitting import Framing, fitted
 from robo_assets.media.images.pictures import Pixels
 
+NOT_IN_OTHER_COLUMNS = "not in `other_columns`"
+
 
 def chosen(schema: Schema, settings: EpisodeSettings) -> Schema:
     """What the settings take from a source. `UsageError` for a name that it lacks."""
@@ -33,7 +35,7 @@ def chosen(schema: Schema, settings: EpisodeSettings) -> Schema:
     numeric = [name for name, feature in schema.columns.items() if feature.dtype != "string"]
     state = pick("state_columns", schema.state, "column", numeric)
     action = pick("action_columns", schema.action, "column", numeric)
-    carried = {*state, *action, *pick("other_columns", schema.columns, "column", schema.columns)}
+    carried = {*state, *action, *pick("other_columns", settings.default_columns(schema), "column", schema.columns)}
     usual = [name for name, view in schema.cameras.items() if view.swap_colours and settings.swap_colours is None]
     swapped = pick("swap_colours", schema.cameras if settings.swap_colours else usual, "camera", schema.cameras)
     cameras = {
@@ -50,7 +52,7 @@ def chosen(schema: Schema, settings: EpisodeSettings) -> Schema:
     for name, view in (cameras | depth).items():
         if not 0 < view.height * view.width <= MAX_PIXELS:
             raise UsageError(f"{name} is declared as {view.width}x{view.height}; wanted 1 to {MAX_PIXELS:,} pixels")
-    unchosen = {name: "not in `other_columns`" for name in schema.columns if name not in carried}
+    unchosen = {name: NOT_IN_OTHER_COLUMNS for name in schema.columns if name not in carried}
     unchosen |= {name: "not in `cameras`" for name in schema.cameras if name not in cameras}
     unchosen |= {name: "depth, which `depth` would carry" for name in schema.depth if name not in depth}
     schema = structs.replace(

@@ -51,7 +51,8 @@ class Filters:
 
     def kept_rows(self, upstream: Upstream) -> range:
         """Of the source's rows. Raises `Filtered`."""
-        if self._judged_marks is None and (objection := self.objection(upstream)):
+        objection = self.objection(upstream) if self._judged_marks is None else None
+        if objection:
             raise Filtered(objection.reason)
         return self.wanted_rows(upstream)
 
@@ -62,7 +63,8 @@ class Filters:
     def instructions(self, upstream: Upstream) -> list[tuple[int, str]]:
         """Each with the number of rows that it lasts, as a mark or the setting `instructions` corrects it."""
         facts = upstream[Rows.name].facts()
-        if (marked := self.instruction(upstream)) is not None:
+        marked = self.instruction(upstream)
+        if marked is not None:
             return [(facts["rows"], marked)]
         return [(rows, self.corrected(text)) for rows, text in facts["instructions"]]
 
@@ -76,25 +78,42 @@ class Filters:
 
     def why_unfit(self, held: Upstream) -> str | None:
         """For an episode whose raw data is gone."""
-        if objection := self.objection(held):
+        objection = self.objection(held)
+        if objection:
             return objection.reason
         rows = self.wanted_rows(held)
         return None if _built_ends(held) <= {(rows.start, rows.stop)} else "`trim_idle` or a mark now keeps other rows"
 
     def objection(self, upstream: Upstream) -> Objection | None:
-        if not self.are_set:
-            return None
-        rows, has_limits = upstream[Rows.name], self.settings.limits and Measures.name in upstream
-        values = measured(upstream[Measures.name]) if has_limits else {}
-        return self.judge(rows.id, mark_key(rows.id, rows.facts()), values)
+        objection = None
+        if self.are_set:
+            rows, has_limits = upstream[Rows.name], self.settings.limits and Measures.name in upstream
+            values = measured(upstream[Measures.name]) if has_limits else {}
+            objection = self.judge(rows.id, mark_key(rows.id, rows.facts()), values)
+        return objection or self._unmet_requirement(upstream)
+
+    def _unmet_requirement(self, upstream: Upstream) -> Objection | None:
+        """Unlike a limit, no mark overrules these."""
+        settings = self.settings
+        if settings.successful_only and not is_successful(upstream):
+            return Objection("not successful")
+        if settings.require_instruction and not any(text.strip() for _, text in self.instructions(upstream)):
+            return Objection("no instruction")
+        if settings.min_frames > 1 and len(self.wanted_rows(upstream)) < settings.min_frames:
+            return Objection(f"fewer than {settings.min_frames} frames")
+        if settings.max_frames and len(self.wanted_rows(upstream)) > settings.max_frames:
+            return Objection(f"more than {settings.max_frames} frames")
+        return None
 
     def judge(self, episode_id: str, key: str, values: Mapping[str, float]) -> Objection | None:
         if self.settings.excludes(episode_id) or key.partition("@")[0] in self._excluded:
             return Objection(EXCLUDED)
-        if verdict := self.mark(episode_id, key).verdict:
+        verdict = self.mark(episode_id, key).verdict
+        if verdict:
             return Objection(MARKED) if verdict == "exclude" else None
         for name, limit in self.settings.limits.items():
-            if (value := values.get(name)) is None:
+            value = values.get(name)
+            if value is None:
                 continue
             if limit.min is not None and value < limit.min:
                 return Objection(f"{name} is under {limit.min:g}", value)
@@ -138,6 +157,19 @@ class Filters:
     def _mark_of(self, upstream: Upstream) -> Mark:
         rows = upstream[Rows.name]
         return self.mark(rows.id, rows.facts()["fingerprint"])
+
+
+class TrimsOnly(Filters):
+    """For steps that build the episodes that a later one filters."""
+
+    def kept_rows(self, upstream: Upstream) -> range:
+        return self.wanted_rows(upstream)
+
+
+def is_successful(upstream: Upstream) -> bool:
+    """Receipts of release 0.2.0 have it only among the measures."""
+    has_failed = Measures.name in upstream and measured(upstream[Measures.name]).get("failed")
+    return bool(upstream[Rows.name].facts().get("success", True)) and not has_failed
 
 
 def _built_ends(upstream: Upstream) -> set[tuple[int, int]]:

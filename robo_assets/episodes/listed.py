@@ -100,6 +100,8 @@ class ListedEpisode:
         names = list(schema.columns) if columns is None else columns
         source = member.source(member.root, member.named, member.cache or ListingCache(member.root))
         where, own_names = self.where, [member.own_names.get(name, name) for name in names]
+        if source.has_tables:
+            where = f"{member.root / self.ref.files[0]} (episode {self.ref.id})"
         files = (source.folder / name for name in self.ref.files)
         with fetched(member.root, files), source.open(self.ref, own_names) as as_stored:
             episode = member.as_merged(as_stored)

@@ -18,18 +18,23 @@ import numpy as np
 import xxhash
 
 from robo_assets.engine.errors import BadInput, CheckFailed, Filtered, RunFailed, UsageError, first_few, unknown
+from robo_assets.engine.hashing import hash_bytes
+from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.own_code import CODE, code_hash
 from robo_assets.engine.remote.mirror import Mirror
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
 from robo_assets.engine.step import WHOLE, Built, Check, Column, Item, Job, Part, Step, Upstream, unnumbered
+from robo_assets.episodes.edits import NOT_IN_OTHER_COLUMNS
 from robo_assets.episodes.listed import ListedEpisode, Member
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.resampling import HELD
 from robo_assets.episodes.settings import EpisodeSettings, Reading
 
 EXCLUDED = "in `exclude`"
-_INPUT = "input"
+CAMERAS_HASHED = "cameras_hashed"
+"""False in the recipe of a receipt that was migrated from raw files' hashes."""
+_INPUT, _NUMBER = "input", "episode_index"
 _ASKED_FOR_GROUP = 3
 # Raise it when the sources accept what they used to reject.
 _CHECKS_VERSION = 2
@@ -52,13 +57,14 @@ class Rows(Step[ListedEpisode]):
     version = 1
     tools = ("numpy",)
     # The schema holds the rate too. So an answer that only confirms it keeps episodes whose raw files are gone.
-    may_mix = frozenset({"fps"})
+    may_mix = frozenset({"fps", CAMERAS_HASHED})
 
     def __init__(
         self, settings: EpisodeSettings, more_facts: Callable[[Schema, Episode], Mapping[str, Any]] | None = None
     ) -> None:
         """`more_facts` sees each episode while it is open, to spare a later step from reading it again."""
         self.settings, self._more_facts = settings, more_facts
+        self._stores = settings.stores_rows
         self._own_values: dict[str, dict[str, Any]] = {}
 
     def recipes(self) -> Mapping[str, Mapping[str, Any]]:
@@ -80,7 +86,8 @@ class Rows(Step[ListedEpisode]):
         if listed.member.key not in self._own_values:
             self._own_values[listed.member.key] = self._values_of(listed.member)
         values |= self._own_values[listed.member.key]
-        return {WHOLE: Part(listed.files, values, (f"{listed.folder}/rows.msgpack",), judged_by=_CHECKS_VERSION)}
+        writes = (f"{listed.folder}/rows.msgpack",) if self._stores else ()
+        return {WHOLE: Part(listed.files, values, writes, judged_by=_CHECKS_VERSION)}
 
     def _values_of(self, member: Member) -> dict[str, Any]:
         """What shapes one input's episodes beside the recipe."""
@@ -105,31 +112,48 @@ class Rows(Step[ListedEpisode]):
             if self._more_facts:
                 job.record(**self._more_facts(schema, episode))
         texts = [text if text.strip() else member.named.instruction for text in episode.instructions]
-        job.output().write_bytes(stored_rows(schema, replace(episode, instructions=texts)))
+        stored = stored_rows(schema, replace(episode, instructions=texts))
+        if self._stores:
+            job.output().write_bytes(stored)
+        else:
+            job.record(hash=hash_bytes(stored))
         numbers = episode.joined((*schema.state, *schema.action))
         job.record(
             rows=len(episode), fingerprint=fingerprint(numbers), instructions=instruction_runs(texts), cameras=cameras
         )
         if member.key:
             job.record(input=member.key)
+        if not episode.metadata.get("success", True):
+            job.record(success=False)
         if episode.notes:
             job.record(notes=list(episode.notes))
         if (numbers == numbers[0]).all():
             job.record(is_still=True)
         if self.settings.group_by:
-            job.record(group=_group(episode, self.settings.group_by, job.item))
+            job.record(group=_group(episode, self.settings, job.item))
         job.count(rows=len(episode))
 
     def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
         """With the output's copy of them."""
         schema = item.source.member.schema
-        return 2 * 4 * item.source.ref.rows * schema.width(list(schema.columns))
+        return 2 * 4 * item.source.ref.rows * schema.width(list(schema.columns)) if self._stores else 0
 
     def checks(self) -> Sequence[Check]:
-        return [Check("numbers_match_fingerprint", "The stored state and action are the source's.", _check_fingerprint)]
+        check = Check("numbers_match_fingerprint", "The stored state and action are the source's.", _check_fingerprint)
+        return [check] if self._stores else []
 
     def columns(self) -> Sequence[Column]:
-        return [Column("rows.msgpack", "msgpack", "The chosen columns, the instructions and the metadata, unedited.")]
+        file = Column("rows.msgpack", "msgpack", "The chosen columns, the instructions and the metadata, unedited.")
+        return [file] if self._stores else []
+
+
+def has_file(rows: Built) -> bool:
+    return bool(rows.receipts[WHOLE].outputs)
+
+
+def rows_hash(rows: Built) -> str:
+    """Of what the step stores, or would store."""
+    return str(rows.facts().get("hash") or rows.receipts[WHOLE].outputs[0].hash)
 
 
 def fingerprint(numbers: np.ndarray) -> str:
@@ -185,7 +209,7 @@ def built_schema(out: Path) -> Schema | None:
         ledger = Ledger(layout, Rows.name, partition)
         for built in islice(filter(None, map(ledger.built, ledger.entries)), 1):
             with suppress(FileNotFoundError, msgspec.DecodeError):
-                return _read(built.output()).schema
+                return _read(built.output()).schema if has_file(built) else None
     return None
 
 
@@ -213,28 +237,45 @@ def require_group(key: str, listed_episodes: Iterable[ListedEpisode]) -> None:
     """A slip in `group_by` would reject every episode. Only an opened one shows its metadata, so a few are asked."""
     known: dict[str, None] = {}
     for listed in islice(listed_episodes, _ASKED_FOR_GROUP):
-        if key in (_INPUT, *listed.member.schema.columns) or Mirror.around(listed.member.root):
+        schema = listed.member.schema
+        if key in (_INPUT, _NUMBER, *schema.columns) or Mirror.around(listed.member.root):
             return
         with suppress(BadInput, FileNotFoundError), listed.open(()) as episode:
-            known |= dict.fromkeys([*episode.metadata, *listed.member.schema.columns])
+            if _uncarried_column(listed, key) is not None:
+                return
+            uncarried = (name for name, why in schema.left_out.items() if why == NOT_IN_OTHER_COLUMNS and name != key)
+            known |= dict.fromkeys([*episode.metadata, *schema.columns, *uncarried])
     if known and key not in known:
         raise UsageError(
             f"`group_by`: {unknown('column or metadata key', key, known)}. There are {first_few([*known], 40)}"
         )
 
 
-def _group(episode: Episode, key: str, item: Item[ListedEpisode]) -> str:
+def _group(episode: Episode, settings: EpisodeSettings, item: Item[ListedEpisode]) -> str:
+    key = settings.group_by or ""
     if key in episode.metadata:
         return str(episode.metadata[key])
-    if key == _INPUT and key not in episode.columns:
-        return item.source.member.key
-    if key not in episode.columns:
+    if key in (_INPUT, _NUMBER) and key not in episode.columns:
+        return item.source.member.key if key == _INPUT else item.id
+    column = episode.columns[key] if key in episode.columns else _uncarried_column(item.source, key)
+    if column is None:
         problem = unknown("column or metadata key", key, [*episode.metadata, *episode.columns])
         raise BadInput(f"episode {item.id}, `group_by`: {problem}")
-    return ",".join(map(str, episode.columns[key][:1].ravel().tolist()))
+    return settings.group_name(column[:1].ravel().tolist())
+
+
+def _uncarried_column(listed: ListedEpisode, name: str) -> np.ndarray | None:
+    """A LeRobot table can be asked for any of its columns, such as `task_index`."""
+    member = listed.member
+    if not member.source.has_tables:
+        return None
+    with member.source(member.root, member.named, ListingCache(member.root)).open(listed.ref, [name]) as episode:
+        return episode.columns.get(name)
 
 
 def _check_fingerprint(built: Built) -> None:
+    if not has_file(built):
+        return
     try:
         schema, episode = read_rows(built.output())
     except (ValueError, msgspec.DecodeError) as error:

@@ -1,7 +1,7 @@
 """The settings of the `episodes` kind."""
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from fnmatch import fnmatchcase
 from fractions import Fraction
 from functools import cached_property
@@ -33,7 +33,7 @@ Box = tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt]
 Preset = Literal[
     "turbo", "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"
 ]
-_OF_CTRL_WORLD = ("x264_preset", "stat_file")
+_OF_CTRL_WORLD = ("x264_preset", "decode_all_frames", "stat_file")
 _WITH_LATENTS = ("lerobot_v21", "ctrl_world")
 
 
@@ -188,6 +188,10 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
         True, description="With LeRobot, `false` encodes even video that could be copied, so that it loads fast."
     )
     exclude: tuple[Group, ...] = Field((), description="The ids or fingerprints of episodes, or folders, to leave out.")
+    successful_only: bool = Field(False, description="Leave out episodes that are marked as failed.")
+    require_instruction: bool = Field(False, description="Leave out episodes that have no instruction.")
+    min_frames: PositiveInt = Field(1, description="Leave out episodes with fewer output frames than this.")
+    max_frames: PositiveInt | None = Field(None, description="Leave out episodes with more output frames than this.")
 
     group_by: str | None = Field(
         None, min_length=1, description="A column, a metadata key or `input`, whose equal values share a split."
@@ -205,6 +209,9 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
 
     latents: bool = Field(True, description="With `ctrl_world`, encode latents. Unless `vae` is set, they are SVD's.")
     x264_preset: Preset = Field("medium", description="With `ctrl_world`, one of x264's presets, or `turbo`.")
+    decode_all_frames: bool = Field(
+        False, description="With `ctrl_world`, decode the frames that it skips too, so that damage in them is rejected."
+    )
     stat_file: SettingsPath | None = Field(
         None, description="With `ctrl_world`, a `stat.json` to copy. By default it is computed from train."
     )
@@ -225,6 +232,8 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
                 raise ValueError(f"size is {list(size)}; wanted at most {MAX_PIXELS:,} pixels")
         if self.raw.resolve().is_relative_to(self.out.resolve()):
             raise ValueError(f"raw ({self.raw}) lies inside out ({self.out}), which must be the trainer's alone")
+        if self.max_frames is not None and self.max_frames < self.min_frames:
+            raise ValueError(f"max_frames ({self.max_frames}) is below min_frames ({self.min_frames})")
         if self.rate and self.frame_step > 1 and self.thins_actions:
             raise ValueError("`rate` and `frame_step` both set the output's rate; keep one")
         if self.groot and self.output != "lerobot_v21":
@@ -281,6 +290,28 @@ class EpisodeSettings(VaeSettings, TextSettings, QualitySettings, SplitSettings,
     @property
     def has_transforms(self) -> bool:
         return bool(self.rate or self.transforms or any(each.transforms for each in self.inputs.values()))
+
+    @property
+    def stores_rows(self) -> bool:
+        """Without their files, `rows` only checks episodes and records facts."""
+        return True
+
+    @property
+    def splits_by_id(self) -> bool:
+        """Whether an episode's group is its id, and not its fingerprint or its value of `group_by`."""
+        return False
+
+    def group_name(self, values: Sequence[Any]) -> str:
+        """From the first row of the column `group_by`. Stored splits depend on this never changing."""
+        return ",".join(map(str, values))
+
+    def default_columns(self, schema: Schema) -> Collection[str]:
+        """Those that are carried unless `other_columns` is set."""
+        return schema.columns
+
+    def annotated_columns(self, schema: Schema) -> Collection[str]:
+        """Those in Ctrl-World's annotations, beside DROID's own."""
+        return {*schema.state, *schema.action, *(self.other_columns or ())}
 
     def input_of(self, path: str) -> InputSettings:
         """For a dataset or an episode, by its path under `raw`. Of the tables that match, later ones win."""

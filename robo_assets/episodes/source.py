@@ -71,6 +71,8 @@ class Source(ABC):
     """Metadata names every episode, so one that is no longer listed was removed on purpose."""
     nests: ClassVar[bool] = False
     """Its folder may hold more datasets in folders of their own."""
+    has_tables: ClassVar[bool] = False
+    """Whether an episode's first file is a table, of which `open` reads any named column that it has."""
     reads_urls: ClassVar[bool] = False
     """Outside `open` it reads only metadata files, or reads through `engine.remote.fetching`. See docs/remote.md."""
     caches_in_open: ClassVar[bool] = False

@@ -12,7 +12,6 @@ from robo_assets.engine.files import printable
 from robo_assets.engine.planning.inputs import require_raw
 from robo_assets.engine.planning.listing import list_partition
 from robo_assets.engine.remote.mirror import with_urls
-from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration import internals, looking
 from robo_assets.orchestration.backfills import is_planning, planning_request
 from robo_assets.orchestration.missing_out import require_out
@@ -79,7 +78,7 @@ class _Tick:
             require_out(self._instance, dataset)
         listed, known = dataset.partitions(), registered(self._instance, dataset)
         new = [partition for partition in listed if partition not in known]
-        built = set(recorded_partitions(dataset.layout, dataset.steps()[0].name) if new else ())
+        built = set(dataset.recorded_partitions() if new else ())
         watched = listed if dataset.settings.build_on_arrival else [each for each in new if each not in built]
         settled = list(self._look_at(watched, first=set(new)))
         # Those that there was no time for are registered unseen: that builds nothing, and the UI needs them now.

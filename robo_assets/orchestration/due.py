@@ -11,7 +11,6 @@ from robo_assets.engine.errors import RunFailed, counted
 from robo_assets.engine.planning.listing import list_partition
 from robo_assets.engine.planning.plan import all_partitions
 from robo_assets.engine.planning.reports import DatasetReport, SplitsReport
-from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration import internals
 from robo_assets.orchestration.partitions import (
     in_flight,
@@ -100,7 +99,7 @@ def find_due(
         due.obstacles = blocked.obstacles
         due.skipped["\n".join(due.obstacles)] = list(blocked.partitions)
     due.is_under_way = bool(busy) and not due.partitions
-    if not (due.partitions or busy) and recorded_partitions(dataset.layout, dataset.steps()[0].name):
+    if not (due.partitions or busy) and dataset.recorded_partitions():
         # In the order in which splits pass through these states, so that they cannot slip between two questions.
         if splits_owed(instance, dataset) or is_in_a_run(instance, splits_key(dataset)):
             due.is_under_way, due.idle_because = True, "the splits are already on their way"

@@ -82,7 +82,14 @@ def run_build(
             session.partitions = wave
             _execute(instance, session, options, selection, checked)
         session.partitions = last
-        _execute(instance, session, options, [*selection, *([splits_key(dataset)] if wants_splits else [])], checked)
+        keys = [*selection, splits_key(dataset)] if wants_splits else selection
+        _execute(instance, session, options, keys, checked)
+        while selection:
+            # A copy that was not encoded stands in for an original that this run has removed or rejected.
+            session.partitions = sorted(session.build.planner.partitions_wanted_again().intersection(chosen))
+            if not session.partitions:
+                break
+            _execute(instance, session, options, keys, checked)
     if not is_shard and any(step.withdrawn[SPLITS_STEP] for step in plan.steps.values()) and not last_splits(dataset):
         _execute(instance, session, options, [splits_key(dataset)], checked)
     plan.warnings += plan.splits.warnings() if plan.splits else []

@@ -5,7 +5,6 @@ import dagster as dg
 from robo_assets.engine.errors import counted, first_few
 from robo_assets.engine.planning.last_splits import changes_since_splits
 from robo_assets.engine.planning.planner import Planner
-from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration.partitions import shown_as_failed
 
 FOLLOWS_TAG = "robo_assets/follows"
@@ -23,7 +22,7 @@ def why_splits_wait(instance: dg.DagsterInstance, planner: Planner, follows: str
     """
     dataset = planner.dataset
     planner.do_without_lost_raw()
-    started = recorded_partitions(dataset.layout, planner.steps[0].name)
+    started = dataset.recorded_partitions()
     unfinished, steps = [], set[str]()
     for partition in started:
         findings = planner.findings(partition)

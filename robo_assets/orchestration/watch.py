@@ -16,7 +16,6 @@ from robo_assets.engine.planning.plan import all_partitions
 from robo_assets.engine.planning.reports import DatasetReport
 from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.state.ledger import recorded_partitions
 from robo_assets.orchestration import checks, internals
 from robo_assets.orchestration.looking import Look, Pace
 from robo_assets.orchestration.missing_out import OutMissing, remember_out, require_out
@@ -143,7 +142,7 @@ class _Watch:
         dataset, asset = self._dataset, splits_key(self._dataset)
         last = last_splits(dataset)
         if last:
-            arrived = set(partitions).difference(recorded_partitions(dataset.layout, dataset.steps()[0].name))
+            arrived = set(partitions).difference(dataset.recorded_partitions())
             last = replace(last, unbuilt_partitions=sorted(arrived.union(last.unbuilt_partitions)))
         self._report(asset, checks.nothing_left_out(dataset, last))
         return self._report(asset, checks.splits_up_to_date(self._instance, dataset, is_current))

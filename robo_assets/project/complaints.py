@@ -51,4 +51,4 @@ def _keys_under(model: type[BaseModel], parents: list[Any]) -> list[str]:
     for parent in parents:
         fields = [each.model_fields[parent] for each in models if parent in each.model_fields]
         models = [nested for field in fields for nested in nested_models(field.annotation)] or models
-    return [key for each in models for key in each.model_fields]
+    return [key for each in models for key in each.model_fields if key not in getattr(each, "fixed", ())]

@@ -4,15 +4,14 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel
-
 from robo_assets.engine.errors import UsageError, unknown
+from robo_assets.engine.settings import Settings
 
 Table = dict[str, Any]
 COMPUTE = "compute"
 
 
-def route(assignments: Sequence[str], models: Mapping[str, type[BaseModel]]) -> dict[str, Table]:
+def route(assignments: Sequence[str], models: Mapping[str, type[Settings]]) -> dict[str, Table]:
     """The overrides of each table in `models`. `table.key` goes to that table, a bare key to all that have it."""
     routed: dict[str, Table] = {name: {} for name in models}
     for assignment in assignments:
@@ -20,13 +19,13 @@ def route(assignments: Sequence[str], models: Mapping[str, type[BaseModel]]) -> 
         if not equals:
             raise UsageError(f"--set {assignment!r}: wanted key=value")
         path = key.strip().split(".")
-        owners = [name for name, model in models.items() if path[0] in model.model_fields]
+        owners = [name for name, model in models.items() if path[0] in model.offered()]
         # A dataset may have the name of a setting, such as `openpi`.
         if path[0] in models and len(path) > 1 and (not owners or path[1] in models[path[0]].model_fields):
             owners, path = path[:1], path[1:]
         if not owners:
             known = [
-                *(field for model in models.values() for field in model.model_fields),
+                *(field for model in models.values() for field in model.offered()),
                 *(models if path[1:] else ()),
             ]
             raise UsageError(f"--set: {unknown('key', path[0], known)}")

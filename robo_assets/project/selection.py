@@ -66,6 +66,7 @@ def select(
     datasets = project.datasets
     assets = {name: _assets(dataset) for name, dataset in datasets.items()}
     chosen_steps = _choose("step", steps, assets) if steps else assets
+    chosen_steps = {name: _with_aiding_steps(datasets[name], chosen) for name, chosen in chosen_steps.items()}
     if shard is not None and SPLITS_STEP in _names(steps, ()):
         raise UsageError("a shard writes no splits; run a plain `build` once every shard has ended")
     keys = {name: _partitions(datasets[name]) for name in chosen_steps} if partitions or shard else {}
@@ -106,6 +107,17 @@ def _is_wanted(step: Step[Any], item: Item[Any]) -> bool:
     except Filtered:
         return False
     return not item.absent
+
+
+def _with_aiding_steps(dataset: AnyDataset, chosen: Sequence[str]) -> list[str]:
+    """With those that stand right before a chosen step."""
+    found: list[str] = []
+    is_needed = False
+    for name in reversed(_assets(dataset)):
+        is_needed = name in chosen or (is_needed and name in dataset.aiding_steps)
+        if is_needed:
+            found.insert(0, name)
+    return found
 
 
 def _assets(dataset: AnyDataset) -> list[str]:

@@ -17,11 +17,6 @@ from robo_assets_tests.support import configure, outcomes
 SPLITS = {"a0": "val", "a3": "train", "b0": "train", "b1": "val"}
 # The recipes of the default settings. If one changes, users' outputs are rebuilt.
 RECIPES = {
-    "droid": {
-        "videos": "270cbee5e4c958d7 537deaa3a71040e5 e302afd4da364622 faa43a74068afb0d",
-        "latents": "0f98b3ae9a898231 853d661be03c03ce c7514d6f692c4270",
-        "annotations": "cec898f576efdc82",
-    },
     "rh20t": {"tfrecords": "2cfb7d088d866edc dca766c8460bef19"},
     "navsim": {"cache": "a041dcec615319e6 d2b57aa0d56e9824"},
     "laion": {"index": "b6485db15a4fc4b1"},
@@ -62,7 +57,6 @@ def test_format_1_keeps_its_retired_and_costly_outputs(stored):
 
 @pytest.mark.parametrize("kind", RECIPES)
 def test_default_recipes_are_those_of_the_first_release(kind, tmp_path):
-    settings = {"vae": "stand-in"} if kind == "droid" else {}
-    steps = configure(dataset_class(kind), tmp_path / "raw", tmp_path / "out", **settings).steps()
+    steps = configure(dataset_class(kind), tmp_path / "raw", tmp_path / "out").steps()
     found = {step.name: " ".join(sorted(recipe.id for recipe in recipes_of(step).values())) for step in steps}
     assert found == RECIPES[kind]

@@ -24,7 +24,7 @@ def test_a_noun_agrees_with_its_count(count, plural, text):
     [("szie", "size"), ("Camera", "cameras"), ("preset", "x264_preset"), ("zoom", None), ("fps", None), ("", None)],
 )
 def test_only_a_near_name_is_suggested(found, meant):
-    assert nearest(found, DroidSettings.model_fields) == meant
+    assert nearest(found, DroidSettings.offered()) == meant
 
 
 def test_a_list_in_a_message_does_not_grow_with_the_data():

@@ -8,14 +8,20 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from robo_assets.datasets.droid.sample import episode_files, write_meta
+from robo_assets.datasets.droid.settings import DROID_CAMERAS
+from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.maintenance.verify import verify
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import plan_dataset
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.workers.manager import Workers
 from robo_assets.episodes.outputs.lerobot.check import check_datasets
+from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.episodes.days import DAYS, ROWS, SOURCE, write_episodes
 from robo_assets_tests.episodes.recordings import decoded, manifest_of, pictures, record, recordings, rows_of
-from robo_assets_tests.support import build, published
+from robo_assets_tests.support import build, configure, outcomes, published
 
 JOINT_ORDERS = st.lists(st.permutations(range(3)), min_size=2, max_size=2)
 
@@ -62,6 +68,78 @@ def test_permuted_joints_and_renumbered_regrouped_episodes_give_the_same_dataset
     report = build(recordings(raw, out, **chosen))
     assert by_fingerprint(out) == before and len(before) == 4
     assert report.steps["videos"].built == 0 and not [text for text in report.all_warnings if "raw" in text]
+
+
+DROID_LENGTHS = {0: 7, 1: 10, 2: 8}
+DROID_EDITS = {"transforms": [{"use": "next_state"}], "crop": {DROID_CAMERAS[1]: (0, 0, 16, 24)}}
+
+
+def droids_by_length(out):
+    """Each episode's numbers and files, without its numbering."""
+    episodes = {}
+    for path in manifest_of(out).annotation:
+        found = json.loads((out / path).read_text())
+        files = [out / name for entry in (*found["videos"], *found["latent_videos"]) for name in entry.values()]
+        episodes[found["raw_length"]] = found["texts"], found["states"], [file.stat().st_ino for file in files]
+    return episodes
+
+
+@settings(max_examples=1)
+@given(st.permutations([0, 1, 2, 99, 1000]), st.booleans(), st.booleans())
+@example([1, 0, 1000], False, False)
+@example([99, 2, 1], True, True)
+def test_droid_renumbered_and_regrouped_into_shared_files_encodes_nothing(tmp_path_factory, numbers, regroups, edits):
+    folder = tmp_path_factory.mktemp("droid")
+    raw, out, first = folder / "raw", folder / "out", trees.write_v2(folder / "first", DROID_LENGTHS)
+    dataset = trees.droid(shutil.copytree(first, raw), latents=True, vae="stand-in", **(DROID_EDITS if edits else {}))
+    build(dataset)
+    before = droids_by_length(out)
+    shutil.rmtree(raw)
+    entries = []
+    for (old, length), new in zip(DROID_LENGTHS.items(), numbers, strict=False):
+        for source, target in zip(episode_files(first, old), episode_files(raw, new), strict=True):
+            shutil.copyfile(source, target)
+        trees.edit_column(episode_files(raw, new)[0], "episode_index", lambda *_, new=new: new)
+        entries.append({"episode_index": new, "tasks": [f"task {old}"], "length": length})
+    write_meta(raw, entries)
+    if regroups:
+        trees.regroup_as_v3(raw)
+    report = build(dataset.fresh())
+    assert (report.steps["videos"].built, report.steps["latents"].built) == (0, 0)
+    assert droids_by_length(out) == before and len(before) == 3
+
+
+def test_a_plan_foresees_links_once_the_episodes_are_read(raw, out):
+    record(raw, 0)
+    build(dataset := recordings(raw, out, output="ctrl_world", vae="stand-in"))
+    record(raw, 1, seed=0)
+    record(raw, 2, seed=7)
+    record(raw, 1000, seed=7)
+    unread = plan_dataset(dataset.fresh(), Options())
+    build(dataset.fresh(), steps=["rows", "measures"])
+    plan, report = plan_dataset(dataset.fresh(), Options()), build(dataset.fresh())
+    for step in ("videos", "latents"):
+        assert (plan.steps[step].pending, plan.steps[step].linked, report.steps[step].linked) == (3, 2, 2)
+        assert plan.steps[step].estimated_bytes * 3 == unread.steps[step].estimated_bytes
+    (out / "videos/train/0/0.mp4").unlink()
+    assert plan_dataset(dataset.fresh(), Options()).steps["videos"].linked == 0
+
+
+def test_a_copy_that_is_left_out_is_never_encoded_and_stands_in_when_its_original_goes(tmp_path, out):
+    raw = trees.write_v2(tmp_path / "raw", {0: 7, 1: 7, 2: 7, 1000: 7})
+    for original, copy in ((0, 1000), (1, 2)):  # Each with videos of its own.
+        shutil.copyfile(episode_files(raw, original)[0], episode_files(raw, copy)[0])
+    trees.edit_info(raw, splits={"train": "0:2", "val": "2:3"})
+    dataset = configure(EpisodesDataset, raw, out, output="ctrl_world", latents=False, drop_duplicates=True)
+    report = build(dataset)
+    assert outcomes(report, "videos") == (2, 0, 2, 0) and not report.splits.left_out
+    assert sorted(path.name for path in out.glob("videos/*/*")) == sorted(manifest_of(out).index) == ["0", "1"]
+    lines = map(json.loads, (out / "filtered.jsonl").read_text().splitlines())
+    assert {line["id"]: line["value"] for line in lines} == {"2": "1", "1000": "0"}
+    assert not plan_dataset(dataset.fresh(), Options()).partitions_with_work()
+    episode_files(raw, 0)[1].write_bytes(b"damaged")
+    assert not build(dataset.fresh()).splits.left_out
+    assert sorted(manifest_of(out).index) == ["1", "1000"]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from robo_assets.orchestration.definitions import default_definitions
 from robo_assets.project import KINDS
 
 CHAINS = {
-    "droid": ["raw_episodes", "videos", "latents", "annotations", "splits"],
+    "droid": ["raw_episodes", "rows", "videos", "latents", "annotations", "splits"],
     "rh20t": ["raw_scenes", "tfrecords", "splits"],
     "navsim": ["raw_logs", "cache", "splits"],
     "laion": ["raw_shards", "index", "splits"],

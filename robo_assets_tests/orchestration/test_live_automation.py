@@ -117,12 +117,12 @@ def test_the_schedule_backfills_exactly_the_new_and_the_changed_chunk_and_then_i
     assert backfill.status.value == "COMPLETED_SUCCESS"
     subsets = backfill.asset_backfill_data.target_subset.partitions_subsets_by_asset_key
     assert {asset.path[1]: sorted(subset.get_partition_keys()) for asset, subset in subsets.items()} == {
-        asset: ["chunk-000", "chunk-002"] for asset in ("raw_episodes", "videos", "annotations")
+        asset: ["chunk-000", "chunk-002"] for asset in ("raw_episodes", "rows", "videos", "annotations")
     }
     assert backfill.tags["dagster/schedule_name"] == "droid_schedule"
     latest = instance.fetch_materializations(dg.AssetKey(["droid", "videos"]), limit=2).records
     built = {record.partition_key: record.asset_materialization.metadata["built"].value for record in latest}
-    assert built == {"chunk-000": 1, "chunk-002": 1}
+    assert built == {"chunk-000": 1, "chunk-002": 0}, "the new episode is a copy, and is linked"
     assert "2001" in pq.read_table(site.folder / "out/droid/manifest")["id"].to_pylist()
 
 

@@ -195,7 +195,7 @@ def test_a_dataset_moves_behind_a_url_and_only_what_changes_there_is_rebuilt(tmp
     remote = configure(DroidDataset, url, tmp_path / "out/droid", raw_cache_gb=1e-9, **settings)
     assert outcomes(build(remote), "videos") == (0, 3, 0, 0) and published(tmp_path / "out") == before
     next(raw.glob("videos/*/*wrist*/episode_000001.mp4")).write_bytes(b"no video")
-    assert outcomes(build(remote), "videos") == (0, 2, 0, 1)
+    assert outcomes(build(remote), "rows") == (0, 2, 0, 1)
     said = run(
         "status", "--set=latents=false", f"--set=size={list(SIZE)}", "--set=x264_preset=ultrafast", status=3
     ).stdout

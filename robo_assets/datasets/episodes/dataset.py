@@ -1,12 +1,14 @@
 """The `episodes` kind: it chooses a source and an output, and has no logic of its own."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from robo_assets.datasets.episodes.redundant import redundant_items
 from robo_assets.engine.dataset import Dataset, Edit
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
@@ -21,7 +23,7 @@ from robo_assets.episodes.outputs.depth import Depth
 from robo_assets.episodes.outputs.lerobot.pooled import pooled_statistics
 from robo_assets.episodes.outputs.openpi import require_fit
 from robo_assets.episodes.outputs.output import EpisodeOutput
-from robo_assets.episodes.rows import EXCLUDED, Rows, read_rows, require_group
+from robo_assets.episodes.rows import EXCLUDED, Rows, has_file, read_rows, require_group
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.sources.collection import Collection
 from robo_assets.episodes.sources.search import Search
@@ -97,7 +99,9 @@ class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
 
     def _why_unlike_raw(self, held: Built) -> str | None:
         """New recordings may have another rate or size than those whose raw files are gone."""
-        schema_hash = held.receipts[WHOLE].values["schema"]
+        schema_hash = held.receipts[WHOLE].values.get("schema")
+        if not (schema_hash and has_file(held)):
+            return None
         if schema_hash not in self._unlike_raw:
             try:
                 self._unlike_raw[schema_hash] = self.collection.why_unfit(read_rows(held.output())[0])
@@ -109,11 +113,20 @@ class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
     def _unlike_raw(self) -> dict[str, str | None]:
         return {}
 
+    def redundant(self) -> Mapping[str, Mapping[str, str]]:
+        # Without the raw data, only the ledgers can tell whether any episode is held out.
+        with suppress(UsageError):
+            if not (self.settings.drop_duplicates or self.collection.holds_out):
+                return {}
+        return redundant_items(self.layout, [step.name for step in self.steps()], self._filters, self.cache)
+
     def contents(self, built: Built) -> Set[str]:
         return {hash_value([built.facts()["fingerprint"], built.facts()["cameras"]])}
 
     def recording(self, built: Built) -> str:
         facts = built.facts()
+        if not facts["fingerprint"]:
+            return ""
         return hash_value([facts["fingerprint"], facts["cameras"]]) if facts.get("is_still") else facts["fingerprint"]
 
     def sample_versions(self, folder: Path, rows: "pa.RecordBatch", items: Mapping[str, str]) -> Iterable[str]:
@@ -137,13 +150,16 @@ class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
 
     def steps(self) -> Sequence[Step[ListedEpisode]]:
         later = [
-            Measures(self.settings),
+            *self._measures(),
             *self._output.steps(),
             *([Depth(self.settings)] if self.settings.has_depth else []),
         ]
         if not self.settings.has_transforms:
             return [Rows(self.settings, measure_frames_at_hand if self.settings.measure_pictures else None), *later]
         return [Rows(self.settings), Transforms(self.settings), *map(ForEachPiece, later)]
+
+    def _measures(self) -> list[Measures]:
+        return [Measures(self.settings)]
 
     def splitter(self) -> Splitter:
         return self._output.splitter()

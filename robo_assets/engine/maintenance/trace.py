@@ -7,7 +7,7 @@ import msgspec
 
 from robo_assets.engine.errors import UsageError, environment_errors
 from robo_assets.engine.state.layout import Layout
-from robo_assets.engine.state.ledger import Ledger, all_recorded
+from robo_assets.engine.state.ledger import Ledger, all_recorded, recorded_steps
 from robo_assets.engine.state.packs import Packs
 from robo_assets.engine.state.receipts import Header, Output, Receipt, Recipe
 
@@ -36,7 +36,17 @@ def trace(layout: Layout, relative: str) -> Trace:
             for receipt in entry.receipts:
                 for output in receipt.outputs:
                     if output.path == relative:
+                        traced = _with_raw_files(layout, partition, entry.item, receipt)
                         recipe = ledger.recipes.get(receipt.recipe)
                         pack = next((each.output.path for each in Packs(layout).listing(output)), None)
-                        return Trace(ledger.header, entry.item, output, receipt, recipe, pack)
+                        return Trace(ledger.header, entry.item, output, traced, recipe, pack)
     raise UsageError(f"the ledger in {layout.state} has no receipt for {relative}")
+
+
+def _with_raw_files(layout: Layout, partition: str, item: str, receipt: Receipt) -> Receipt:
+    """A part that goes by what an earlier step found names no file itself, so it gets those of its item."""
+    if receipt.inputs or receipt.uses:
+        return receipt
+    entries = (Ledger(layout, step, partition).entry(item) for step in recorded_steps(layout))
+    files = (file for entry in entries for each in entry.published for file in each.inputs)
+    return msgspec.structs.replace(receipt, inputs=list(dict.fromkeys(files)))

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from robo_assets.engine.planning.decisions import Action, Decision
+from robo_assets.engine.planning.links import LinkForecast
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.reports import Reject, StepReport
 from robo_assets.engine.planning.survey import Survey
@@ -12,7 +13,9 @@ from robo_assets.engine.state.receipts import Entry
 from robo_assets.engine.step import Step
 
 
-def count_step(survey: Survey, step: Step[Any], options: Options, estimates: bool = False) -> StepReport:
+def count_step(
+    survey: Survey, step: Step[Any], options: Options, estimates: bool = False, links: LinkForecast | None = None
+) -> StepReport:
     ledger, decisions = survey.ledgers[step.name], survey.open[step.name]
     settled = ledger.entries.values()
     if decisions or options.items is not None:
@@ -33,9 +36,14 @@ def count_step(survey: Survey, step: Step[Any], options: Options, estimates: boo
             _count_settled(report, decision.id, decision)
             continue
         report.pending += 1
+        linked_share = links.linked_share(survey, decision) if links else 0
+        if linked_share == 1:
+            report.linked += 1
+            continue
         report.why_pending[decision.reason if decision.stale or not decision.foreign else "other files in the way"] += 1
         if estimates and decision.item is not None and (decision.stale or not decision.parts):
             share = len(decision.stale) / len(decision.parts) if decision.parts else 1
+            share *= 1 - linked_share
             report.estimated_bytes += int(share * step.estimate_bytes(decision.item))
             report.estimated_cpu_seconds += share * step.estimate_cpu_seconds(decision.item) if step.gpu else 0
     report.rejects.sort(key=lambda reject: reject.item)

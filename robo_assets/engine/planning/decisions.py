@@ -41,5 +41,7 @@ class Decision:
     is_unfit: bool = False
     """Its published files are missing, or not what today's data and settings give."""
     mixes: bool = False
-    """Some are stale, but only in compression."""
+    """Its receipts are stale, but only in compression or in their form, so its files stay usable."""
     has_new_content: bool = False
+    migrated_values: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By part, the other `values` that a receipt of it may have."""

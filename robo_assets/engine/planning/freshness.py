@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, Filtered
 from robo_assets.engine.files import confined, printable, size_of
 from robo_assets.engine.own_code import CODE
@@ -17,7 +18,7 @@ from robo_assets.engine.planning.uses import used_outputs, values_then
 from robo_assets.engine.state.layout import STATE_FOLDER
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.packs import Packs
-from robo_assets.engine.state.receipts import Entry, Outcome, Receipt
+from robo_assets.engine.state.receipts import Entry, Outcome, Receipt, as_stored
 from robo_assets.engine.step import Item, Part, Step, Upstream, unnumbered
 
 TOUCHED = "input touched, its content will decide"
@@ -29,8 +30,17 @@ PARTLY_BUILT = "only partly built"
 class Judge:
     """Judges the items of one step in one partition."""
 
-    def __init__(self, step: Step[Any], ledger: Ledger, recipes: Callable[[], Recipes | None], inputs: InputStates):
-        self.step, self.ledger = step, ledger
+    def __init__(
+        self,
+        dataset: AnyDataset,
+        step: Step[Any],
+        ledger: Ledger,
+        recipes: Callable[[], Recipes | None],
+        inputs: InputStates,
+        redundant: Mapping[str, str],
+    ) -> None:
+        self._dataset, self.step, self.ledger = dataset, step, ledger
+        self._redundant = redundant if step.shares_files else {}
         self._find_recipes, self._inputs = recipes, inputs
         self._out, self._packs = f"{ledger.layout.out}/", Packs(ledger.layout)
 
@@ -49,8 +59,11 @@ class Judge:
             if not (force or waits) and self._is_current(entry, parts, upstream):
                 return None
             decision = Decision(item.id, Action.RECORD, "built", "", item, parts, upstream)
-            if force or not self._is_still_turned_down(entry, decision):
-                self._decide_parts(entry, decision, force)
+            updated = self._with_todays_values(entry, item, decision)
+            if force or not self._is_still_turned_down(updated, decision):
+                self._decide_parts(updated, decision, force)
+            if decision.stale and item.id in self._redundant:
+                raise Filtered(self._redundant[item.id])
         except Filtered as reason:
             return self.settle(item.id, "filtered", str(reason), item)
         except BadInput as error:
@@ -94,7 +107,7 @@ class Judge:
         have = () if parts else [unnumbered(name)[0] for name in built.receipts]
         if missing := sorted(set(parts or (self._recipes or Recipes()).named()).difference(built.receipts, have)):
             return f"{missing[0]} was never built"
-        if any(self._why_lost(built.receipts[name], part) for name, part in (parts or {}).items()):
+        if any(part.writes and self._why_lost(built.receipts[name], part) for name, part in (parts or {}).items()):
             return "the settings put its files elsewhere, as when they change its split"
         return ""
 
@@ -122,6 +135,25 @@ class Judge:
         except (KeyError, OSError):
             return False
         return True
+
+    def _with_todays_values(self, entry: Entry, item: Item[Any], decision: Decision) -> Entry:
+        """Gives each migrated receipt that stands for a part that part's values."""
+        migrated = {}
+        for name, part in decision.parts.items():
+            values = self._dataset.migrated_values(self.step.name, item, part, decision.upstream)
+            if values is not None:
+                migrated[name] = values
+        if not migrated:
+            return entry
+
+        def updated(receipt: Receipt) -> Receipt:
+            if receipt.values != migrated.get(receipt.part):
+                return receipt
+            return replace(receipt, values=as_stored(decision.parts[receipt.part].values))
+
+        receipts = list(map(updated, entry.receipts))
+        decision.migrated_values, decision.mixes = migrated, receipts != entry.receipts
+        return replace(entry, receipts=receipts, retired=list(map(updated, entry.retired)))
 
     def _is_still_turned_down(self, entry: Entry, decision: Decision) -> bool:
         """Whether a worker turned the item down, and would be given just the same again."""

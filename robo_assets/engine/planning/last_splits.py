@@ -120,7 +120,7 @@ def overview(planner: Planner) -> Overview:
     """The fingerprint holds no date and no absolute path, so a moved or copied project is still current."""
     dataset, splitter = planner.dataset, planner.dataset.splitter()
     planner.do_without_lost_raw()
-    found = {key: planner.findings(key) for key in recorded_partitions(dataset.layout, planner.steps[0].name)}
+    found = {key: planner.findings(key) for key in dataset.recorded_partitions()}
     unbuilt = sorted(planner.listed.keys() - found.keys())
     raw = url_of(dataset.settings.raw) or os.path.relpath(dataset.settings.raw, dataset.settings.out)
     seen = [

@@ -20,7 +20,7 @@ def as_built(ledger: Ledger, key: str, receipts: Iterable[Receipt]) -> Built:
 @no_collections()
 def overwritten_items(dataset: AnyDataset) -> dict[str, set[str]]:
     """By partition, the ids that once held a recording which now stands built under no id."""
-    step, standing, earlier = dataset.steps()[0].name, set[str | None](), []
+    step, standing, earlier = dataset.steps()[0].name, set[str | None]([""]), []
     for partition in recorded_partitions(dataset.layout, step):
         ledger = Ledger(dataset.layout, step, partition)
         for key, entry in ledger.entries.items():

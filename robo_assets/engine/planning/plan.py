@@ -6,6 +6,7 @@ from typing import Any
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import NotFetched, UsageError, environment_errors, first_few
 from robo_assets.engine.planning.counting import count_step
+from robo_assets.engine.planning.links import LinkForecast
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.origin import is_same_dataset
 from robo_assets.engine.planning.planner import Planner
@@ -43,8 +44,13 @@ def make_plan(
     running = {step.name: step for step in planner.steps if steps is None or step.name in steps}
     unknown_recipes = [planner.problems[name] for name, step in running.items() if planner.recipes(step) is None]
     report.problems = [str(problem) for problem in unknown_recipes if not isinstance(problem, NotFetched)]
+    links = {}
+    for name, step in running.items():
+        recipes = planner.recipes(step)
+        if recipes and step.shares_files and not options.force:
+            links[name] = LinkForecast(dataset, step, recipes)
     for partition in report.partitions if running else ():
-        report.partitions[partition] = _forecast(planner, partition, running, options)
+        report.partitions[partition] = _forecast(planner, partition, running, options, links)
     report.warnings = list(dataset.warnings() if planner.has_raw else ())
     report.renumbering_advice = dataset.splitter().renumbering_advice()
     vanished = (key for key in known if key not in planner.listed)
@@ -56,15 +62,20 @@ def make_plan(
 
 @no_collections()
 def _forecast(
-    planner: Planner, partition: str, running: Mapping[str, Step[Any]], options: Options
+    planner: Planner,
+    partition: str,
+    running: Mapping[str, Step[Any]],
+    options: Options,
+    links: Mapping[str, LinkForecast],
 ) -> dict[str, StepReport]:
     survey = planner.survey(planner.ledgers(partition), options, list(running))
     planner.remember(survey)
-    reports = {
-        name: count_step(survey, step, options, estimates=isinstance(planner.problems.get(name), NotFetched | None))
-        for name, step in running.items()
-    }
-    if (first := reports.get(planner.steps[0].name)) and not survey.findings.stamps[0]:
+    reports = {}
+    for name, step in running.items():
+        can_estimate = isinstance(planner.problems.get(name), NotFetched | None)
+        reports[name] = count_step(survey, step, options, can_estimate, links.get(name))
+    first = reports.get(planner.steps[0].name)
+    if first and not survey.findings.stamps[0]:
         first.changes = first.changes or int(not first.pending)  # Even one with no items gets its ledger.
     return reports
 

@@ -1,20 +1,21 @@
 """Surveys a dataset's partitions, and remembers what it found until someone else writes to their ledgers."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, RunFailed, Unreachable, UsageError
 from robo_assets.engine.files import require_text_names
+from robo_assets.engine.planning.decisions import Action
 from robo_assets.engine.planning.freshness import Judge
 from robo_assets.engine.planning.inputs import InputStates, locate, require_raw
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.recipes import Recipes, recipes_of
 from robo_assets.engine.planning.survey import Findings, Survey
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_partitions, recorded_steps, stamp_of
+from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_steps, stamp_of
 from robo_assets.engine.step import Item, Step, Upstream
 
 # About 200 MB. Partitions beyond that are judged again when their turn comes, by when the plan is hours old.
@@ -31,6 +32,9 @@ class Planner:
         self._found: dict[str, Findings] = {}
         self._sizes: dict[str, int] = {}
         self.has_raw, self._does_without_raw = True, False
+        self._redundant: Mapping[str, Mapping[str, str]] | None = None
+        self._wanted_again: dict[str, set[str]] = {}
+        """By partition, the items that were redundant earlier in this run."""
 
     @cached_property
     def listed(self) -> dict[str, None]:
@@ -46,24 +50,25 @@ class Planner:
         try:
             self.listed  # noqa: B018 (it raises)
         except UsageError:
-            layout, first, raw = self.dataset.layout, self.steps[0].name, str(self.dataset.settings.raw)
-            entries = (
-                at for key in recorded_partitions(layout, first) for at in Ledger(layout, first, key).entries.values()
-            )
-            if any(
-                each.inputs and all(os.path.exists(locate(raw, at.path)) for at in each.inputs)
-                for entry in entries
-                for each in entry.published
-            ):
+            if any(map(self._has_raw_files, self.dataset.recorded_partitions())):
                 raise
             self.listed, self.has_raw = {}, False
+
+    def _has_raw_files(self, partition: str) -> bool:
+        """Whether all that some item was built from is still there."""
+        raw = str(self.dataset.settings.raw)
+        receipts = (receipt for entry in self.ledgers(partition)[0].entries.values() for receipt in entry.published)
+        return any(
+            receipt.inputs and all(os.path.exists(locate(raw, file.path)) for file in receipt.inputs)
+            for receipt in receipts
+        )
 
     def steps_switched_off(self) -> list[str]:
         return sorted(set(recorded_steps(self.dataset.layout)) - {SPLITS_STEP, *(step.name for step in self.steps)})
 
     def partitions(self) -> list[str]:
         """Those in `raw`, then those that only the ledger still knows."""
-        return list(dict.fromkeys([*self.listed, *recorded_partitions(self.dataset.layout, self.steps[0].name)]))
+        return list(dict.fromkeys([*self.listed, *self.dataset.recorded_partitions()]))
 
     def recipes(self, step: Step[Any]) -> Recipes | None:
         if step.name not in self._recipes:
@@ -73,14 +78,48 @@ class Planner:
                 self._recipes[step.name], self.problems[step.name] = None, problem
         return self._recipes[step.name]
 
-    def ledgers(self, partition: str) -> list[Ledger]:
-        return [Ledger(self.dataset.layout, step.name, partition) for step in self.steps]
+    def ledgers(self, partition: str, is_locked: bool = False) -> list[Ledger]:
+        """In today's form. Whoever will append to them holds the partition's lock, and has that form stored."""
+        ledgers = {step.name: Ledger(self.dataset.layout, step.name, partition) for step in self.steps}
+        for step, records in self.dataset.migration(ledgers).items():
+            if is_locked:
+                ledgers[step].append(records, durable=True)
+            else:
+                ledgers[step].assume(records)
+        return list(ledgers.values())
+
+    def redundant(self, partition: str) -> Mapping[str, str]:
+        if self._redundant is None:
+            self._redundant = self.dataset.redundant()
+        return self._redundant.get(partition, {})
+
+    def update_redundant(self) -> None:
+        """They depend on every partition's ledgers, so what was found in one may no longer hold."""
+        before, now = self._redundant or {}, self.dataset.redundant()
+        self._redundant = now
+        for partition in before.keys() | now.keys():
+            old, new = before.get(partition, {}), now.get(partition, {})
+            if old != new:
+                self._found.pop(partition, None)
+                self._wanted_again.setdefault(partition, set()).update(old.keys() - new.keys())
+
+    def partitions_wanted_again(self) -> set[str]:
+        """Those with an unbuilt copy whose original this run has removed or rejected. Each is named once."""
+        self.update_redundant()
+        wanted, self._wanted_again = self._wanted_again, {}
+        found = set()
+        for partition, keys in wanted.items():
+            for decisions in self.findings(partition).open.values():
+                if any(decisions[key].action is Action.BUILD for key in keys & decisions.keys()):
+                    found.add(partition)
+        return found
 
     def survey(self, ledgers: Sequence[Ledger], options: Options, running: Sequence[str] = ()) -> Survey:
         """`force` applies to the steps in `running`. Hand the survey to `remember` afterwards."""
         partition, inputs = ledgers[0].header.partition, InputStates(self.dataset.settings.raw)
         judges = [
-            Judge(step, at, partial(self.recipes, step), inputs) for step, at in zip(self.steps, ledgers, strict=True)
+            Judge(self.dataset, step, ledger, partial(self.recipes, step), inputs, self.redundant(partition))
+            for step, ledger in zip(self.steps, ledgers, strict=True)
         ]
         forced, found = running if options.force else (), self._found.pop(partition, None)
         if (
@@ -122,8 +161,18 @@ class Planner:
         items = ({at.header.step: built for at in ledgers if (built := at.built(key))} for key in keys)
         return [item for item in items if len(item) == len(ledgers)]
 
+    def skipped(self, partition: str) -> list[Upstream]:
+        """The redundant items that a step has filtered, each with the steps before that one."""
+        keys, found = self.redundant(partition), []
+        ledgers = self.ledgers(partition) if keys else []
+        for key in sorted(keys):
+            if any(ledger.entry(key).outcome == "filtered" for ledger in ledgers):
+                steps = {ledger.header.step: ledger.built(key) for ledger in ledgers}
+                found.append({step: built for step, built in steps.items() if built})
+        return found
+
     def held(self) -> dict[str, set[str]]:
-        partitions = recorded_partitions(self.dataset.layout, self.steps[0].name)
+        partitions = self.dataset.recorded_partitions()
         return {partition: held for partition in partitions if (held := self.findings(partition).held)}
 
     def items(self, partition: str) -> tuple[Sequence[Item[Any]], BadInput | None]:

@@ -5,11 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from robo_assets import __version__
 from robo_assets.engine.dataset import AnyDataset
-from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.settings import DatasetSettings
-from robo_assets.engine.state.receipts import Recipe
+from robo_assets.engine.state.receipts import Recipe, make_recipe
 from robo_assets.engine.step import ANY_PART, Step, unnumbered
 
 _HASH = re.compile("[0-9a-f]{32}")
@@ -64,11 +62,6 @@ class Recipes(dict[str, Recipe]):
         shared = (old.keys() & new.keys()).difference(hashed)
         changes = setting_changes({key: old[key] for key in shared}, {key: new[key] for key in shared})
         return [*(f"{key} changed" for key in hashed), *changes] or setting_changes(old, new)
-
-
-def make_recipe(version: int, settings: Mapping[str, Any], notice: str | None = None) -> Recipe:
-    stored = json.loads(json.dumps(dict(settings)))
-    return Recipe(hash_value([version, stored])[:16], version, stored, __version__, notice)
 
 
 def recipes_of(step: Step[Any], dataset: AnyDataset | None = None) -> Recipes:

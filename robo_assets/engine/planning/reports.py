@@ -38,7 +38,7 @@ class StepReport:
     """Outputs that stay although their raw data has vanished."""
     adopted: int = 0
     linked: int = 0
-    """Of the current ones, those that this build gave the files of equal items."""
+    """Given the files of equal items. They are among the pending ones in a plan, and the current after a build."""
     restored: int = 0
     retired: int = 0
     new_content: int = 0

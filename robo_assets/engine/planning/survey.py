@@ -108,6 +108,8 @@ class Survey:
                 item = None
             waits = waits or bool(decision and (decision.action is not Action.RECORD or decision.restored))
             built = judge.ledger.built(key, judge.step.essence)
+            if built and decision and _gains_files(built, decision):
+                built = None
             upstream = None if upstream is None or built is None else {**upstream, name: built}
 
     def compare(self, through: str, options: Options) -> None:
@@ -184,3 +186,9 @@ class Survey:
         else:
             self.open[judge.step.name][key] = decision
         return decision
+
+
+def _gains_files(built: Built, decision: Decision) -> bool:
+    """Whether a part that was a gate will write files, which later steps cannot be judged without."""
+    gates = (name for name, receipt in built.receipts.items() if not receipt.outputs)
+    return any(name in decision.parts and decision.parts[name].writes for name in gates)

@@ -88,6 +88,8 @@ class Build:
                 raise planner.problems[name]
             self._enter_out(options)
             sweep_staging(self.dataset.layout, partitions)
+            if step.shares_files:
+                planner.update_redundant()
             yield from StepRun(planner, step, options, self.workers, progress).run(partitions)
 
     def inspect(self, name: str, partitions: Sequence[str], pictures: int = 0) -> dict[str, Inspection]:
@@ -121,6 +123,7 @@ class Build:
         planner.do_without_lost_raw()
         self._enter_out(options)
         sweep_staging(self.dataset.layout)
+        planner.update_redundant()
         if not (options.force or _tidies(options)) and (report := self.current_splits()):
             return report
         for refusal in only_copies(planner, planner.held(), options):

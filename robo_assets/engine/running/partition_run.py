@@ -46,7 +46,7 @@ class PartitionRun:
         self._next = planner.steps.index(step) + 1
         self._will_be_packed = step.name in planner.dataset.splitter().packed_steps()
         self._later = planner.steps[self._next :]
-        ledgers = planner.ledgers(partition)
+        ledgers = planner.ledgers(partition, is_locked=True)
         for ledger in ledgers:
             recover(ledger)
         self._survey = survey = planner.survey(ledgers, options, [step.name])
@@ -116,7 +116,7 @@ class PartitionRun:
             change.expendable = change.item in survey.findings.given_up and change.outcome != "built"
         self._done.update(
             changes=len(changes),
-            built=sum(map(_is_built, changes)),
+            built=sum(_is_built(decision, change) for decision, change in results),
             linked=sum(change.is_linked for change in changes),
             restored=sum(bool(change.restored) for change in changes),
             retired=sum(self._ledger.entry(key).outcome == "built" for key in gone),
@@ -179,7 +179,7 @@ class PartitionRun:
 
     def _withdraw_downstream(self, gone: Sequence[str], moving: Sequence[str]) -> None:
         """Last step first, so that nothing in sight ever points to a file that is not."""
-        given_up = self._survey.findings.given_up
+        given_up, moving = self._survey.findings.given_up, sorted(set(moving).difference(gone))
         for later in reversed(self._later):
             ledger, waiting = self._survey.ledgers[later.name], self._survey.open[later.name]
             tracking = (tracking_uses(ledger.entry(key), waiting[key]) for key in moving if key in waiting)
@@ -218,9 +218,9 @@ def _is_lost(decision: Decision, change: Change) -> bool:
     return change.outcome in ("unbuilt", "rejected") or (decision.item is not None and decision.item.absent)
 
 
-def _is_built(change: Change) -> bool:
+def _is_built(decision: Decision, change: Change) -> bool:
     """A gate that ran again beside files that stay does not count. An item that has nothing but gates does."""
-    if change.is_linked:
+    if change.is_linked or (decision.mixes and not decision.is_unfit and not change.staged):
         return False
     return bool(change.staged or (change.made and not any(each.outputs for each in (*change.kept, *change.restored))))
 

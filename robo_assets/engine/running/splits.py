@@ -20,7 +20,7 @@ from robo_assets.engine.running.packing import Packer
 from robo_assets.engine.running.split_files import KEY, is_reusable, publish_split_files
 from robo_assets.engine.split_rule import SplitSettings
 from robo_assets.engine.splitter import SPLITS_STEP, Packing
-from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import foreign_files_message, measure, recover
 from robo_assets.engine.state.receipts import Entry, Output, Receipt
@@ -89,12 +89,15 @@ class _Run:
         for entry in earlier.entries.values() if earlier else ():
             for receipt in filter(is_reusable, entry.published):
                 self._earlier.setdefault(receipt.values[KEY], []).extend(receipt.outputs)
-        self.partitions: Sequence[str] = recorded_partitions(planner.dataset.layout, planner.steps[0].name)
+        self.partitions: Sequence[str] = planner.dataset.recorded_partitions()
         self.scratch = staging / "scratch"
         self.scratch.mkdir()
 
     def built(self, partition: str) -> list[Upstream]:
         return self._planner.usable(partition)
+
+    def skipped(self, partition: str) -> list[Upstream]:
+        return self._planner.skipped(partition)
 
     def add(self, rows: "pa.Table") -> None:
         self.manifest.add(rows)

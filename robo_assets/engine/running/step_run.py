@@ -9,12 +9,13 @@ from robo_assets.engine.errors import RunFailed, counted
 from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.planner import Planner
+from robo_assets.engine.planning.recipes import Recipes
 from robo_assets.engine.planning.reports import StepReport
+from robo_assets.engine.planning.sharing import SharedFiles, stale_keys
 from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.running.execution import InputChanged, execute, turned_down
 from robo_assets.engine.running.partition_run import PartitionRun, Result
 from robo_assets.engine.running.progress import Progress
-from robo_assets.engine.running.sharing import SharedFiles, stale_keys
 from robo_assets.engine.state.locks import POLL_SECONDS
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import Change
@@ -126,7 +127,8 @@ class StepRun:
             if key in self._making:
                 self._following.setdefault(self._making[key], []).append((run, decision))
                 return
-        equals = {name: self._shared.equal_to(decision.parts[name], key) for name, key in keys.items()}
+        recipes = self._planner.recipes(self._step) or Recipes()
+        equals = {name: self._shared.equal_to(decision, name, recipes) for name in keys}
         label = f"{self._step.name}, item {decision.id}"
         call = Call(execute, self._shipment, run.order(decision, equals), label, self._timeout)
         self._making |= {key: call for name, key in keys.items() if not equals[name]}

@@ -20,11 +20,12 @@ def tidy(planner: Planner, warnings: list[str]) -> dict[str, int]:
     """Returns how many items had moved, by partition."""
     layout, moved, steps_off = planner.dataset.layout, _moved_items(planner), planner.steps_switched_off()
 
-    for partition in recorded_partitions(layout, planner.steps[0].name) if moved or steps_off or planner.held() else ():
+    for partition in planner.dataset.recorded_partitions() if moved or steps_off or planner.held() else ():
         chores = partial(_chores, planner, partition, moved.get(partition, set()), steps_off)
         if any(chores()):
             with PartitionLock(layout, partition), splits_withdrawn(planner.dataset) as displaced:
                 warnings += displaced or []
+                planner.ledgers(partition, is_locked=True)
                 for ledger, changes in chores():
                     recover(ledger)
                     publish(ledger, changes)
@@ -36,7 +37,7 @@ def settle_overwritten(planner: Planner, give_up: bool) -> list[str]:
     dataset, found = planner.dataset, overwritten_items(planner.dataset)
     for partition, keys in found.items() if give_up else ():
         with PartitionLock(dataset.layout, partition):
-            for ledger in planner.ledgers(partition):
+            for ledger in planner.ledgers(partition, is_locked=True):
                 entries = (ledger.entries[key] for key in sorted(keys & ledger.entries.keys()))
                 ledger.append([replace(entry, retired=_given_up(entry.retired)) for entry in entries])
     if give_up or not found:

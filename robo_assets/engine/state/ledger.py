@@ -84,6 +84,10 @@ class Ledger:
         self._absorb(records)
         self.stamp = stamp_of(self.path)
 
+    def assume(self, records: Sequence[Entry | Recipe]) -> None:
+        """Like `append`, in memory only."""
+        self._absorb(records)
+
     def compact(self, staging: Path) -> None:
         """Drops superseded lines if they have piled up."""
         if self._lines <= _LINES_PER_ITEM * len(self.entries) + 100:

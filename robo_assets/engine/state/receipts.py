@@ -1,9 +1,13 @@
 """The records of the ledger. Their JSON form is promised to users: see docs/formats.md before changing one."""
 
 from collections.abc import Mapping
+from json import dumps, loads
 from typing import Any, Literal
 
 from msgspec import Struct, json
+
+from robo_assets import __version__
+from robo_assets.engine.hashing import hash_value
 
 FORMAT = 1
 ABSENT = -1
@@ -82,6 +86,11 @@ class Header(Struct, frozen=True, tag="ledger"):
     kind: str
     step: str
     partition: str
+
+
+def make_recipe(version: int, settings: Mapping[str, Any], notice: str | None = None) -> Recipe:
+    stored = loads(dumps(dict(settings)))
+    return Recipe(hash_value([version, stored])[:16], version, stored, __version__, notice)
 
 
 def as_stored(values: Mapping[str, Any]) -> dict[str, Any]:

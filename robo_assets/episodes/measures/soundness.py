@@ -7,7 +7,7 @@ import simplejpeg
 from PIL import Image
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.episodes.cameras import VideoCamera
+from robo_assets.episodes.cameras import Picked, Redrawn, VideoCamera
 from robo_assets.episodes.record import MAX_PIXELS, Camera
 from robo_assets.media.images.decoding import read_header
 
@@ -18,6 +18,8 @@ _JPEG_DAMAGE = ("bad huffman code", "bad arithmetic code", "premature end", "ins
 
 def decoding_all(camera: Camera) -> Camera:
     """The same camera, whose video passes over no frame on its way to the wanted ones."""
+    if isinstance(camera, Picked | Redrawn):
+        return replace(camera, camera=decoding_all(camera.camera))
     return replace(camera, decode_all=True) if isinstance(camera, VideoCamera) else camera
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -25,9 +26,10 @@ from robo_assets.episodes.outputs.account import FILTERED, give_account
 from robo_assets.episodes.outputs.openpi import NORM_STATS, norm_stats
 from robo_assets.episodes.outputs.output_episode import OutputEpisode, natural, packs
 from robo_assets.episodes.outputs.statistics import Summaries
-from robo_assets.episodes.rows import Rows, read_rows
+from robo_assets.episodes.rows import Rows, has_file, read_rows, rows_hash
 from robo_assets.episodes.settings import EpisodeSettings, paths_above
-from robo_assets.episodes.transforms.pieces import PIECE, pieces
+from robo_assets.episodes.splitting import own_group, split_of
+from robo_assets.episodes.transforms.pieces import pieces
 
 _COLUMNS = (
     *MANIFEST_COLUMNS,
@@ -70,7 +72,7 @@ class EpisodeSplitter(Splitter):
     @no_collections()
     def write(self, run: SplitRun) -> None:
         settings, filters = self.settings, Filters(self.settings)
-        copies = Copies(candidates((upstream for each in _wanted(run, filters) for upstream in each), settings))
+        copies = Copies(candidates(chain(chain.from_iterable(_wanted(run, filters)), _skipped(run, filters)), settings))
         train: list[Sequence[OutputEpisode]] = []
         splits, ranges, black = dict[str, str](), dict[str, list[list[int]]](), Counter[str]()
         unmet, tasks, notes = set(settings.listed_groups), set[str](), Notes()
@@ -82,13 +84,14 @@ class EpisodeSplitter(Splitter):
                 unmet.difference_update(episode.group for episode in batch)
                 unmet.difference_update(path for episode in batch if unmet for path in paths_above(episode.id)[1:])
                 unused.difference_update(text.strip() for episode in batch if unused for _, text in _recorded(episode))
-                if filters.corrects_any:
+                if filters.corrects_any and batch[0].file:
                     embeddings.update(embeddings_in(read_rows(Path(batch[0].file))[0]))
                 tasks.update(task.strip() for episode in batch for task in episode.tasks)
-                black.update(name for episode in batch for name in black_cameras(episode.upstream[Measures.name]))
                 for episode in batch:
                     own = episode.upstream[Rows.name].facts().get("notes", ())
-                    notes.add(episode.id, own, episode.upstream[Measures.name].facts(NUMBERS))
+                    measures = episode.upstream.get(Measures.name)
+                    notes.add(episode.id, own, measures.facts(NUMBERS) if measures else {})
+                    black.update(black_cameras(measures) if measures else ())
                 if settings.keep_ranges_column:
                     ranges.update(openpi_entry(at.upstream[Measures.name], at.rows) for at in batch)
                 if settings.openpi and batch[0].split == "train":
@@ -113,7 +116,7 @@ class EpisodeSplitter(Splitter):
             run.warn(line)
         if splits and not tasks - {""}:
             run.warn("no episode says what its task is, so every instruction is empty; `instruction` gives them one")
-        for note in copies.notes(settings.drop_duplicates):
+        for note in copies.notes(settings.drop_duplicates, splits):
             run.note(note)
         for warning in copies.warnings(set(splits.values())):
             run.warn(warning)
@@ -137,17 +140,16 @@ class EpisodeSplitter(Splitter):
                 yield batch
 
     def _kept(self, upstream: Upstream, filters: Filters, copies: Copies) -> OutputEpisode:
-        built, rows, listed = upstream[Rows.name], filters.trimmed(upstream), self.settings.listed_groups
-        facts, own_split = built.facts(), built.receipts[WHOLE].values["split"]
-        recording = built.id if facts.get(PIECE) is None else built.id.rpartition("/")[0]
-        own_group = facts.get("group", recording if facts.get("is_still") else facts["fingerprint"])
-        group = copies.group.get(built.id) or own_group
-        split = listed.get(group) or self.settings.split_by_name(built.id)
-        split = split or (self.settings.split_of(group) if own_split == "train" else own_split)
-        file, runs = built.receipts[WHOLE].outputs[0], filters.instructions(upstream)
+        built, rows = upstream[Rows.name], filters.trimmed(upstream)
+        facts, runs = built.facts(), filters.instructions(upstream)
+        group = copies.group.get(built.id) or own_group(built, self.settings)
+        split = split_of(built, group, self.settings)
         corrections = () if runs == list(map(tuple, facts["instructions"])) else runs
-        path, size = f"{built.out}/{file.path}", file.size * len(rows) // facts["rows"]
-        key = f"{file.hash} {rows}" + (f" {corrections!r}" if filters.corrects_any else "")
+        path, size = "", 0
+        if has_file(built):
+            file = built.receipts[WHOLE].outputs[0]
+            path, size = f"{built.out}/{file.path}", file.size * len(rows) // facts["rows"]
+        key = f"{rows_hash(built)} {rows}" + (f" {corrections!r}" if filters.corrects_any else "")
         key += "" if len(rows) == facts["rows"] else " with its end flags"
         tasks, keeps_embeddings = tasks_in(runs, rows), not filters.corrects_any
         return OutputEpisode(
@@ -163,8 +165,8 @@ class EpisodeSplitter(Splitter):
             "episode_index": episode.index,
             "frames": len(episode.rows),
             "instruction": episode.tasks[0],
-            "input": _input_of(episode),
-            **measured(episode.upstream[Measures.name]),
+            "input": _input_of(episode) if episode.file else "",
+            **(measured(episode.upstream[Measures.name]) if Measures.name in episode.upstream else {}),
         }
 
 
@@ -174,6 +176,13 @@ def _wanted(run: SplitRun, filters: Filters) -> Iterator[list[Upstream]]:
         episodes = (piece for upstream in run.built(partition) for piece in pieces(upstream))
         wanted = (upstream for upstream in episodes if not filters.objection(upstream))
         yield sorted(wanted, key=lambda each: natural(each[Rows.name].id))
+
+
+def _skipped(run: SplitRun, filters: Filters) -> Iterator[Upstream]:
+    """The copies that were not encoded. They follow all others, so that none is taken for an original."""
+    for partition in sorted(run.partitions, key=natural):
+        for upstream in run.skipped(partition):
+            yield from (piece for piece in pieces(upstream) if not filters.objection(piece))
 
 
 def _recorded(episode: OutputEpisode) -> list[tuple[int, str]]:

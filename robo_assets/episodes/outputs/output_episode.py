@@ -28,7 +28,7 @@ class OutputEpisode:
     tasks: list[str]
     """Its distinct instructions, in order of time."""
     file: str
-    """What the `rows` step wrote."""
+    """What the `rows` step wrote. Empty unless it `stores_rows`."""
     row_bytes: int
     key: str
     """Stands for all that `read` gives."""

@@ -84,6 +84,16 @@ class Collection:
         found |= {under(key, name): (key, name) for key, names in self._listed.items() for name in names}
         return dict(sorted(found.items()))
 
+    @cached_property
+    def holds_out(self) -> bool:
+        """Whether a source, a folder's name or a setting for a folder puts episodes in val or test."""
+        for partition, (key, _) in self.partitions.items():
+            names = self.sources[key].splits() if key in self.members else ()
+            splits = {self._split_names.split_of(f"{partition}/", name) for name in ("train", *names)}
+            if splits != {"train"} or self.settings.split_by_name(f"{partition}/"):
+                return True
+        return False
+
     def lists_all(self, partition: str) -> bool:
         key, name = self.partitions.get(partition, ("", None))
         return name is not None and self.sources[key].lists_all_of(name)

@@ -28,6 +28,7 @@ from robo_assets.engine.state.ledger_cache import LedgerCache
 from robo_assets.engine.state.receipts import Receipt, Recipe
 from robo_assets.engine.step import Picture, Step
 from robo_assets.engine.workers.manager import Workers
+from robo_assets.episodes.copies import DUPLICATE, LEAK
 from robo_assets.episodes.filters import is_objection
 from robo_assets.episodes.outputs.account import FILTERED
 from robo_assets.episodes.transforms.functions import LEFT_OUT
@@ -73,7 +74,8 @@ def dropped(dataset: AnyDataset, steps: Sequence[StepFacts], rejects: RejectGrou
     ]
     for each in steps:
         for reason, count in sorted(each.totals.why_filtered.items()):
-            found.append(Dropped("filtered", noun, each.step.name, portable(reason, dataset), count))
+            if reason not in (DUPLICATE, LEAK):
+                found.append(Dropped("filtered", noun, each.step.name, portable(reason, dataset), count))
         for name, count in sorted(each.totals.counts.items()):
             inner = _INNER_COUNT.fullmatch(name)
             if count and inner:
@@ -82,7 +84,7 @@ def dropped(dataset: AnyDataset, steps: Sequence[StepFacts], rejects: RejectGrou
 
 
 def _dropped_copies(dataset: AnyDataset) -> list[Dropped]:
-    """No step counts them, since only the splits see every episode at once."""
+    """As the splits list them: a step counts only those that it did not have to encode."""
     account, by_reason = splits_ledger(dataset.layout).built(FILTERED), dict[str, list[Reject]]()
     for line in account.output().read_bytes().splitlines() if account else ():
         episode = json.loads(line)

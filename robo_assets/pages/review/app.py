@@ -23,7 +23,7 @@ from robo_assets.engine.files import printable
 from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.episodes.inventory import EpisodeStatus
 from robo_assets.pages.review.listing import Query, ReviewListing, measuring
-from robo_assets.pages.review.marking import Change, Trim, edits_for
+from robo_assets.pages.review.marking import Change, edits_for
 
 LOCAL_ONLY = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
 _STATIC = Path(__file__).with_name("static")
@@ -95,8 +95,6 @@ class _Review:
                 episode = listing.episodes.get(change.id)
                 if not (episode and episode.key and change.key == episode.key):
                     raise HTTPException(409, f"episode {change.id} has changed since it was listed; reload the page")
-                if isinstance(change, Trim) and change.value and not listing.can_trim:
-                    raise UsageError(f'a `{listing.dataset.kind}` dataset cannot be trimmed; use kind = "episodes"')
                 undo.append(msgspec.structs.replace(change, value=listing.marked(episode, change.field)))
             marked = list(map(listing.as_marked, changes))
             listing.filters.settings.marks_home.write(edits_for(marked, listing.alike, listing.filters))

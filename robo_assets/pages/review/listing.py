@@ -13,14 +13,13 @@ from robo_assets.engine.files import printable
 from robo_assets.engine.planning.freshness import NOT_DOWNLOADED
 from robo_assets.engine.remote.mirror import with_urls
 from robo_assets.engine.state.ledger import no_collections, recorded_partitions, stamp_of
-from robo_assets.episodes.copies import Candidate, Copies
+from robo_assets.episodes.copies import DUPLICATE, LEAK, Candidate, Copies
 from robo_assets.episodes.filters import Filters, Objection, is_objection
 from robo_assets.episodes.inventory import EpisodeStatus, inventory
 from robo_assets.episodes.marks import NO_MARK, Field
 from robo_assets.episodes.measures.step import Measures
 from robo_assets.episodes.outputs.output_episode import natural
 from robo_assets.episodes.quality import MEASURES
-from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.transforms.pieces import ForEachPiece
 from robo_assets.pages.review.marking import Change, Trim
@@ -46,7 +45,6 @@ class ReviewListing:
 
     def __init__(self, dataset: AnyDataset) -> None:
         self.dataset, self._lock = dataset, threading.Lock()
-        self.can_trim = dataset.steps()[0].name == Rows.name  # Frames are cut by what it records.
         self.episodes: dict[str, EpisodeStatus] = {}
         self.alike: dict[str, list[EpisodeStatus]] = {}
         """By fingerprint."""
@@ -85,7 +83,6 @@ class ReviewListing:
         return {
             "dataset": self.dataset.name,
             "marks": printable(str(self.filters.settings.marks_file)),
-            "can_trim": self.can_trim,
             "cameras": self.playback.cameras(),
             "views": self.sizes(),
             "measures": {name: measure.description for name, measure in MEASURES.items() if name in self._measures},
@@ -114,7 +111,7 @@ class ReviewListing:
             "instruction": episode.instruction,
             "corrected": mark.instruction,
             "verdict": mark.verdict,
-            "trim": self.marked(episode, "trim") if self.can_trim else None,
+            "trim": self.marked(episode, "trim"),
             "measures": episode.measures,
             "flags": self._flags.get(episode.id, []),
             "split": self._own_split(episode),
@@ -200,7 +197,8 @@ class ReviewListing:
 
     def _objection(self, episode: EpisodeStatus) -> Objection | None:
         """By today's filters, which may be newer than the last build. A kind's own are known only from that."""
-        is_kinds_own = episode.filtered and not (episode.key and is_objection(episode.filtered))
+        is_judged_here = is_objection(episode.filtered) or episode.filtered in (DUPLICATE, LEAK)
+        is_kinds_own = episode.filtered and not (episode.key and is_judged_here)
         return episode.objection(self.filters) or (Objection(episode.filtered) if is_kinds_own else None)
 
     def _searched(self, episode: EpisodeStatus) -> str:

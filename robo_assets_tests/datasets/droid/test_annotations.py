@@ -38,16 +38,18 @@ def test_an_annotation_has_the_scripts_keys_in_order_and_joints(raw, out):
     assert json.dumps(annotation(out, 99)) == json.dumps(expected)
 
 
-@pytest.mark.parametrize("kind", [pa.list_(pa.float64()), pa.large_list(pa.float32()), pa.list_(pa.float32(), 1)])
-def test_other_writers_column_types_give_the_same_annotation(raw, out, kind):
+def test_other_writers_column_types_give_the_same_annotation(raw, out):
     build(droid(raw))
-    expected, path = annotation(out, 0), episode_files(raw, 0)[0]
-    edit_column(path, POSE, lambda row, value: value)
-    table = pq.read_table(path)
-    listed = pa.array([[value] for value in table[GRIPPER].to_pylist()], kind)
-    pq.write_table(table.drop_columns(GRIPPER).append_column(GRIPPER, listed), path, row_group_size=7)
-    assert outcomes(build(droid(raw)), "annotations") == (1, 3, 0, 0)
-    assert annotation(out, 0) == expected
+    kinds = {0: pa.list_(pa.float64()), 1: pa.large_list(pa.float32()), 99: pa.list_(pa.float32(), 1)}
+    expected = [annotation(out, episode) for episode in kinds]
+    for episode, kind in kinds.items():
+        path = episode_files(raw, episode)[0]
+        edit_column(path, POSE, lambda row, value: value)
+        table = pq.read_table(path)
+        listed = pa.array([[value] for value in table[GRIPPER].to_pylist()], kind)
+        pq.write_table(table.drop_columns(GRIPPER).append_column(GRIPPER, listed), path, row_group_size=7)
+    assert not build(droid(raw)).rejects
+    assert [annotation(out, episode) for episode in kinds] == expected
 
 
 def test_an_empty_instruction_falls_back_to_the_second_then_the_third(raw, out):
@@ -61,24 +63,20 @@ def test_an_empty_instruction_falls_back_to_the_second_then_the_third(raw, out):
     assert [annotation(out, episode)["texts"] for episode in texts] == [["second"], [texts[1][1]], [""]]
 
 
-@pytest.mark.parametrize(
-    ("setting", "left_out"),
-    [
-        ({"successful_only": True}, 0),
-        ({"require_instruction": True}, 99),
-        ({"min_frames": 6}, 1),
-        ({"max_frames": 7}, 1000),
-    ],
-)
-def test_a_filter_hides_the_annotation_and_keeps_the_media(raw, out, setting, left_out):
+def test_a_filter_hides_the_annotation_and_keeps_the_media(raw, out):
     edit_column(episode_files(raw, 0)[0], "is_episode_successful", lambda *_: False)
     edit_entry(raw, 99, tasks=[])
     build(droid(raw))
     before = trees.stamps(out)
-    report = build(droid(raw, **setting))
-    assert outcomes(report, "annotations") == (0, 3, 1, 0)
-    assert [path.rpartition("/")[2] for path in before.keys() - trees.stamps(out).keys()] == [f"{left_out}.json"]
-    assert sum(report.splits.sizes.values()) == 3
+    for setting, left_out in [
+        ({"successful_only": True}, 0),
+        ({"require_instruction": True}, 99),
+        ({"min_frames": 6}, 1),
+        ({"max_frames": 7}, 1000),
+    ]:
+        report = build(droid(raw, **setting))
+        assert outcomes(report, "annotations") == (0, 3, 1, 0) and sum(report.splits.sizes.values()) == 3
+        assert [path.rpartition("/")[2] for path in before.keys() - trees.stamps(out).keys()] == [f"{left_out}.json"]
     build(droid(raw))
     assert trees.stamps(out) == before
 
@@ -87,12 +85,13 @@ def test_any_lerobot_dataset_builds_by_naming_cameras_and_columns(raw, out):
     for episode, length in {0: 20, 1: 10, 99: 16, 1000: 25}.items():
         arm = np.arange(length * (3 if episode == 1 else 2)).reshape(length, -1)
         pq.write_table(pa.table({"arm": arm.tolist(), "claw": [0.5] * length}), episode_files(raw, episode)[0])
-    trees.edit_info(raw, features={"arm": {"dtype": "int64", "shape": [2]}, "claw": {"dtype": "float64", "shape": [1]}})
-    with pytest.raises(UsageError, match="Set `state_columns` from among arm, claw"):
+    columns = {"arm": {"dtype": "int64", "shape": [2]}, "claw": {"dtype": "float64", "shape": [1]}}
+    trees.edit_info(raw, features=trees.CAMERAS | columns)
+    with pytest.raises(UsageError, match="set `state_columns`"):
         build(droid(raw))
     report = build(droid(raw, cameras=[DROID_CAMERAS[2]], state_columns=["claw", "arm"]))
     assert list(trees.reasons(report)) == ["1"]
-    assert "states of 4 numbers; wanted 3" in trees.reasons(report)["1"]
+    assert "arm has the shape [3] in each row; wanted [2]" in trees.reasons(report)["1"]
     found = annotation(out, 0)
     assert found["states"][:2] == [[0.5, 0, 1], [0.5, 6, 7]]
     assert (found["success"], len(found["videos"]), len(found["arm"]), "joints" in found) == (1, 1, 20, False)

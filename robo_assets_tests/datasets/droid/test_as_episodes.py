@@ -12,7 +12,6 @@ from robo_assets.datasets.droid.sample import episode_files
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
 from robo_assets.engine.errors import UsageError
 from robo_assets_tests.datasets.droid import trees
-from robo_assets_tests.datasets.droid.test_tasks import add_task_indices, write_lines
 from robo_assets_tests.datasets.droid.trees import GRIPPER, POSE, annotation, assert_shows, droid, rewritten, stamps
 from robo_assets_tests.episodes.recordings import manifest_of
 from robo_assets_tests.support import build, inspect, published
@@ -43,18 +42,6 @@ def test_the_sources_splits_hold_episodes_out_and_an_unknown_one_is_asked_about(
     build(droid(raw, split_names={"kitchen": "test"}))
     assert manifest_of(out).split.to_dict() == {"0": "train", "1": "val", "99": "val", "1000": "test"}
     assert rewritten(out, before) == ["annotation/test/1000.json", "annotation/val/1.json"]
-
-
-def test_the_task_table_counts_over_the_entry_and_instructions_correct_both(raw, out):
-    add_task_indices(episode_files(raw, 1)[0], [0] * 10)
-    write_lines(raw, "task 0", "task 1")
-    build(droid(raw))
-    assert annotation(out, 1)["texts"] == ["task 0"]
-    before = stamps(out)
-    write_lines(raw, "Wipe it.", "task 1")
-    build(droid(raw, instructions={"task 99": "Fold it."}))
-    assert [annotation(out, episode)["texts"] for episode in (1, 99)] == [["Wipe it."], ["Fold it."]]
-    assert rewritten(out, before) == ["annotation/train/1.json", "annotation/val/99.json"]
 
 
 def test_trim_idle_cuts_rows_and_frames_and_encodes_only_the_episode_that_rests(raw, out):

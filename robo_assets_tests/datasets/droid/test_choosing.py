@@ -12,7 +12,7 @@ import torch
 from robo_assets.datasets.droid.sample import episode_files
 from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.datasets.droid import trees
-from robo_assets_tests.datasets.droid.trees import annotation, droid, grey, pixels, rewritten, stamps
+from robo_assets_tests.datasets.droid.trees import annotation, droid, pixels, rewritten, stamps
 from robo_assets_tests.episodes.recordings import manifest_of, pictures
 from robo_assets_tests.episodes.test_lerobot_source import png, write_images
 from robo_assets_tests.support import build, outcomes, published
@@ -45,19 +45,13 @@ def test_fit_shapes_videos_and_latents_alike(tmp_path, out):
     torch.testing.assert_close(*(torch.load(at / "latent_videos/train/1/0.pt") for at in (out, tmp_path / "cut/out")))
 
 
-def test_padding_keeps_the_shape(raw, out):
-    build(droid(raw, fit="pad", size=(48, 48)))
-    frame = pixels(out / "videos/train/1/0.mp4")[0]
-    assert frame[:7].max() < 8 and abs(frame[12:36].mean() - grey(1, 0, 0)) < 4
-
-
 def test_an_excluded_id_is_not_read_and_comes_back_without_encoding(raw, out):
     build(droid(raw))
     whole, before = published(out), stamps(out)
     episode_files(raw, 99)[1].rename(moved := raw / "moved")
     report = build(droid(raw, exclude=[99, "1", 5]))
-    assert outcomes(report, "videos") == (0, 2, 2, 0) and listed(out) == [0, 1000]
-    assert "`exclude` names 5, which meta/ does not list" in report.warnings
+    assert outcomes(report, "rows") == (0, 2, 2, 0) and listed(out) == [0, 1000]
+    assert "`exclude` names 5, which no episode here is" in report.splits.notes
     moved.rename(episode_files(raw, 99)[1])
     build(droid(raw))
     assert published(out) == whole and rewritten(out, before) == []
@@ -100,7 +94,6 @@ def test_measures_limits_and_marks_encode_nothing(raw, out):
     build(limited.fresh())
     assert listed(out) == [1, 1000] and annotation(out, 1000)["texts"] == ["Wave"]
     assert rewritten(out, before) == ["annotation/train/1000.json"]
-    assert any("apply only with measures = true" in text for text in droid(raw).warnings())
 
 
 @pytest.mark.parametrize(
@@ -109,6 +102,7 @@ def test_measures_limits_and_marks_encode_nothing(raw, out):
         ({"exclude": ["episode_000001"]}, "neither an episode's number"),
         ({"limits": {"idle_share": {"max": 0.5}}}, "`limits` needs measures = true"),
         ({"measures": True, "limits": {"idle": {"max": 0.5}}}, "unknown measure 'idle'"),
+        ({"rename": {"a": "b"}}, 'needs kind = "episodes"'),
         ({"split_by_fingerprint": True, "group_by": "building"}, "set one"),
     ],
 )

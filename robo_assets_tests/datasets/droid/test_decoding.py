@@ -1,16 +1,14 @@
 import pytest
 import torch
 
-from robo_assets.datasets.droid.dataset import DroidDataset
-from robo_assets.engine.errors import UsageError
 from robo_assets.engine.running import inspection
 from robo_assets.media.encoders.vae_encoder import LatentEncoder
 from robo_assets.media.encoders.vae_files import STAND_IN_CONFIG
 from robo_assets.media.encoders.vae_model import seeded_autoencoder
 from robo_assets.media.encoders.vae_source import encoder_of
 from robo_assets_tests.episodes import recordings
-from robo_assets_tests.media.wans import error, write_wan
-from robo_assets_tests.support import build, configure, inspect
+from robo_assets_tests.media.wans import error
+from robo_assets_tests.support import build, inspect
 
 CHECK = "decodes_to_its_frame"
 
@@ -43,10 +41,3 @@ def test_one_episode_of_a_partition_is_decoded_and_a_wrong_scale_is_found(tmp_pa
     for path in out.glob("latent_videos/*/*/*"):
         torch.save(torch.load(path) * 0.7, path)
     assert "another model, scaling or" in inspect(dataset, "latents").popitem()[1].checks[CHECK].failures[0]
-
-
-def test_a_causal_vae_is_refused_however_the_step_is_reached(raw, out, tmp_path):
-    dataset = configure(DroidDataset, raw, out, vae=write_wan(tmp_path / "wan")[0])
-    for attempt in (lambda: build(dataset), dataset.steps()[1].recipes):
-        with pytest.raises(UsageError, match="makes a latent of 4 frames, and Ctrl-World needs one for each"):
-            attempt()

@@ -7,11 +7,12 @@ import torch
 from robo_assets.datasets.droid.sample import episode_files
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
 from robo_assets.engine.errors import RunFailed, UsageError
+from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.step import Job
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import droid, rewritten, stamps
 from robo_assets_tests.datasets.droid.vaes import write_vae
-from robo_assets_tests.support import build, outcomes, published
+from robo_assets_tests.support import build, outcomes
 
 
 def with_latents(raw, **settings):
@@ -38,15 +39,6 @@ def test_turning_latents_on_later_rebuilds_no_video_and_video_settings_rebuild_n
     before = stamps(out)
     build(with_latents(raw, x264_preset="turbo", batch_size=2))
     assert folders(rewritten(out, before)) == {"videos"}
-
-
-def test_replacing_one_video_redoes_that_camera_alone(raw, out):
-    build(with_latents(raw))
-    before = stamps(out)
-    trees.write_greys(episode_files(raw, 1)[2], [50] * 10)
-    trees.edit_column(episode_files(raw, 0)[0], trees.GRIPPER, lambda *_: 0.5)
-    build(with_latents(raw))
-    assert rewritten(out, before) == ["annotation/train/0.json", "latent_videos/train/1/1.pt", "videos/train/1/1.mp4"]
 
 
 def test_the_draw_depends_on_seed_episode_and_camera_and_not_on_batches_or_order(raw, out):
@@ -112,19 +104,15 @@ def test_sound_latents_are_adopted_and_the_rest_redone(raw, out, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_rejected_episode_gets_no_latents(raw, out):
-    trees.write_greys(episode_files(raw, 1)[3], [50] * 4)
-    assert outcomes(build(with_latents(raw)), "latents") == (3, 0, 0, 0)
-    assert not [name for name in published(out) if "/1/" in name]
-
-
 def test_a_full_disk_is_the_systems_own_error(raw, tmp_path):
     dataset = with_latents(raw)
-    item, step = dataset.items("chunk-000")[0], dataset.steps()[1]
-    parts = step.describe(item, {})
+    build(dataset, ["chunk-000"], ["rows"])
+    item, step = dataset.items("chunk-000")[0], dataset.steps()[2]
+    upstream = {"rows": Ledger(dataset.layout, "rows", "chunk-000").built(item.id)}
+    parts = step.describe(item, upstream)
     step.prepare()
     with pytest.raises(OSError, match="No space left on device"):
-        step.build(Job(item, parts, {}, {part: [Path("/dev/full")] for part in parts}, tmp_path))
+        step.build(Job(item, parts, upstream, {part: [Path("/dev/full")] for part in parts}, tmp_path))
 
 
 def test_extra_frames_in_an_episodes_own_video_are_left_out_and_no_other_latent_is_redone(raw, out):

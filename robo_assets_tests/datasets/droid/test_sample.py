@@ -40,18 +40,18 @@ def test_the_sample_builds_whole(sample):
 def test_av1_needs_no_system_ffmpeg(sample, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     dataset = sample[0]
-    step, item = dataset.steps()[0], dataset.items("chunk-001")[0]
-    assert b"av01" in (dataset.settings.raw / item.source.place.files[1]).read_bytes()
-    step.build(
-        Job(item, {"camera_0": step.describe(item, {})["camera_0"]}, {}, {"camera_0": [tmp_path / "0.mp4"]}, tmp_path)
-    )
+    step, item = dataset.steps()[1], dataset.items("chunk-001")[0]
+    assert b"av01" in (dataset.settings.raw / item.source.files[1]).read_bytes()
+    upstream = {"rows": Ledger(dataset.layout, "rows", "chunk-001").built(item.id)}
+    parts = {"camera_0": step.describe(item, upstream)["camera_0"]}
+    step.build(Job(item, parts, upstream, {"camera_0": [tmp_path / "0.mp4"]}, tmp_path))
     assert (tmp_path / "0.mp4").read_bytes() == (dataset.settings.out / "videos/train/1000/0.mp4").read_bytes()
 
 
 def test_disk_estimates_are_near_the_truth(sample):
     dataset, report = sample
     items = [item for partition in dataset.partitions() for item in dataset.items(partition)]
-    for step in dataset.steps():
+    for step in dataset.steps()[1:]:
         assert 0.2 < sum(map(step.estimate_bytes, items)) / report.steps[step.name].bytes < 2
 
 
@@ -90,14 +90,14 @@ def test_checks_can_fail(sample, tmp_path, step, damage, message):
     built = dataclasses.replace(Ledger(dataset.layout, step, "chunk-000").built("0"), out=copy)
     damage(copy)
     with pytest.raises(CheckFailed, match=message):
-        dataset.steps()[STEPS.index(step)].checks()[0].run(built)
+        dataset.steps()[1 + STEPS.index(step)].checks()[0].run(built)
 
 
 def test_the_precision_check_can_fail(sample):
     built = Ledger(sample[0].layout, "latents", "chunk-000").built("0")
     coarse = msgspec.structs.replace(built.receipts["camera_1"], facts={"precision_error": 0.2})
     with pytest.raises(CheckFailed, match=r"20\.0% off float32"):
-        sample[0].steps()[1].checks()[1].run(
+        sample[0].steps()[2].checks()[1].run(
             dataclasses.replace(built, receipts={**built.receipts, "camera_1": coarse})
         )
 

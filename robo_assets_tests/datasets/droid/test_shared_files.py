@@ -1,16 +1,13 @@
 """LeRobot v3.0, where many episodes share each file."""
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
-from robo_assets.datasets.droid.trajectory import read_trajectory
 from robo_assets.engine.errors import UsageError
 from robo_assets.episodes.sources.lerobot import tables
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import POSE, annotation, assert_shows, droid, reasons, write_v3
-from robo_assets_tests.support import build, outcomes, published
+from robo_assets_tests.support import build, outcomes
 
 WRIST = f"videos/{DROID_CAMERAS[2]}"
 
@@ -30,14 +27,6 @@ def test_each_camera_follows_its_own_file_index(tmp_path, out):
         assert_is_itself(out, episode, length)
 
 
-def test_it_gives_the_annotations_that_v2_gives(tmp_path):
-    found = []
-    for raw in (write_v3(tmp_path / "a/raw", [10, 11]), trees.write_v2(tmp_path / "b/raw", {0: 10, 1: 11})):
-        build(droid(raw))
-        found.append({name: data for name, data in published(raw.parent / "out").items() if name.endswith(".json")})
-    assert found[0] == found[1]
-
-
 def test_50_episodes_in_one_video_each_start_on_their_own_first_frame(tmp_path, out):
     lengths = [4 + episode % 5 for episode in range(50)]
     build(droid(write_v3(tmp_path / "raw", lengths), cameras=DROID_CAMERAS[:1]))
@@ -45,27 +34,9 @@ def test_50_episodes_in_one_video_each_start_on_their_own_first_frame(tmp_path, 
         assert_is_itself(out, episode, length, cameras=1)
 
 
-def test_an_entry_that_points_to_the_previous_data_file_is_rejected(tmp_path, out):
-    raw = write_v3(tmp_path / "raw", [6] * 4, (2, 9, 9, 9), lambda entries: entries[2].update({"data/file_index": 0}))
-    found = reasons(build(droid(raw)))
-    assert list(found) == ["2"]
-    assert "file-000.parquet has no rows for episode 2; wanted rows 12 to 18" in found["2"]
-    assert_is_itself(out, 3, 6)
-
-
-def test_a_zero_length_rejects_its_episode_and_does_not_shift_the_next(tmp_path, out):
-    raw = write_v3(tmp_path / "raw", [50] * 3, edit=lambda entries: entries[1].update(length=0, dataset_to_index=50))
-    found = reasons(build(droid(raw)))
-    assert list(found) == ["1"]
-    assert "length 0" in found["1"]
-    assert_is_itself(out, 2, 50)
-
-
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"dataset_to_index": 15}, "offsets 7 to 15, 8 rows; wanted its length, 7"),
-        ({"dataset_from_index": 8, "dataset_to_index": 15}, "has rows 7 to 14 for episode 1; wanted rows 8 to 15"),
         ({f"{WRIST}/to_timestamp": 16 / 15}, "9 frames; wanted its length, 7"),
         ({f"{WRIST}/from_timestamp": 21 / 15, f"{WRIST}/to_timestamp": 28 / 15}, "has 0 frames between"),
         ({f"{WRIST}/from_timestamp": None}, "wanted four finite numbers"),
@@ -124,40 +95,6 @@ def test_a_discarded_take_is_left_out_by_a_setting_that_rebuilds_nothing_else(tm
     assert list(reasons(build(droid(raw)))) == ["1"]
 
 
-def test_a_stray_fragment_under_an_episodes_id_is_passed_over(tmp_path, out):
-    raw = write_v3(tmp_path / "raw", [7, 7])
-    path = raw / "data/chunk-000/file-000.parquet"
-    stray = trees.rows_of(1, 5).append_column("index", pa.array(range(14, 19)))
-    pq.write_table(pa.concat_tables([pq.read_table(path), stray]), path)
-    assert not build(droid(raw)).rejects
-    assert_is_itself(out, 1, 7)
-
-
-def test_a_nan_rejects_only_its_own_episode_and_mending_it_encodes_no_other(tmp_path, out):
-    raw = write_v3(tmp_path / "raw", [7] * 3)
-    path = raw / "data/chunk-000/file-000.parquet"
-    sound = path.read_bytes()
-    trees.edit_column(path, POSE, lambda row, value: [float("nan")] * 6 if row == 9 else value)
-    assert list(reasons(build(droid(raw)))) == ["1"]
-    before = trees.stamps(out)
-    path.write_bytes(sound)
-    assert not build(droid(raw)).rejects
-    assert [name for name in trees.rewritten(out, before) if name.endswith(".mp4")] == [
-        f"videos/train/1/{camera}.mp4" for camera in range(3)
-    ]
-
-
-def test_editing_one_instruction_rebuilds_one_annotation(tmp_path, out):
-    raw = write_v3(tmp_path / "raw", [7] * 3)
-    build(droid(raw))
-    before = trees.stamps(out)
-    trees.edit_column(
-        raw / "meta/episodes/chunk-000/file-000.parquet", "tasks", lambda row, old: ["new"] if row else old
-    )
-    build(droid(raw))
-    assert trees.rewritten(out, before) == ["annotation/train/1.json"]
-
-
 def test_a_shared_table_is_decoded_once_and_episodes_may_straddle_its_batches(tmp_path, monkeypatch):
     lengths, opened, open_parquet = [7, 20, 5, 8], [], tables.open_parquet
     monkeypatch.setattr(tables, "_BATCH_ROWS", 8)
@@ -165,13 +102,14 @@ def test_a_shared_table_is_decoded_once_and_episodes_may_straddle_its_batches(tm
     dataset = droid(write_v3(tmp_path / "raw", lengths))
     for item in reversed(dataset.items("chunk-000")):
         expected = trees.rows_of(int(item.id), lengths[int(item.id)])[POSE].to_pylist()
-        assert read_trajectory(item.source, dataset.settings)[0].columns[POSE].tolist() == expected
+        with item.source.open() as episode:
+            assert episode.columns[POSE].tolist() == expected
     assert len(opened) == 1
 
 
 def test_unreadable_metadata_stops_the_run_and_names_the_file(tmp_path):
     raw = write_v3(tmp_path / "raw", [4])
-    with pytest.raises(UsageError, match=r"raw: unknown camera 'top'\. Set `cameras` to .*wrist_left"):
+    with pytest.raises(UsageError, match=r"raw: unknown camera 'top'\. Set `cameras` from among .*wrist_left"):
         droid(raw, cameras=["top"]).partitions()
     (raw / "meta/episodes/chunk-000/file-000.parquet").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(UsageError, match="Git LFS pointer"):

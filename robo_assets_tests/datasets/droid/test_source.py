@@ -1,13 +1,15 @@
 import json
 import shutil
 
+import msgspec
 import pytest
 from pydantic import ValidationError
 
 from robo_assets.datasets.droid.dataset import DroidDataset
 from robo_assets.datasets.droid.sample import episode_files
-from robo_assets.datasets.droid.settings import DROID_CAMERAS, DroidSettings
+from robo_assets.datasets.droid.settings import DroidSettings
 from robo_assets.engine.errors import UsageError
+from robo_assets.episodes.sources.lerobot.place import Place
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import droid, edit_info
 from robo_assets_tests.support import build, outcomes
@@ -15,7 +17,10 @@ from robo_assets_tests.support import build, outcomes
 
 def listing(raw, **settings):
     dataset = droid(raw, **settings)
-    return {partition: dataset.items(partition) for partition in dataset.partitions()}
+    items = {partition: dataset.items(partition) for partition in dataset.partitions()}
+    return {
+        partition: [msgspec.convert(item.source.ref.place, Place) for item in own] for partition, own in items.items()
+    }
 
 
 def append_line(raw, line):
@@ -28,7 +33,7 @@ def test_episodes_that_were_not_downloaded_are_filtered(raw):
         append_line(raw, json.dumps({"episode_index": episode, "tasks": [""], "length": 9}))
     (raw / "data/chunk-000/episode_000002.parquet.incomplete").write_text("")
     assert list(listing(raw)) == ["chunk-000", "chunk-001", "chunk-005"]
-    assert outcomes(build(droid(raw)), "videos") == (4, 0, 2, 0)
+    assert outcomes(build(droid(raw)), "rows") == (4, 0, 2, 0)
 
 
 @pytest.mark.parametrize(
@@ -49,14 +54,14 @@ def test_a_folder_with_no_episodes_says_what_was_looked_for(raw, remove, looked_
 def test_an_unknown_camera_is_answered_with_the_known_ones(raw):
     with pytest.raises(UsageError, match=r"unknown camera 'wrist'; the nearest is '.*wrist_left'"):
         listing(raw, cameras=["wrist"])
-    with pytest.raises(UsageError, match="cannot be the name of a folder"):
+    with pytest.raises(UsageError, match="unknown camera"):
         listing(raw, cameras=["../../../elsewhere"])
 
 
 def test_metadata_reads_the_same_as_windows_saves_it(raw):
     trees.edit_entry(raw, 0, tasks=["Öffne die Tür\u2028把门打开"])
     expected = listing(raw)
-    assert expected["chunk-000"][0].source.place.task == "Öffne die Tür\u2028把门打开"
+    assert expected["chunk-000"][0].task == "Öffne die Tür\u2028把门打开"
     for path in (raw / "meta").iterdir():
         path.write_bytes(b"\xef\xbb\xbf\r\n" + path.read_bytes().replace(b"\n", b"\r\n \r\n"))
     for clutter in ("data/.DS_Store", "data/chunk-000/._episode_000000.parquet"):
@@ -138,18 +143,17 @@ def test_no_template_leads_outside_raw(raw, template):
     outside = raw.parent / "outside"
     outside.mkdir()
     for episode in (0, 1, 99, 1000):
-        episode_files(raw, episode)[0].rename(outside / f"{episode}.parquet")
+        shutil.copy(episode_files(raw, episode)[0], outside / f"{episode}.parquet")
     edit_info(raw, data_path=template.replace("OUTSIDE", str(outside)))
-    assert listing(raw)["chunk-000"][0].source.place.table == "data/chunk-000/episode_000000.parquet"
+    assert listing(raw)["chunk-000"][0].table == "data/chunk-000/episode_000000.parquet"
     assert "data_path" in droid(raw).warnings()[0]
 
 
-def test_recognise_names_the_cameras_that_have_videos(raw):
+def test_only_droid_itself_is_recognised(raw):
     assert DroidDataset.recognise(raw.parent) is None
     assert DroidDataset.recognise(raw) == {}
-    video = {"dtype": "video"}
-    edit_info(raw, features={"ghost": video, DROID_CAMERAS[2]: video, "observation.state": {"dtype": "float32"}})
-    assert DroidDataset.recognise(raw) == {"cameras": [DROID_CAMERAS[2]], "state_columns": ["observation.state"]}
+    edit_info(raw, features=trees.CAMERAS | {"observation.state": {"dtype": "float32"}})
+    assert DroidDataset.recognise(raw) is None
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,15 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robo_assets.datasets.droid import states
 from robo_assets.engine.errors import UsageError
-from robo_assets.episodes.outputs.ctrl_world import stats
+from robo_assets.engine.split_rule import SPLITS
+from robo_assets.episodes.outputs.ctrl_world import output, stats
 from robo_assets.episodes.outputs.ctrl_world.percentiles import outer_percentiles
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import annotation, droid
@@ -59,12 +60,12 @@ def test_streamed_percentiles_equal_numpys(sizes, distinct):
 
 def test_a_change_rereads_only_its_own_partitions_annotations(raw, out, monkeypatch):
     build(droid(raw))
-    read, original = [], states._read_start_states
-    monkeypatch.setattr(states, "_read_start_states", lambda built: read.append(built.id) or original(built))
-    trees.edit_column(trees.episode_files(raw, 1000)[0], trees.GRIPPER, lambda *_: 7.1)
+    read, original = [], output.read_states
+    monkeypatch.setattr(output, "read_states", lambda path, *ends: read.append(path.stem) or original(path, *ends))
+    trees.edit_column(trees.episode_files(raw, 1000)[0], trees.GRIPPER, lambda *_: 7.5)
     build(droid(raw))
     assert read == ["1000"]
-    assert json.loads((out / "stat.json").read_text())["state_99"][6] == 7.1
+    assert json.loads((out / "stat.json").read_text())["state_99"][6] == 7.5
 
 
 def test_grouped_splits_move_annotations_and_no_media(raw, out):
@@ -78,8 +79,20 @@ def test_grouped_splits_move_annotations_and_no_media(raw, out):
         **dict.fromkeys(("1", "1000"), ("test", "building 1")),
     }
     assert annotation(out, 1)["videos"][0]["video_path"] == "videos/train/1/0.mp4"
-    assert sorted(path.name for path in out.glob("*_sample.json")) == ["test_sample.json", "train_sample.json"]
+    assert sorted(path.name for path in out.glob("*_sample.json")) == [
+        f"{split}_sample.json" for split in sorted(SPLITS)
+    ]
     assert sorted(path.name for path in (out / "annotation/test").iterdir()) == ["1.json", "1000.json"]
+
+
+def test_any_column_of_the_table_can_be_the_group(raw, out):
+    for episode in (0, 1, 99, 1000):
+        table = pq.read_table(path := trees.episode_files(raw, episode)[0])
+        table = table.append_column("task_index", pa.array([episode % 2] * len(table)))
+        pq.write_table(table.append_column("mount", pa.array([[0.5, episode % 2]] * len(table))), path)
+    for column, odd in (("task_index", "1"), ("mount", "[0.5, 1.0]")):
+        build(droid(raw, group_by=column, val_share=0, val_groups=[odd]))
+        assert {number for number, row in manifest(out).items() if row["split"] == "val"} == {"1", "99"}
 
 
 def test_seeded_shares_follow_the_engines_rule(raw, out):

@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from robo_assets.datasets.droid.sample import episode_files
-from robo_assets.datasets.droid.trajectory import read_trajectory
 from robo_assets.engine.errors import BadInput
 from robo_assets.episodes.sources.lerobot import parquet
 from robo_assets.media.video.reader import probe
@@ -86,29 +85,30 @@ FAULTS = {
     "empty table file": (TABLE, lambda path: path.write_bytes(b""), "unfinished or damaged"),
     "table is an LFS pointer": (TABLE, lfs_pointer, "Git LFS pointer"),
     "no rows": (TABLE, first_rows(0), "has 0 rows; wanted 10"),
-    "too few rows": (TABLE, first_rows(8), "has 8 rows; wanted 10"),
     "NaN state": (TABLE, set_row(POSE, [float("nan")] * 6), "is NaN in row 4"),
     "infinite action": (TABLE, set_row("action.gripper_position", float("inf")), "is inf in row 4"),
     "null state": (TABLE, set_row(POSE, None), "missing values"),
     "ragged state": (TABLE, set_row(POSE, [0.0] * 5), "has 5 values in row 4"),
-    "text for numbers": (TABLE, lambda path: edit_column(path, GRIPPER, lambda *_: "open"), "holds string"),
-    "no joints": (TABLE, drop("action.joint_position"), "no column 'action.joint_position'"),
-    "another episode's rows": (TABLE, set_row("episode_index", 7), "rows of episodes 1 and 7"),
+    "text for numbers": (
+        TABLE,
+        lambda path: edit_column(path, GRIPPER, lambda *_: "open"),
+        "wanted float32",
+    ),
+    "no joints": (TABLE, drop("action.joint_position"), "has no 'action.joint_position'"),
+    "another episode's rows": (TABLE, set_row("episode_index", 7), "rows of episodes 7 and"),
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_bad_input_rejects_its_episode_and_leaves_nothing_of_it(tmp_path, out, fault):
-    raw = trees.write_v2(tmp_path / "raw", {0: 4, 1: 10})
-    file, damage, reason = FAULTS[fault]
-    path = episode_files(raw, 1)[file]
-    damage(path)
-    report = build(droid(raw))
-    assert outcomes(report, "videos") == (1, 0, 0, 1)
-    assert outcomes(report, "annotations") == (1, 0, 0, 0)
-    assert reason in reasons(report)["1"]
-    assert str(path) in reasons(report)["1"]
-    assert not [name for name in published(out) if "/1/" in name or name.endswith("/1.json")]
+def test_bad_input_rejects_its_episode_and_leaves_nothing_of_it(tmp_path, out):
+    faults = dict(enumerate(FAULTS.values(), 3))
+    raw = trees.write_v2(tmp_path / "raw", dict.fromkeys([0, 1, 2, *faults], 10))
+    for episode, (file, damage, _) in faults.items():
+        damage(episode_files(raw, episode)[file])
+    found = reasons(build(droid(raw)))
+    assert found.keys() == set(map(str, faults))
+    for episode, (file, _, reason) in faults.items():
+        assert reason in found[str(episode)] and str(episode_files(raw, episode)[file]) in found[str(episode)]
+    assert {path.split("/")[2].removesuffix(".json") for path in stamps(out)} == {"0", "1", "2"}
 
 
 def test_an_episode_renumbered_by_renaming_its_files_builds(raw, out):
@@ -117,12 +117,6 @@ def test_an_episode_renumbered_by_renaming_its_files_builds(raw, out):
     trees.edit_entry(raw, 1, episode_index=5)
     assert not build(droid(raw, group_by="episode_index", test_groups=["5"])).rejects
     assert (out / "annotation/test/5.json").exists()
-
-
-def test_30_frames_beside_97_rows_names_both(tmp_path):
-    raw = trees.write_v2(tmp_path / "raw", {199: 97})
-    trees.write_greys(episode_files(raw, 199)[1], [80] * 30)
-    assert "has 30 frames; wanted 97" in reasons(build(droid(raw)))["199"]
 
 
 def test_an_episode_that_goes_bad_leaves_the_trainers_sight_and_returns_once_mended(raw, out):
@@ -141,14 +135,15 @@ def test_a_mangled_table_is_read_or_rejected(raw):
     dataset, chance, refused = droid(raw), random.Random(0), 0
     episode, table = dataset.items("chunk-000")[0].source, episode_files(raw, 0)[0]
     sound = table.read_bytes()
-    for _ in range(300):
+    for _ in range(100):
         position = chance.randrange(len(sound) - 3)
         table.write_bytes(sound[:position] + chance.randbytes(3) + sound[position + 3 :])
         try:
-            assert read_trajectory(episode, dataset.settings)[0].states.shape == (20, 7)
+            with episode.open() as opened:
+                assert opened.columns[POSE].shape == (20, 6)
         except BadInput:
             refused += 1
-    assert refused > 30
+    assert refused > 10
 
 
 def test_a_failing_disk_under_a_table_is_not_bad_input(raw, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 from fractions import Fraction
+from itertools import chain
 
 import av
 import numpy as np
@@ -13,11 +14,13 @@ from robo_assets.datasets.droid.sample import FPS, droid_rows, episode_files, wr
 from robo_assets.datasets.droid.sample_scene import pick_and_place
 from robo_assets.datasets.droid.settings import DROID_CAMERAS
 from robo_assets.episodes.sources.lerobot.listing import V3_TABLES, V3_VIDEOS
+from robo_assets.media.video.copying import join_videos
 from robo_assets.media.video.writer import write_video
 from robo_assets_tests.support import configure
 
 POSE, GRIPPER = "observation.state.cartesian_position", "observation.state.gripper_position"
 SIZE = (32, 48)
+CAMERAS = {key: {"dtype": "video", "shape": [30, 48, 3]} for key in DROID_CAMERAS}
 
 
 def droid(raw, **settings):
@@ -61,6 +64,7 @@ def write_v2(raw, lengths):
         for camera, video in enumerate(videos):
             write_greys(video, [grey(episode, camera, frame) for frame in range(length)])
     write_meta(raw, ({"episode_index": n, "tasks": [f"task {n}"], "length": length} for n, length in lengths.items()))
+    edit_info(raw, features=CAMERAS)
     return raw
 
 
@@ -96,8 +100,33 @@ def write_v3(raw, lengths, per_file=(99, 99, 99, 99), edit=None, extra=None):
             write_parquet(raw / f"meta/episodes/chunk-000/file-{file:03d}.parquet", pa.Table.from_pylist(part))
     write_meta(raw, [])
     (raw / "meta/episodes.jsonl").unlink()
-    edit_info(raw, codebase_version="v3.0", data_path=V3_TABLES, video_path=V3_VIDEOS)
+    edit_info(raw, features=CAMERAS, codebase_version="v3.0", data_path=V3_TABLES, video_path=V3_VIDEOS)
     return raw
+
+
+def regroup_as_v3(raw):
+    """Joins a v2.1 folder's tables, and each camera's packets, into one file, as LeRobot's converter does."""
+    entries = [json.loads(line) for line in (raw / "meta/episodes.jsonl").read_text().splitlines()]
+    entries.sort(key=lambda entry: entry["episode_index"])
+    files = [episode_files(raw, entry["episode_index"]) for entry in entries]
+    table = pa.concat_tables(pq.read_table(own[0]) for own in files)
+    write_parquet(
+        raw / V3_TABLES.format(chunk_index=0, file_index=0), table.append_column("index", [range(len(table))])
+    )
+    row = 0
+    for entry in entries:
+        start, row = row, row + entry["length"]
+        entry |= {"data/chunk_index": 0, "data/file_index": 0, "dataset_from_index": start, "dataset_to_index": row}
+        span = {"chunk_index": 0, "file_index": 0, "from_timestamp": start / FPS, "to_timestamp": row / FPS}
+        entry |= {f"videos/{key}/{name}": value for key in DROID_CAMERAS for name, value in span.items()}
+    for camera, key in enumerate(DROID_CAMERAS, 1):
+        joined = raw / V3_VIDEOS.format(video_key=key, chunk_index=0, file_index=0)
+        joined.parent.mkdir(parents=True)
+        join_videos([own[camera] for own in files], joined, Fraction(FPS))
+    for path in (raw / "meta/episodes.jsonl", *chain.from_iterable(files)):
+        path.unlink()
+    write_parquet(raw / "meta/episodes/chunk-000/file-000.parquet", pa.Table.from_pylist(entries))
+    edit_info(raw, codebase_version="v3.0", data_path=V3_TABLES, video_path=V3_VIDEOS)
 
 
 def write_parquet(path, table):

@@ -156,8 +156,9 @@ def test_a_droid_dataset_with_measures_is_reviewed_with_what_its_own_filters_lea
     assert [row["left_out"] for row in rows.values()] == [None, "in `exclude`", None]
     camera = next(iter(client.get("episode", id="1")["cameras"]))
     assert client.ask("api/video", id="1", camera=camera)[0] == client.mark(rows["2"], "verdict", "exclude")[0] == 200
-    assert client.mark(rows["0"], "trim", [2, 9])[0] == 422 and not client.get("episodes")["can_trim"]
+    assert client.mark(rows["0"], "trim", [2, 9])[0] == 200
     assert build(dataset).splits.sizes["train"] == 1
+    assert json.loads((project / "prepared/annotation/train/0.json").read_text())["raw_length"] == 7
 
 
 def test_the_page_shows_what_transforms_make_and_a_trim_keeps_its_moment_at_another_rate(project, client, tmp_path):

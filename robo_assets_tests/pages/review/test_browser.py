@@ -280,7 +280,6 @@ def test_names_are_whole_text_stands_out_and_no_code_reaches_the_screen(tmp_path
     expect(page.locator("figcaption").last).to_contain_text("000000.mp4: No such file")
     expect(page.locator("figcaption").first).to_have_text("observation.images.exterior_1_left")
     expect(item(page, 1)).to_contain_text("in exclude")
-    expect(page.get_by_role("button", name="Start here")).to_be_hidden()
     for viewport, scheme in ((LAPTOP, "light"), (PHONE, "dark")):
         page.set_viewport_size(viewport)
         page.emulate_media(color_scheme=scheme)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from robo_assets.engine.errors import BadInput, CheckFailed
+from robo_assets.engine.errors import BadInput, CheckFailed, RunFailed
 from robo_assets.episodes.outputs.ctrl_world.layout import LATENTS, VIDEOS, media_path
 from robo_assets.episodes.settings import EpisodeSettings
 
@@ -27,6 +27,7 @@ OWN_KEYS = (
     *("texts", "episode_id", "success", "video_length", "state_length", "raw_length"),
     *("videos", "latent_videos", "states", "joints"),
 )
+_STATES_KEY, _END_OF_VALUE = b'\n  "states": ', b"\n  ]"
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,21 @@ def render(number: int, instruction: str, found: AnnotatedRows, cameras: int, se
     for name, values in found.columns.items():
         content.setdefault(name, (values[:, 0] if values.shape[1] == 1 else values).tolist())
     return msgspec.json.format(msgspec.json.encode(content), indent=2)
+
+
+def states_range(text: bytes) -> list[int]:
+    """Where `states` lies in a rendered annotation, of which it is a sixteenth."""
+    start = text.index(_STATES_KEY) + len(_STATES_KEY)
+    return [start, text.index(_END_OF_VALUE, start) + len(_END_OF_VALUE)]
+
+
+def read_states(path: Path, start: int, end: int) -> np.ndarray:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            file.seek(start)
+            return np.array(msgspec.json.decode(file.read(end - start), type=list[list[float]]))
+    except (FileNotFoundError, msgspec.DecodeError):
+        raise RunFailed(f"{path} is missing or damaged; `robo-assets verify` and a build restore it") from None
 
 
 def check_aligned(out: Path, path: Path, frame_step: int) -> Annotation:

@@ -1,6 +1,6 @@
 """The media step as Ctrl-World needs it: numbered cameras, all of one size, in the trainer's own folders."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -66,6 +66,10 @@ class NumberedCameras(MediaStep):
             values |= shared | {"camera": name, "frames": stop - start}
             parts[f"{CAMERA}{place}"] = Part((), values, (media_path(self.media, number, place),))
         return parts
+
+    def places(self, partition: str, item: str) -> Sequence[str]:
+        cameras = range(len(self.settings.cameras or ()))
+        return [media_path(self.media, episode_number(item), camera) for camera in cameras]
 
     def camera_name(self, job: Job[ListedEpisode], part: str) -> str:
         return str(job.parts[part].values["camera"])

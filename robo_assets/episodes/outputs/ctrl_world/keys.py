@@ -23,14 +23,17 @@ class Keys:
         numeric = [name for name, feature in schema.columns.items() if feature.dtype != "string"]
         defaults = [f"source.{name}" if name in OWN_KEYS else name for name in numeric]
         keys = dict(zip(numeric, renamed(defaults, settings.rename, OWN_KEYS).values(), strict=True))
-        asked = {*schema.state, *schema.action, *(settings.other_columns or ())}
-        self.carried = {
+        asked = settings.annotated_columns(schema)
+        carried = {
             key: name
             for (name, key), default in zip(keys.items(), defaults, strict=True)
             if name in asked or key in DROID_WIDTHS or key != default
         }
+        # DROID's own come first, in the order of the published annotations.
+        self.carried = {key: carried[key] for key in DROID_WIDTHS if key in carried} | carried
         self.left_out = [name for name in schema.columns if name not in self.carried.values()]
-        if odd := [key for key in self.carried if not key.isascii()]:
+        odd = [key for key in self.carried if not key.isascii()]
+        if odd:
             raise UsageError(f"the trainer reads annotations in its locale's encoding; `rename` {odd[0]!r} to ASCII")
         widths = {key: schema.columns[name].width for key, name in self.carried.items()}
         has_droids = all(widths.get(key) == DROID_WIDTHS[key] for key in (POSE, GRIPPER, JOINTS))

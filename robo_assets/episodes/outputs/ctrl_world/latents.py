@@ -13,7 +13,7 @@ from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.step import Built, Check, Column, Job
 from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.ctrl_world.cameras import CAMERA, NumberedCameras, Values, frames_of_one_size
-from robo_assets.episodes.outputs.ctrl_world.layout import LATENTS, VIDEOS, media_path
+from robo_assets.episodes.outputs.ctrl_world.layout import LATENTS, VIDEOS, episode_number, media_path
 from robo_assets.episodes.outputs.output import Datasets
 from robo_assets.episodes.record import Camera
 from robo_assets.episodes.settings import EpisodeSettings
@@ -32,7 +32,9 @@ class CtrlWorldLatents(NumberedCameras, LatentStep[ListedEpisode]):
     version = 1
     media = LATENTS
 
-    def __init__(self, settings: EpisodeSettings, cache: ListingCache, datasets: Datasets) -> None:
+    def __init__(self, settings: EpisodeSettings, cache: ListingCache, datasets: Datasets, draws_by_id: bool) -> None:
+        """The posterior draw goes by the camera's digest, so that a linked file equals a built one, or by the id."""
+        self._draws_by_id = draws_by_id
         NumberedCameras.__init__(self, settings, datasets)
         LatentStep.__init__(self, settings.vae or DEFAULT_VAE, settings, cache)
 
@@ -41,7 +43,8 @@ class CtrlWorldLatents(NumberedCameras, LatentStep[ListedEpisode]):
         self.model.require_fit(size, "each camera", "size")
 
     def _require_image_vae(self) -> None:
-        if (group := self.model.frames_per_latent) > 1:
+        group = self.model.frames_per_latent
+        if group > 1:
             raise UsageError(f"{self.vae} makes a latent of {group} frames, and Ctrl-World needs one for each frame")
 
     def recipe(self, camera: str | None) -> dict[str, Any]:
@@ -52,15 +55,12 @@ class CtrlWorldLatents(NumberedCameras, LatentStep[ListedEpisode]):
 
     def write(self, job: Job[ListedEpisode], part: str, camera: Camera) -> None:
         name, size = self.camera_name(job, part), self.size(job.parts[part].values)
-        seed = int(hash_value([self.settings.seed, self.drawn_by(job, part), name])[:15], 16)
+        drawn_by = episode_number(job.item.id) if self._draws_by_id else job.parts[part].values["pictures"]
+        seed = int(hash_value([self.settings.seed, drawn_by, name])[:15], 16)
         frames = frames_of_one_size(self.fitted(job, part, camera), name)
         latents = self.encode(job, part, frames, size, seed if self.settings.sample_posterior else None)
         torch_files.save(latents, job.output(part))
         job.count(part, frames=len(latents))
-
-    def drawn_by(self, job: Job[ListedEpisode], part: str) -> object:
-        """What gives each episode a draw of its own. With the digest, a linked file equals one that is built."""
-        return job.parts[part].values["pictures"]
 
     def adopt(self, job: Job[ListedEpisode], part: str) -> None:
         job.count(part, frames=len(self._load(job.output(part), job.parts[part].values)))
@@ -93,7 +93,8 @@ class CtrlWorldLatents(NumberedCameras, LatentStep[ListedEpisode]):
     def first_latent(self, built: Built, part: str) -> tuple[Tensor, Pixels]:
         from robo_assets.media.video.reader import Clip, read_frames
 
-        latents = self._load(path := built.output(part), built.receipts[part].values)
+        path = built.output(part)
+        latents = self._load(path, built.receipts[part].values)
         video = built.out / media_path(VIDEOS, int(path.parent.name), int(part.removeprefix(CAMERA)))
         with closing(read_frames(Clip(video, len(latents)))) as frames:
             return latents[:1], next(frames)

@@ -11,6 +11,7 @@ import numpy as np
 from robo_assets.engine.errors import BadInput, CheckFailed
 from robo_assets.engine.step import Built, Check, Column, Item, Job, Picture
 from robo_assets.episodes.listed import ListedEpisode
+from robo_assets.episodes.measures.soundness import decoding_all
 from robo_assets.episodes.outputs.ctrl_world.cameras import CAMERA, NumberedCameras, Values, frames_of_one_size
 from robo_assets.episodes.outputs.ctrl_world.layout import VIDEOS
 from robo_assets.episodes.record import Camera, as_fraction
@@ -33,7 +34,8 @@ class CtrlWorldVideos(NumberedCameras):
     media = VIDEOS
 
     def recipe(self, camera: str | None) -> dict[str, Any]:
-        return super().recipe(camera) | {"x264_preset": self.settings.x264_preset}
+        recipe = super().recipe(camera) | {"x264_preset": self.settings.x264_preset}
+        return recipe | {"decode_all_frames": True} if self.settings.decode_all_frames else recipe
 
     def write(self, job: Job[ListedEpisode], part: str, camera: Camera) -> None:
         from av import VideoFrame
@@ -41,6 +43,7 @@ class CtrlWorldVideos(NumberedCameras):
         from robo_assets.media.video.resize import resized, resized_planes
         from robo_assets.media.video.writer import write_video
 
+        camera = decoding_all(camera) if self.settings.decode_all_frames else camera
         values, camera = job.parts[part].values, self.fitted(job, part, camera)
         size, preset = self.size(values), self.settings.x264_preset
         if preset == "turbo":
@@ -108,4 +111,4 @@ class CtrlWorldVideos(NumberedCameras):
 
 
 def _cameras(parts: Mapping[str, object]) -> list[str]:
-    return sorted((part for part in parts if part.startswith(CAMERA)), key=lambda part: int(part.removeprefix(CAMERA)))
+    return sorted(parts, key=lambda part: int(part.removeprefix(CAMERA)))

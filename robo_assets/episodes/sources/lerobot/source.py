@@ -39,6 +39,7 @@ _KNOWN_FILES = re.compile(r"meta/(info|episodes|tasks|modality|action_kinds|\w*s
 class LeRobot(Source):
     lists_all = True
     reads_urls = True
+    has_tables = True
 
     @classmethod
     def recognises(cls, root: Path) -> bool:

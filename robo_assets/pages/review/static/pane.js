@@ -43,7 +43,7 @@ export class Pane {
     byId("badges").replaceChildren(...badges(row));
     for (const verdict of ["exclude", "keep"]) byId(verdict).ariaPressed = row.verdict === verdict;
     for (const button of byId("verdicts").children) button.disabled = !row.key;
-    document.body.classList.toggle("can-trim", this.about.can_trim && Boolean(row.key));
+    document.body.classList.toggle("can-trim", Boolean(row.key));
     byId("whole").ariaDisabled = !row.trim;
     this.player?.keep(row.trim ?? this.player.details.kept_unless_marked);
     const measures = Object.entries(row.measures).map(([name, value]) =>

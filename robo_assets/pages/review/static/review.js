@@ -107,7 +107,7 @@ function judge(verdict, verb, own) {
 }
 
 function trim(side, row = pane.player?.row) {
-  if (!pane.player || !about.can_trim) return;
+  if (!pane.player) return;
   const { rows, kept_unless_marked: unmarked } = pane.player.details;
   marks.mark([list.chosen], ({ trim: marked }) => {
     const [start, end] = marked ?? unmarked;
@@ -160,7 +160,7 @@ const ACTIONS = {
   exclude: ({ own }) => judge("exclude", "Excluded", own),
   keep: ({ own }) => judge("keep", "Kept", own),
   correct: ({ own }) => beginCorrection(own),
-  clear: () => marks.mark(targets(), () => ["Removed the marks of", { verdict: null, instruction: null, ...(about.can_trim && { trim: null }) }]),
+  clear: () => marks.mark(targets(), () => ["Removed the marks of", { verdict: null, instruction: null, trim: null }]),
   start: () => trim("start"),
   end: () => trim("end"),
   whole: () => pane.row?.trim && marks.mark([list.chosen], () => ["Removed the trim of", { trim: null }]),

@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 import xxhash
+from msgspec.structs import replace
 
 from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.recipes import Recipes
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
-from robo_assets.engine.state.receipts import Receipt
+from robo_assets.engine.state.receipts import Receipt, as_stored
 from robo_assets.engine.step import Part, unnumbered
 
 _PARTITIONS_KEPT = 4
@@ -22,6 +23,12 @@ _RECEIPTS_TRIED = 4
 
 def content_key(part: str, recipe: str, values: Mapping[str, Any]) -> int:
     return xxhash.xxh3_128_intdigest(msgspec.json.encode([unnumbered(part)[0], recipe, values], order="sorted"))
+
+
+def keys_of(decision: Decision, name: str, recipes: Recipes) -> list[int]:
+    """Those that a receipt which is equal to this part may have."""
+    forms = [decision.parts[name].values, *filter(None, [decision.migrated_values.get(name)])]
+    return [content_key(name, recipes[name].id, values) for values in forms]
 
 
 def stale_keys(decision: Decision, recipes: Recipes) -> dict[str, int]:
@@ -41,13 +48,22 @@ class SharedFiles:
         self._layout, self._step = layout, step
         self._loaded: dict[str, dict[int, list[Receipt]]] = {}
 
-    def equal_to(self, part: Part, key: int) -> list[Receipt]:
-        """Their files may have been moved, damaged or deleted since, which the worker finds out."""
+    def __contains__(self, key: int) -> bool:
+        return key in self._partitions
+
+    def equal_to(self, decision: Decision, name: str, recipes: Recipes) -> list[Receipt]:
+        """For one part. Their files may have been moved, damaged or deleted since, which the worker finds out."""
+        part = decision.parts[name]
+        found = (receipt for key in keys_of(decision, name, recipes) for receipt in self._receipts(key))
+        equals = [receipt for receipt in found if _stands_for(receipt, part)][-_RECEIPTS_TRIED:]
+        return [replace(receipt, values=as_stored(part.values)) for receipt in equals]
+
+    def _receipts(self, key: int) -> list[Receipt]:
         partition = self._partitions.get(key)
         if partition is None:
             return []
         receipts = self._loaded[partition] if partition in self._loaded else self._load(partition)
-        return [receipt for receipt in receipts.get(key, ()) if _stands_for(receipt, part)][-_RECEIPTS_TRIED:]
+        return receipts.get(key, [])
 
     def add(self, partition: str, receipt: Receipt) -> None:
         """One that has just been published."""
