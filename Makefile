@@ -84,6 +84,10 @@ lint: install
 	$(@D)/bin/python -m pip install --quiet --no-deps litdata==0.2.78
 	touch $@
 
+.venv/torchcodec/installed: .venv/installed
+	$(BIN)/pip install --quiet --no-deps --target $(@D) torchcodec==0.11.1
+	touch $@
+
 READERS := .venv/lerobot_newest/installed .venv/lerobot/installed .venv/lerobot_v21/installed .venv/tfds/installed
 
 environments: $(READERS) .venv/team/installed .venv/remote/installed
@@ -139,6 +143,6 @@ soak: install
 test-release: browser $(READERS)
 	SOAK_KILLS=$(KILLS) SOAK_SEQUENCES=$(SEQUENCES) $(PARALLEL) -m 'release or soak' --timeout 0 --durations 15
 
-bench: install .venv/lerobot/installed .venv/converters/installed .venv/litdata/installed
+bench: install .venv/lerobot/installed .venv/converters/installed .venv/litdata/installed .venv/torchcodec/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks --reference '$(REFERENCE)' $(BENCH)
