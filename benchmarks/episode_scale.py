@@ -17,10 +17,10 @@ import pyarrow.parquet as pq
 from benchmarks.droid import DROID_EPISODES
 from benchmarks.harness import WORKERS, Bench, Timing, ratios, robo_assets
 from benchmarks.scale import SHARES
-from benchmarks.scale_filling import fill
+from benchmarks.scale_filling import fill, repeat_first
 from robo_assets.episodes.cameras import ArrayCamera
 from robo_assets.episodes.outputs.lerobot.pack import arrow
-from robo_assets.episodes.outputs.openpi import norm_stats
+from robo_assets.episodes.outputs.openpi import TrainPack, norm_stats
 from robo_assets.episodes.outputs.output_episode import OutputEpisode, packs
 from robo_assets.episodes.outputs.statistics import Summaries
 from robo_assets.episodes.record import Episode, Feature, Schema, View
@@ -74,7 +74,7 @@ def statistics(bench: Bench) -> None:
     def compute() -> float:
         shutil.rmtree(cache, ignore_errors=True)
         started = time.perf_counter()
-        norm_stats(openpi, list(packs(episodes)), Summaries(cache))
+        norm_stats(openpi, list(map(TrainPack.of, packs(episodes))), Summaries(cache))
         return time.perf_counter() - started
 
     def read() -> float:
@@ -116,35 +116,46 @@ def _numbers(seed: int, rows: int) -> dict[str, np.ndarray]:
 
 
 def one_more(bench: Bench) -> None:
-    folder, count = built_tree(bench, "short", 4, ["left", "right", "wrist"])
+    folder, count = built_tree(bench.folder)
     build = partial(robo_assets, "build", f"--workers={WORKERS}", cwd=folder)
 
     def add() -> Timing:
         _touch(folder, sum(1 for _ in folder.glob("raw/chunk-*/*")))
         return build()
 
-    found = {name: [at.seconds for at in each] for name, each in bench.in_turn({"add": add, "none": build}).items()}
-    bench.report(f"{count:,} episodes, a build with nothing to do", found["none"], "s")
-    bench.report("one episode added", found["add"], "s")
-    bench.report("one episode added", ratios(found["add"], found["none"]), "times that", at_most=2)
+    found = bench.in_turn({"add": add, "none": build})
+    added, idle = ([timing.seconds for timing in found[name]] for name in ("add", "none"))
+    bench.report(f"{count:,} episodes, a build with nothing to do", idle, "s")
+    bench.report("one episode added", added, "s")
+    bench.report("one episode added", ratios(added, idle), "times that", at_most=1.5)
 
 
-def built_tree(bench: Bench, name: str, rows: int, cameras: list[str]) -> tuple[Path, int]:
+def prepare(bench: Bench) -> None:
+    """With SCALE_TREES, makes what `one_more` needs ahead of time. The machine need not be quiet for it."""
+    built_tree(bench.folder)
+
+
+def built_tree(default: Path) -> tuple[Path, int]:
+    """Episodes of four rows and three cameras, built to LeRobot 3.0."""
     count = round(DROID_EPISODES * SHARES[-1])
-    folder = Path(os.environ.get("SCALE_TREES", bench.folder)) / f"episodes-{name}-{count}"
+    folder = Path(os.environ.get("SCALE_TREES", default)) / f"episodes-{count}"
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
-    if not (folder / "out/manifest").exists():
-        for number in range(count):
-            _touch(folder, number)
-        (folder / "raw/shape.json").write_text(json.dumps([rows, cameras]))
+    if not (folder / "ready").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        _touch(folder, 0)
+        (folder / "raw/shape.json").write_text(json.dumps([4, ["left", "right", "wrist"]]))
         table = {"kind": "episodes", "raw": "raw", "out": "out", "source": f"{__name__}:Seeds", "settle_seconds": 0}
-        if not (file := folder / "robo_assets.toml").exists():
-            write_settings(file, {"seeds": table})
-        fill(load_project(file).datasets["seeds"], copied=("measures", "videos"))
-    robo_assets("build", f"--workers={WORKERS}", cwd=folder)
+        write_settings(folder / "robo_assets.toml", {"seeds": table})
+        fill(load_project(folder / "robo_assets.toml").datasets["seeds"], copied=())
+        for number in range(1, count):
+            _touch(folder, number)
+        repeat_first(load_project(folder / "robo_assets.toml").datasets["seeds"])
+        robo_assets("build", f"--workers={WORKERS}", cwd=folder)
+        (folder / "ready").touch()
     return folder, count
 
 
 def _touch(folder: Path, number: int) -> None:
-    (chunk := folder / "raw" / chunk_of(number)).mkdir(parents=True, exist_ok=True)
+    chunk = folder / "raw" / chunk_of(number)
+    chunk.mkdir(parents=True, exist_ok=True)
     (chunk / str(number)).touch()

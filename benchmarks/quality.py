@@ -69,7 +69,7 @@ def _clocks() -> tuple[float, float]:
 
 
 def scale(bench: Bench) -> None:
-    folder, count = built_tree(bench, "short", 4, ["left", "right", "wrist"])
+    folder, count = built_tree(bench.folder)
     episodes = [Candidate(str(number), f"{number % (count - count // 100):016x}", "train") for number in range(count)]
 
     def search() -> None:

@@ -43,6 +43,12 @@ class Packing(Protocol):
         """Where the bulk of each member lies in the pack, in the order of the member's bytes."""
 
 
+class KeyedFile(NamedTuple):
+    path: str
+    key: str
+    is_pack: bool
+
+
 class SplitRun(Protocol):
     """The engine's side of one run of a splitter. Nothing is published unless `Splitter.write` returns."""
 
@@ -60,6 +66,9 @@ class SplitRun(Protocol):
     def skipped(self, partition: str) -> list[Upstream]:
         """The items that were not built to the end because they are `Dataset.redundant`, as far as they were."""
 
+    def version(self, partition: str) -> str:
+        """Stands for the partition's ledgers, and for all that `built` gives. It opens none that a plan has seen."""
+
     def add(self, rows: pa.Table) -> None:
         """Appends to the manifest. Every table has one schema, which begins with `MANIFEST_COLUMNS`."""
 
@@ -74,6 +83,12 @@ class SplitRun(Protocol):
 
     def pack(self, relative: str, key: str, packing: Packing) -> None:
         """Reuses or writes a file that holds working files. Once it is published, they take no disk of their own."""
+
+    def keyed_files(self) -> list[KeyedFile]:
+        """Those that this run has written or reused so far."""
+
+    def reuse_all(self, files: Sequence[KeyedFile]) -> bool:
+        """Reuses an earlier run's `keyed_files` if every one of them is in its place, and otherwise none."""
 
     def size(self, relative: str) -> int:
         """In bytes, of a file that this run has written or reused."""

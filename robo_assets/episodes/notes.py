@@ -1,42 +1,44 @@
 """What only opening episodes shows, gathered into a few lines for the report."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from statistics import median
 from typing import Any
+
+from msgspec import Struct
 
 from robo_assets.engine.errors import counted, first_few
 from robo_assets.episodes.clock import is_same_rate
 
 
-class Notes:
-    def __init__(self) -> None:
-        self._episodes: dict[str, list[str]] = defaultdict(list)
-        self._rates: dict[float, dict[str, float]] = defaultdict(dict)
-        self._stalls: dict[str, float] = {}
+class Notes(Struct):
+    episodes: dict[str, list[str]] = {}
+    """By note."""
+    rates: dict[float, dict[str, float]] = {}
+    """By the declared rate and the episode, that of the recorded clock."""
+    stalls: dict[str, float] = {}
 
     def add(self, episode: str, notes: Iterable[str], clock: Mapping[str, Any]) -> None:
         """`clock` has the episode's `clock_facts`, and its declared `fps`."""
         for note in notes:
-            self._episodes[note].append(episode)
+            self.episodes.setdefault(note, []).append(episode)
         if clock.get("fps") and "clock_fps" in clock and not is_same_rate(clock["clock_fps"], clock["fps"]):
-            self._rates[clock["fps"]][episode] = clock["clock_fps"]
+            self.rates.setdefault(clock["fps"], {})[episode] = clock["clock_fps"]
         if "stall_seconds" in clock:
-            self._stalls[episode] = clock["stall_seconds"]
+            self.stalls[episode] = clock["stall_seconds"]
 
     def lines(self) -> Iterator[str]:
-        for note, episodes in self._episodes.items():
+        for note, episodes in self.episodes.items():
             yield f"In {some_episodes(episodes)}, {note}"
-        for declared, rates in self._rates.items():
+        for declared, rates in self.rates.items():
             yield (
                 f"In {some_episodes(rates)}, the recorded clock runs at {median(rates.values()):.4g} rows a second, "
                 f"and the declared rate is {declared:g}. The output has the declared one; `fps` changes it"
             )
-        if self._stalls:
-            worst_first = sorted(self._stalls, key=lambda episode: -self._stalls[episode])
+        if self.stalls:
+            worst_first = sorted(self.stalls, key=lambda episode: -self.stalls[episode])
             yield (
                 f"In {some_episodes(worst_first)}, the recorded clock stalls, for up to "
-                f"{self._stalls[worst_first[0]]:g} s. A `max` for `limits.gap_seconds` leaves such episodes out"
+                f"{self.stalls[worst_first[0]]:g} s. A `max` for `limits.gap_seconds` leaves such episodes out"
             )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_partitions
+from robo_assets.engine.state.ledger_cache import LedgerCache
 from robo_assets.engine.state.receipts import Receipt
 from robo_assets.engine.step import Built
 
@@ -21,7 +22,10 @@ def as_built(ledger: Ledger, key: str, receipts: Iterable[Receipt]) -> Built:
 def overwritten_items(dataset: AnyDataset) -> dict[str, set[str]]:
     """By partition, the ids that once held a recording which now stands built under no id."""
     step, standing, earlier = dataset.steps()[0].name, set[str | None]([""]), []
-    for partition in recorded_partitions(dataset.layout, step):
+    partitions, cache = recorded_partitions(dataset.layout, step), LedgerCache(dataset.layout, dataset.cache.writable)
+    if not any(cache.get("retired", step, partition, bool, _has_retired) for partition in partitions):
+        return {}
+    for partition in partitions:
         ledger = Ledger(dataset.layout, step, partition)
         for key, entry in ledger.entries.items():
             if (new := ledger.built(key)) is None:
@@ -36,3 +40,7 @@ def overwritten_items(dataset: AnyDataset) -> dict[str, set[str]]:
         if dataset.recording(old) not in standing:
             found.setdefault(partition, set()).add(old.id)
     return found
+
+
+def _has_retired(ledger: Ledger) -> bool:
+    return any(entry.retired for entry in ledger.entries.values())

@@ -13,6 +13,7 @@ from robo_assets.engine.planning.decisions import Decision
 from robo_assets.engine.planning.recipes import Recipes
 from robo_assets.engine.state.layout import Layout
 from robo_assets.engine.state.ledger import Ledger, recorded_partitions
+from robo_assets.engine.state.ledger_cache import LedgerCache
 from robo_assets.engine.state.receipts import Receipt, as_stored
 from robo_assets.engine.step import Part, unnumbered
 
@@ -44,8 +45,8 @@ def stale_keys(decision: Decision, recipes: Recipes) -> dict[str, int]:
 class SharedFiles:
     """One step's receipts by content, published or retired. Only a few partitions' are in memory at a time."""
 
-    def __init__(self, layout: Layout, step: str) -> None:
-        self._layout, self._step = layout, step
+    def __init__(self, layout: Layout, step: str, may_write: bool = False) -> None:
+        self._layout, self._step, self._cache = layout, step, LedgerCache(layout, may_write)
         self._loaded: dict[str, dict[int, list[Receipt]]] = {}
 
     def __contains__(self, key: int) -> bool:
@@ -76,19 +77,31 @@ class SharedFiles:
 
     @cached_property
     def _partitions(self) -> dict[int, str]:
-        partitions = recorded_partitions(self._layout, self._step)
-        return {key: partition for partition in partitions for key in self._load(partition)}
+        found: dict[int, str] = {}
+        for partition in recorded_partitions(self._layout, self._step):
+            keys = self._cache.get("shared", self._step, partition, list[bytes], _stored_keys)
+            found |= dict.fromkeys(map(int.from_bytes, keys), partition)
+        return found
 
     def _load(self, partition: str) -> dict[int, list[Receipt]]:
-        receipts = defaultdict(list)
-        for entry in Ledger(self._layout, self._step, partition).entries.values():
-            for receipt in (*entry.retired, *entry.published):
-                if _can_be_shared(receipt):
-                    receipts[content_key(receipt.part, receipt.recipe, receipt.values)].append(receipt)
+        receipts = _by_content(Ledger(self._layout, self._step, partition))
         if len(self._loaded) >= _PARTITIONS_KEPT:
             del self._loaded[next(iter(self._loaded))]
         self._loaded[partition] = receipts
         return receipts
+
+
+def _by_content(ledger: Ledger) -> dict[int, list[Receipt]]:
+    receipts = defaultdict(list)
+    for entry in ledger.entries.values():
+        for receipt in (*entry.retired, *entry.published):
+            if _can_be_shared(receipt):
+                receipts[content_key(receipt.part, receipt.recipe, receipt.values)].append(receipt)
+    return receipts
+
+
+def _stored_keys(ledger: Ledger) -> list[bytes]:
+    return [key.to_bytes(16) for key in _by_content(ledger)]
 
 
 def _can_be_shared(receipt: Receipt) -> bool:

@@ -47,6 +47,9 @@ class Packer:
         if pack.hash not in self._holds:
             self._track(pack.path, self._threads.submit(self._adopt, pack, file, packing))
 
+    def has_table(self, pack: Output) -> bool:
+        return pack.hash in self._holds
+
     def result(self, path: str) -> Output | None:
         """Waits for a pack. None for any other file."""
         return self._jobs[path].result() if path in self._jobs else None

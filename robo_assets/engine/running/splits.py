@@ -19,7 +19,7 @@ from robo_assets.engine.remote.mirror import pinned_url
 from robo_assets.engine.running.packing import Packer
 from robo_assets.engine.running.split_files import KEY, is_reusable, publish_split_files
 from robo_assets.engine.split_rule import SplitSettings
-from robo_assets.engine.splitter import SPLITS_STEP, Packing
+from robo_assets.engine.splitter import SPLITS_STEP, KeyedFile, Packing
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.state.publisher import foreign_files_message, measure, recover
@@ -33,19 +33,18 @@ if TYPE_CHECKING:
 def write_splits(planner: Planner, options: Options, cautions: Sequence[str]) -> SplitsReport:
     dataset, splitter = planner.dataset, planner.dataset.splitter()
     with PartitionLock(dataset.layout, None) as lock, Packer(dataset.layout, lock.staging) as packer:
-        recover(ledger := splits_ledger(dataset.layout))
+        ledger = splits_ledger(dataset.layout)
+        recover(ledger)
         counts = built_counts(dataset.layout)
-        now, recipe, run = (
-            overview(planner),
-            splits_recipe(dataset),
-            _Run(planner, lock.staging, packer, None if options.force else ledger),
-        )
+        now, recipe = overview(planner), splits_recipe(dataset)
+        run = _Run(planner, lock.staging, packer, None if options.force else ledger)
         splitter.write(run)
         run.manifest.close()
         out, written = dataset.layout.out, {*run.staged, *run.reused}
         strays = stray_files(dataset) - written
         targets = (out / path for path in (written - ledger.entries.keys()) | strays)
-        if (foreign := sorted(filter(Path.exists, targets))) and not options.adopt:
+        foreign = sorted(filter(Path.exists, targets))
+        if foreign and not options.adopt:
             raise UsageError(f"{dataset.name}/{SPLITS_STEP}: {foreign_files_message(len(foreign), foreign[0])}")
         made = run.made(recipe.id)
         settings = dataset.settings
@@ -63,7 +62,8 @@ def write_splits(planner: Planner, options: Options, cautions: Sequence[str]) ->
             seed_can_fill=list(filter(settings.seed_can_fill, wanted)) if is_seeded else [],
         )
         seen = {"fingerprint": now.fingerprint, BUILT: counts}
-        seen |= {URL: url} if (url := pinned_url(settings.raw)) else {}
+        url = pinned_url(settings.raw)
+        seen |= {URL: url} if url else {}
         summary = Receipt(WHOLE, recipe.id, values=seen, facts=msgspec.to_builtins(report))
         ledger.append([] if recipe.id in ledger.recipes else [recipe])
         packer.announce()
@@ -85,6 +85,7 @@ class _Run:
         self.staged: dict[str, Path] = {}
         self.reused: dict[str, Output] = {}
         self._keys: dict[str, str] = {}
+        self._packs: set[str] = set()
         self._earlier: dict[str, list[Output]] = {}
         for entry in earlier.entries.values() if earlier else ():
             for receipt in filter(is_reusable, entry.published):
@@ -98,6 +99,10 @@ class _Run:
 
     def skipped(self, partition: str) -> list[Upstream]:
         return self._planner.skipped(partition)
+
+    def version(self, partition: str) -> str:
+        findings = self._planner.findings(partition)
+        return hash_value([findings.digests, sorted(findings.left_out)])
 
     def add(self, rows: "pa.Table") -> None:
         self.manifest.add(rows)
@@ -118,11 +123,26 @@ class _Run:
         return False
 
     def pack(self, relative: str, key: str, packing: Packing) -> None:
+        self._packs.add(relative)
         if self.reuse(relative, key):
             file = self.staged.get(relative, self._planner.dataset.layout.out / relative)
             self._packer.reuse(self.reused[relative], file, packing)
         else:
             self._packer.write(relative, self.output(relative, key), packing)
+
+    def keyed_files(self) -> list[KeyedFile]:
+        return [KeyedFile(path, key, path in self._packs) for path, key in self._keys.items() if key]
+
+    def reuse_all(self, files: Sequence[KeyedFile]) -> bool:
+        if not all(map(self._is_in_place, files)):
+            return False
+        self._packs.update(file.path for file in files if file.is_pack)
+        return all(self.reuse(file.path, file.key) for file in files)
+
+    def _is_in_place(self, file: KeyedFile) -> bool:
+        size = size_of(self._planner.dataset.layout.out / file.path)
+        outputs = (each for each in self._earlier.get(file.key, ()) if (each.path, each.size) == (file.path, size))
+        return any(not file.is_pack or self._packer.has_table(output) for output in outputs)
 
     def size(self, relative: str) -> int:
         self._packer.result(relative)

@@ -43,7 +43,7 @@ class StepRun:
         self._open: list[PartitionRun] = []
         self._in_flight: dict[Call, tuple[PartitionRun, Decision]] = {}
         self._shares_files = step.shares_files and not options.force
-        self._shared = SharedFiles(planner.dataset.layout, step.name)
+        self._shared = SharedFiles(planner.dataset.layout, step.name, may_write=True)
         self._making: dict[int, Call] = {}
         """By its content, each part that a worker is the first to make."""
         self._following: dict[Call, list[tuple[PartitionRun, Decision]]] = {}

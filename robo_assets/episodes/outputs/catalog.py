@@ -2,34 +2,39 @@
 
 import json
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from robo_assets.engine.errors import counted, first_few
+import msgspec
+
+from robo_assets import __version__
+from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.splitter import MANIFEST_COLUMNS, SplitCheck, SplitRun, Splitter
 from robo_assets.engine.state.ledger import no_collections
 from robo_assets.engine.step import WHOLE, Column, Upstream
-from robo_assets.episodes.copies import COPY_OF, Copies, candidates, check_manifest
+from robo_assets.episodes.copies import COPY_OF, Candidate, Copies, candidates, check_manifest
 from robo_assets.episodes.filters import Filters
-from robo_assets.episodes.instructions import embeddings_in
 from robo_assets.episodes.measures.keep_ranges import KEEP_RANGES
-from robo_assets.episodes.measures.step import COLUMNS, NUMBERS, Measures, black_cameras, measured, openpi_entry
-from robo_assets.episodes.notes import Notes
+from robo_assets.episodes.measures.step import COLUMNS, Measures, measured
 from robo_assets.episodes.outputs.account import FILTERED, give_account
+from robo_assets.episodes.outputs.checkpoint import Checkpoint, as_bytes, read_checkpoint
+from robo_assets.episodes.outputs.observations import Observations
 from robo_assets.episodes.outputs.openpi import NORM_STATS, norm_stats
-from robo_assets.episodes.outputs.output_episode import OutputEpisode, natural, packs
+from robo_assets.episodes.outputs.output_episode import OutputEpisode, natural
 from robo_assets.episodes.outputs.statistics import Summaries
-from robo_assets.episodes.rows import Rows, has_file, read_rows, rows_hash
-from robo_assets.episodes.settings import EpisodeSettings, paths_above
+from robo_assets.episodes.rows import Rows, has_file, rows_hash
+from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.episodes.splitting import own_group, split_of
 from robo_assets.episodes.transforms.pieces import pieces
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _COLUMNS = (
     *MANIFEST_COLUMNS,
@@ -43,15 +48,48 @@ _COLUMNS = (
 )
 
 
+@dataclass
+class _Pass:
+    """One run of a splitter, as far as it has come."""
+
+    run: SplitRun
+    filters: Filters
+    key: str
+    """Stands for all that shapes the output beside the ledgers."""
+    partitions: list[tuple[str, str]]
+    """In the output's order, each with its version."""
+    candidates: list[Candidate]
+    before_last: int
+    """How many of `candidates` the partitions before the last one have."""
+    copies: Copies
+    observations: Observations
+    manifest: list["pa.Table"]
+    start: int = 0
+    """How many of `partitions` a checkpoint stands for."""
+
+    @property
+    def copies_hash(self) -> str:
+        return hash_value([self.copies.original, self.copies.group, self.copies.leaks])
+
+
 class EpisodeSplitter(Splitter):
     """Writes the manifest, and has the output write the rest."""
 
     def __init__(self, settings: EpisodeSettings, cache: ListingCache) -> None:
         self.settings, self.summaries = settings, Summaries(cache.folder / "summaries")
+        self._cache, self._checkpoint_file = cache, cache.folder / "checkpoint.msgpack"
 
     @abstractmethod
     def assemble(self, run: SplitRun, batches: Iterator[list[OutputEpisode]]) -> None:
         """Writes the trainer's files. Each batch is one split of one partition, and none is empty."""
+
+    def save(self) -> object | None:
+        """Between batches, all that `assemble` knows, for `resume`. Only if its files so far all have keys."""
+        return None
+
+    def resume(self, run: SplitRun, saved: msgspec.Raw) -> None:
+        """Before `assemble`, which then gets only the later batches. `saved` is MessagePack."""
+        raise NotImplementedError
 
     def wanted(self) -> Sequence[str]:
         return self.settings.wanted_splits()
@@ -71,75 +109,85 @@ class EpisodeSplitter(Splitter):
 
     @no_collections()
     def write(self, run: SplitRun) -> None:
-        settings, filters = self.settings, Filters(self.settings)
-        copies = Copies(candidates(chain(chain.from_iterable(_wanted(run, filters)), _skipped(run, filters)), settings))
-        train: list[Sequence[OutputEpisode]] = []
-        splits, ranges, black = dict[str, str](), dict[str, list[list[int]]](), Counter[str]()
-        unmet, tasks, notes = set(settings.listed_groups), set[str](), Notes()
-        unused, embeddings = {text.strip() for text in settings.instructions}, set[str]()
-
-        def batches() -> Iterator[list[OutputEpisode]]:
-            for batch in self._batches(run, filters, copies):
-                splits.update((episode.id, episode.split) for episode in batch)
-                unmet.difference_update(episode.group for episode in batch)
-                unmet.difference_update(path for episode in batch if unmet for path in paths_above(episode.id)[1:])
-                unused.difference_update(text.strip() for episode in batch if unused for _, text in _recorded(episode))
-                if filters.corrects_any and batch[0].file:
-                    embeddings.update(embeddings_in(read_rows(Path(batch[0].file))[0]))
-                tasks.update(task.strip() for episode in batch for task in episode.tasks)
-                for episode in batch:
-                    own = episode.upstream[Rows.name].facts().get("notes", ())
-                    measures = episode.upstream.get(Measures.name)
-                    notes.add(episode.id, own, measures.facts(NUMBERS) if measures else {})
-                    black.update(black_cameras(measures) if measures else ())
-                if settings.keep_ranges_column:
-                    ranges.update(openpi_entry(at.upstream[Measures.name], at.rows) for at in batch)
-                if settings.openpi and batch[0].split == "train":
-                    train.extend(packs([replace(episode, upstream={}) for episode in batch]))
-                yield batch
-
-        self.assemble(run, batches())
-        if settings.openpi and train:
-            write_json(run.output(NORM_STATS), norm_stats(settings.openpi, train, self.summaries))
+        settings, state = self.settings, self._start(run)
+        self.assemble(run, self._batches(state))
+        observed = state.observations
+        if settings.openpi and observed.train_packs:
+            write_json(run.output(NORM_STATS), norm_stats(settings.openpi, observed.train_packs, self.summaries))
         if settings.keep_ranges_column:
-            run.output(KEEP_RANGES).write_text(json.dumps(ranges), encoding="ascii")
-        for name, count in sorted(black.items()):
-            run.note(f"{name} is black throughout {count:,} of {counted(len(splits), 'episodes')}")
-        if unmet:
-            groups = f"values of {settings.group_by}" if settings.group_by else "fingerprints unless `group_by` is set"
-            run.note(f"No episode is in the listed groups {first_few(sorted(unmet))}. Groups are {groups}")
-        if unused:
-            run.warn(f"`instructions` corrects {first_few(sorted(map(repr, unused)), 3)}, which no episode here has")
-        if embeddings:
-            run.warn(f"Not carried: {', '.join(sorted(embeddings))} (made from instructions that have been corrected)")
-        for line in notes.lines():
-            run.warn(line)
-        if splits and not tasks - {""}:
-            run.warn("no episode says what its task is, so every instruction is empty; `instruction` gives them one")
-        for note in copies.notes(settings.drop_duplicates, splits):
-            run.note(note)
-        for warning in copies.warnings(set(splits.values())):
-            run.warn(warning)
-        give_account(run, filters, copies.left_out(settings.drop_duplicates))
+            run.output(KEEP_RANGES).write_text(json.dumps(observed.keep_ranges), encoding="ascii")
+        observed.report(run, settings, state.copies)
+        give_account(run, state.filters, state.copies.left_out(settings.drop_duplicates), self._cache, state.key)
         self.summaries.forget_the_unused()
 
-    def _batches(self, run: SplitRun, filters: Filters, copies: Copies) -> Iterator[list[OutputEpisode]]:
+    def _start(self, run: SplitRun) -> _Pass:
+        """Finds the copies, and goes on from the checkpoint if that still counts."""
+        settings, filters = self.settings, Filters(self.settings)
+        key = hash_value(
+            [__version__, self.version, settings.model_dump(mode="json"), repr(filters.marks), *self.names()]
+        )
+        partitions = [(name, run.version(name)) for name in sorted(run.partitions, key=natural)]
+        checkpoint = read_checkpoint(self._checkpoint_file, key, partitions[:-1])
+        covered, found = (len(checkpoint.partitions), checkpoint.candidates) if checkpoint else (0, [])
+        before_last = 0
+        for name, _ in partitions[covered:]:
+            before_last = len(found)
+            found += candidates(_wanted(run, name, filters), settings)
+        copies = Copies(chain(found, candidates(_skipped(run, filters), settings)))
+        state = _Pass(run, filters, key, partitions, found, before_last, copies, Observations.before_any(settings), [])
+        if (
+            checkpoint
+            and checkpoint.copies == state.copies_hash
+            and self.summaries.has_all(checkpoint.summaries)
+            and run.reuse_all(checkpoint.files)
+        ):
+            state.start, state.observations = covered, checkpoint.observations
+            state.manifest = list(checkpoint.manifest_tables())
+            for table in state.manifest:
+                run.add(table)
+            self.summaries.use(checkpoint.summaries)
+            self.resume(run, checkpoint.writers)
+        return state
+
+    def _batches(self, state: _Pass) -> Iterator[list[OutputEpisode]]:
         import pyarrow as pa
 
-        schema, sizes = pa.schema((at.name, at.type) for at in self.columns()), Counter[str]()
-        dropped = copies.left_out(self.settings.drop_duplicates)
-        for wanted in _wanted(run, filters):
+        filters, copies, sizes = state.filters, state.copies, state.observations.sizes
+        schema = pa.schema((column.name, column.type) for column in self.columns())
+        dropped, last = copies.left_out(self.settings.drop_duplicates), len(state.partitions) - 1
+        for number in range(state.start, last + 1):
+            if state.start < number == last:
+                self._write_checkpoint(state)
             splits: dict[str, list[OutputEpisode]] = {}
-            for episode in (self._kept(at, filters, copies) for at in wanted if at[Rows.name].id not in dropped):
-                episode.index = sizes[episode.split]
-                sizes[episode.split] += 1
-                splits.setdefault(episode.split, []).append(episode)
+            for upstream in _wanted(state.run, state.partitions[number][0], filters):
+                if upstream[Rows.name].id not in dropped:
+                    episode = self._output_episode(upstream, filters, copies)
+                    episode.index = sizes.get(episode.split, 0)
+                    sizes[episode.split] = episode.index + 1
+                    splits.setdefault(episode.split, []).append(episode)
             for batch in splits.values():
                 rows = [self._manifest_row(episode) | {COPY_OF: copies.original.get(episode.id)} for episode in batch]
-                run.add(pa.Table.from_pylist(rows, schema))
+                state.manifest.append(pa.Table.from_pylist(rows, schema))
+                state.run.add(state.manifest[-1])
+                state.observations.add(batch, filters, copies)
                 yield batch
 
-    def _kept(self, upstream: Upstream, filters: Filters, copies: Copies) -> OutputEpisode:
+    def _write_checkpoint(self, state: _Pass) -> None:
+        writers = self.save() if state.manifest else None
+        if writers is not None:
+            Checkpoint(
+                key=state.key,
+                partitions=state.partitions[:-1],
+                candidates=state.candidates[: state.before_last],
+                copies=state.copies_hash,
+                observations=state.observations,
+                manifest=as_bytes(state.manifest),
+                files=state.run.keyed_files(),
+                summaries=self.summaries.names_in_use(),
+                writers=msgspec.Raw(msgspec.msgpack.encode(writers)),
+            ).write(self._checkpoint_file)
+
+    def _output_episode(self, upstream: Upstream, filters: Filters, copies: Copies) -> OutputEpisode:
         built, rows = upstream[Rows.name], filters.trimmed(upstream)
         facts, runs = built.facts(), filters.instructions(upstream)
         group = copies.group.get(built.id) or own_group(built, self.settings)
@@ -170,12 +218,11 @@ class EpisodeSplitter(Splitter):
         }
 
 
-def _wanted(run: SplitRun, filters: Filters) -> Iterator[list[Upstream]]:
-    """Each partition's episodes in order. A mark may be newer than the steps' look at them."""
-    for partition in sorted(run.partitions, key=natural):
-        episodes = (piece for upstream in run.built(partition) for piece in pieces(upstream))
-        wanted = (upstream for upstream in episodes if not filters.objection(upstream))
-        yield sorted(wanted, key=lambda each: natural(each[Rows.name].id))
+def _wanted(run: SplitRun, partition: str, filters: Filters) -> list[Upstream]:
+    """Its episodes in order. A mark may be newer than the steps' look at them."""
+    episodes = (piece for upstream in run.built(partition) for piece in pieces(upstream))
+    wanted = (upstream for upstream in episodes if not filters.objection(upstream))
+    return sorted(wanted, key=lambda each: natural(each[Rows.name].id))
 
 
 def _skipped(run: SplitRun, filters: Filters) -> Iterator[Upstream]:
@@ -183,10 +230,6 @@ def _skipped(run: SplitRun, filters: Filters) -> Iterator[Upstream]:
     for partition in sorted(run.partitions, key=natural):
         for upstream in run.skipped(partition):
             yield from (piece for piece in pieces(upstream) if not filters.objection(piece))
-
-
-def _recorded(episode: OutputEpisode) -> list[tuple[int, str]]:
-    return list(episode.upstream[Rows.name].facts()["instructions"])
 
 
 def _input_of(episode: OutputEpisode) -> str:

@@ -1,20 +1,54 @@
 """openpi's `norm_stats.json`: the state, and the action as it stands in every chunk that training cuts."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
 from robo_assets.engine.errors import UsageError
+from robo_assets.engine.hashing import hash_value
 from robo_assets.episodes.outputs.output_episode import OutputEpisode
 from robo_assets.episodes.outputs.statistics import Arrays, Summaries, as_lists, statistics, summarise
-from robo_assets.episodes.record import Schema
+from robo_assets.episodes.record import Episode, Schema
+from robo_assets.episodes.resampling import resampled
+from robo_assets.episodes.rows import read_rows
 from robo_assets.episodes.settings import Openpi
 
 NORM_STATS = "norm_stats.json"
 _MOST_CHUNK_ROWS = 1 << 24
+
+
+class _Rows(msgspec.Struct, array_like=True, gc=False):
+    """What it takes to read an episode of the output."""
+
+    file: bytes
+    start: int
+    stop: int
+    step: int
+
+
+class TrainPack(msgspec.Struct):
+    """Episodes of the train split that share a summary. They stay encoded unless that must be computed."""
+
+    key: str
+    rows: int
+    episodes: msgspec.Raw
+
+    @classmethod
+    def of(cls, pack: Sequence[OutputEpisode]) -> Self:
+        episodes = [_Rows(os.fsencode(each.file), each.rows.start, each.rows.stop, each.rows.step) for each in pack]
+        key, rows = hash_value([each.key for each in pack]), sum(len(each.rows) for each in pack)
+        return cls(key, rows, msgspec.Raw(msgspec.msgpack.encode(episodes)))
+
+    def read(self) -> Iterator[tuple[Schema, Episode]]:
+        """Only the numbers count: instructions and end flags are as they were recorded."""
+        for each in msgspec.msgpack.decode(self.episodes, type=list[_Rows]):
+            schema, episode = read_rows(os.fsdecode(each.file))
+            yield schema, resampled(schema, episode, range(each.start, each.stop, each.step), each.stop)
 
 
 def require_fit(openpi: Openpi, schema: Schema) -> None:
@@ -27,24 +61,21 @@ def require_fit(openpi: Openpi, schema: Schema) -> None:
         )
 
 
-def norm_stats(openpi: Openpi, packs: Sequence[Sequence[OutputEpisode]], summaries: Summaries) -> dict[str, Any]:
-    rows = sum(len(episode.rows) for pack in packs for episode in pack)
+def norm_stats(openpi: Openpi, packs: Sequence[TrainPack], summaries: Summaries) -> dict[str, Any]:
+    rows = sum(pack.rows for pack in packs)
     # A power of two, so that a growing dataset seldom sorts its old packs again.
     per_row = min(openpi.action_horizon, 1 << max(0, (_MOST_CHUNK_ROWS // rows).bit_length() - 1))
     paths: list[Path] = [
-        summaries.get(
-            ["openpi", openpi.model_dump(), per_row, [episode.key for episode in pack]],
-            partial(_summary, openpi, pack, per_row),
-        )
+        summaries.get(["openpi", openpi.model_dump(), per_row, pack.key], partial(_summary, openpi, pack, per_row))
         for pack in packs
     ]
     wanted = ("mean", "std", "q01", "q99")
     return {"norm_stats": {name: as_lists(statistics(paths, name), wanted) for name in ("state", "actions")}}
 
 
-def _summary(openpi: Openpi, pack: Sequence[OutputEpisode], per_row: int) -> dict[str, Arrays]:
+def _summary(openpi: Openpi, pack: TrainPack, per_row: int) -> dict[str, Arrays]:
     """Of each chunk, `per_row` actions, evenly spaced from a start that moves on with each row."""
-    episodes = [episode.read() for episode in pack]
+    episodes = list(pack.read())
     state = _stacked([[episode.columns[name] for name in schema.state] for schema, episode in episodes])
     action = _stacked([[episode.columns[name] for name in schema.action] for schema, episode in episodes])
     lengths, horizon = [len(episode) for _, episode in episodes], openpi.action_horizon

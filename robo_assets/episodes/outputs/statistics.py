@@ -5,7 +5,7 @@ it takes a few pages of each pack to find it, and a new episode sorts only its o
 """
 
 import mmap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -31,11 +31,24 @@ class Summaries:
 
     def get(self, key: object, compute: Callable[[], Mapping[str, Arrays]]) -> Path:
         """For `read_summary`. `key` is a JSON value."""
-        self._used.add(path := self._folder / hash_value(key))
+        path = self._folder / hash_value(key)
+        self._used.add(path)
         if not path.exists():
             with replacing(path) as temporary:
                 _write(temporary, compute())
         return path
+
+    def path(self, name: str) -> Path:
+        return self._folder / name
+
+    def names_in_use(self) -> list[str]:
+        return sorted(path.name for path in self._used)
+
+    def has_all(self, names: Iterable[str]) -> bool:
+        return all(self.path(name).exists() for name in names)
+
+    def use(self, names: Iterable[str]) -> None:
+        self._used.update(map(self.path, names))
 
     def forget_the_unused(self) -> None:
         for path in set(self._folder.glob("*")) - self._used:
@@ -69,7 +82,8 @@ def summarise(values: np.ndarray, any_width: bool = False) -> Arrays:
         across[np.isinf(across)] = np.nan  # Which sorts last.
         finite = [row[~np.isnan(row)] for row in across]
     mean = np.array([row.mean(dtype=np.float64) if len(row) else 0.0 for row in finite])
-    squares = np.array([np.einsum("i,i", gap := row - centre, gap) for row, centre in zip(finite, mean, strict=True)])
+    gaps = (row - centre for row, centre in zip(finite, mean, strict=True))
+    squares = np.array([np.einsum("i,i", gap, gap) for gap in gaps])
     summary = {"rows": np.array(list(map(len, finite))), "mean": mean, "squares": squares}
     summary |= {"min": np.fmin.reduce(across, axis=1), "max": np.fmax.reduce(across, axis=1)}
     if len(across) > MAX_QUANTILE_WIDTH and not any_width:

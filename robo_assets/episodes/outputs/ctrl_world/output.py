@@ -108,9 +108,9 @@ class CtrlWorldSplits(EpisodeSplitter):
         elif "val" not in self.wanted() and not windows["val"]:
             run.note("Ctrl-World's trainer validates on `val`, which is empty; set `val_share` or `val_groups`")
 
-    def _kept(self, upstream: Upstream, filters: Filters, copies: Copies) -> OutputEpisode:
+    def _output_episode(self, upstream: Upstream, filters: Filters, copies: Copies) -> OutputEpisode:
         """An annotation that a step has written stays where it is, whatever the episode's copies say."""
-        episode, annotation = super()._kept(upstream, filters, copies), upstream.get(AnnotationStep.name)
+        episode, annotation = super()._output_episode(upstream, filters, copies), upstream.get(AnnotationStep.name)
         if annotation:
             file = annotation.receipts[WHOLE].outputs[0]
             episode.split, episode.group = file.path.split("/")[1], own_group(upstream[Rows.name], self.settings)

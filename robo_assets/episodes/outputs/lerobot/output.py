@@ -1,8 +1,10 @@
 """The `lerobot` and `lerobot_v21` outputs: a clip per episode and camera, then the dataset around them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
@@ -49,6 +51,11 @@ class LeRobotSplits(EpisodeSplitter):
     description = "The LeRobot dataset of each split: numbered rows, video files, tasks and statistics."
     version = 3
 
+    @cached_property
+    def _writers(self) -> "dict[str, Writer]":
+        """By split."""
+        return {}
+
     def writer_class(self) -> "type[Writer]":
         from robo_assets.episodes.outputs.lerobot.v21 import Version21  # These import pyarrow.
         from robo_assets.episodes.outputs.lerobot.v30 import Version30
@@ -59,11 +66,12 @@ class LeRobotSplits(EpisodeSplitter):
         self.write_datasets(run, batches, train_folder="")
 
     def write_datasets(self, run: SplitRun, batches: Iterable[list[OutputEpisode]], train_folder: str) -> None:
-        writers: dict[str, Writer] = {}
+        writers = self._writers
         for batch in batches:
-            if (split := batch[0].split) not in writers:
-                folder = train_folder if split == "train" else f"{split}/"
-                writers[split] = self.writer_class()(run, self.settings, self.summaries, batch[0], folder)
+            split, first = batch[0].split, batch[0]
+            if split not in writers:
+                folder, writer = train_folder if split == "train" else f"{split}/", self.writer_class()
+                writers[split] = writer(run, self.settings, self.summaries, split, folder, first.id, first.read()[0])
             writers[split].add(batch)
         train = writers["train"].statistics() if "train" in writers else None
         for writer in writers.values():
@@ -71,6 +79,22 @@ class LeRobotSplits(EpisodeSplitter):
 
     def packed_steps(self) -> Sequence[str]:
         return [Videos.name, Depth.name] if self.settings.output == "lerobot" else []
+
+    def save(self) -> object | None:
+        """LeRobot 2.1 appends to its list of episodes, and so has a file without a key."""
+        from robo_assets.episodes.outputs.lerobot.v30 import Version30
+
+        writers = [writer for writer in self._writers.values() if isinstance(writer, Version30)]
+        return [(writer.save(), writer.packed) for writer in writers] or None
+
+    def resume(self, run: SplitRun, saved: msgspec.Raw) -> None:
+        from robo_assets.episodes.outputs.lerobot.v30 import Packed, Version30
+        from robo_assets.episodes.outputs.lerobot.writer import SavedWriter
+
+        for common, packed in msgspec.msgpack.decode(saved, type=list[tuple[SavedWriter, Packed]]):
+            writer = Version30.resumed(run, self.settings, self.summaries, common)
+            writer.packed = packed
+            self._writers[common.split] = writer
 
     def is_marker(self, relative: str) -> bool:
         return relative.endswith(INFO)

@@ -1,17 +1,16 @@
 """LeRobot 3.0: episodes packed into shared Parquet and MP4 files."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.hashing import hash_bytes, hash_value
 from robo_assets.engine.state.receipts import Receipt
 from robo_assets.episodes.outputs.catalog import write_json
 from robo_assets.episodes.outputs.lerobot.pack import Pack, nested
@@ -34,26 +33,35 @@ _Places = dict[str, tuple[int, int]]
 """By episode: the number of its video file, and the frames before it there."""
 
 
+class _EpisodeList(msgspec.Struct):
+    """Of one pack. Its columns stay encoded unless the file must be written."""
+
+    key: str
+    first_episode: int
+    columns: msgspec.Raw
+
+
+class Packed(msgspec.Struct):
+    """What a writer of this version knows beside a `SavedWriter`."""
+
+    video_files: dict[str, int] = {}
+    """How many each camera has."""
+    lists: list[_EpisodeList] = []
+
+
 class Version30(Writer):
     @cached_property
-    def _video_files(self) -> Counter[str]:
-        return Counter()
-
-    @cached_property
-    def _lists(self) -> list[tuple[Pack, Mapping[str, _Places], list[object]]]:
-        """For each episode list: its pack without the rows, its videos, and its key."""
-        return []
+    def packed(self) -> Packed:
+        return Packed()
 
     def add(self, batch: Sequence[OutputEpisode]) -> None:
         places = {key: self._join_clips(batch, key, name) for key, name in self.features.cameras.items()}
-        for pack, _ in self.numbered(batch):
+        for pack, summary in self.numbered(batch):
             number = len(self.summary_files) - 1
             self._write_rows(pack, _DATA.format(**_file(number)))
-            own = [
-                [episode.id, episode.tasks, *(at[episode.id] for at in places.values())] for episode in pack.episodes
-            ]
-            light = replace(pack, episodes=[replace(episode, upstream={}) for episode in pack.episodes])
-            self._lists.append((light, places, [pack.summary_key, number, own]))
+            columns = msgspec.msgpack.encode(self._episode_columns(pack, summary, number, places))
+            key = hash_value([pack.summary_key, hash_bytes(columns)])
+            self.packed.lists.append(_EpisodeList(key, pack.episodes[0].index, msgspec.Raw(columns)))
 
     def finish(self, statistics: Mapping[str, Arrays]) -> None:
         self._write_lists()
@@ -79,11 +87,15 @@ class Version30(Writer):
         names = dict.fromkeys(name for own in fields for name in own)
         columns = {name: _one_column([own.get(name) for own in fields]) for name in names}
         types = [f"{name} {column.type}" for name, column in columns.items()]
-        for number, (pack, places, key) in enumerate(self._lists):
-            if path := self.wanted(_EPISODES.format(**_file(number)), hash_value([*key, *types])):
-                table = self._episode_table(pack, self.summary_files[number], number, places)
+        for number, listed in enumerate(self.packed.lists):
+            path = self.wanted(_EPISODES.format(**_file(number)), hash_value([listed.key, *types]))
+            if path:
+                own = msgspec.msgpack.decode(listed.columns)
+                for key, arrays in self.episode_statistics(self.summary_files[number]).items():
+                    own |= {f"stats/{key}/{label}": nested(values) for label, values in arrays.items()}
+                table = pa.table(own)
                 for name, column in columns.items():
-                    table = table.append_column(name, column.slice(pack.episodes[0].index, len(table)))
+                    table = table.append_column(name, column.slice(listed.first_episode, len(table)))
                 pq.write_table(table, path)
 
     def _write_texts(self, noun: str, texts: Mapping[str, int]) -> None:
@@ -100,8 +112,12 @@ class Version30(Writer):
             alike.setdefault(_clip(episode, name).facts["parameters"], []).append(episode)
         places: _Places = {}
         for episodes in (pack for group in alike.values() for pack in packs(group, partial(self._load, name))):
-            number, frames, clips = self._video_files[key], 0, [_clip(episode, name) for episode in episodes]
-            self._video_files[key] += 1
+            number, frames, clips = (
+                self.packed.video_files.get(key, 0),
+                0,
+                [_clip(episode, name) for episode in episodes],
+            )
+            self.packed.video_files[key] = number + 1
             for episode in episodes:
                 places[episode.id], frames = (number, frames), frames + len(episode.rows)
             members = [clip.outputs[0] for clip in clips]
@@ -114,7 +130,7 @@ class Version30(Writer):
         size = _clip(episode, name).outputs[0].size
         return max(size / (_VIDEO_MIB << 20), len(episode.rows) / self.features.fps / MOST_SECONDS)
 
-    def _episode_table(self, pack: Pack, summary: Path, number: int, places: Mapping[str, _Places]) -> pa.Table:
+    def _episode_columns(self, pack: Pack, summary: Path, number: int, places: Mapping[str, _Places]) -> dict[str, Any]:
         columns: dict[str, Any] = self.episode_entries(pack, summary)
         columns |= {"dataset_from_index": pack.starts[:-1], "dataset_to_index": pack.starts[1:]}
         for folder in ("data", "meta/episodes"):
@@ -126,9 +142,7 @@ class Version30(Writer):
                 place = _file(file) | {label: frames / self.features.fps for label, frames in times.items()}
                 for label, value in place.items():
                     columns.setdefault(f"videos/{key}/{label}", []).append(value)
-        for key, arrays in self.episode_statistics(summary).items():
-            columns |= {f"stats/{key}/{label}": nested(values) for label, values in arrays.items()}
-        return pa.table(columns)
+        return columns
 
 
 def _one_column(values: Sequence[Any]) -> pa.Array:

@@ -5,7 +5,9 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from msgspec import Struct
 
 from robo_assets.engine.errors import UsageError, first_few
 from robo_assets.engine.splitter import SplitRun
@@ -20,6 +22,7 @@ from robo_assets.episodes.outputs.lerobot.sampling import SamplingCost
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.output_episode import ROW_BYTES_PER_PACK, OutputEpisode, packs, row_load
 from robo_assets.episodes.outputs.statistics import Arrays, Summaries, read_summary, statistics
+from robo_assets.episodes.record import Schema
 from robo_assets.episodes.rows import Rows
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.formats.lerobot import KINDS, MODALITY, is_own_field
@@ -29,13 +32,38 @@ FILES_PER_CHUNK = 1000
 MOST_SECONDS = 1000
 
 
+class SavedWriter(Struct):
+    """A writer between two batches."""
+
+    split: str
+    folder: str
+    first_id: str
+    schema: Schema
+    by_schema: dict[str, Schema]
+    tasks: dict[str, int]
+    subtasks: dict[str, int]
+    episodes: int
+    rows: int
+    summaries: list[str]
+    codecs: dict[str, dict[str, int]]
+    too_long: list[str]
+
+
 class Writer(ABC):
     def __init__(
-        self, run: SplitRun, settings: EpisodeSettings, summaries: Summaries, first: OutputEpisode, folder: str
+        self,
+        run: SplitRun,
+        settings: EpisodeSettings,
+        summaries: Summaries,
+        split: str,
+        folder: str,
+        first_id: str,
+        schema: Schema,
     ) -> None:
+        """`schema` is that of the split's first episode."""
         self.run, self.settings, self._summaries = run, settings, summaries
-        self.split, self.folder = first.split, folder
-        self.features, self._first_id = Features(first.read()[0], settings), first.id
+        self.split, self.folder = split, folder
+        self.features, self._first_id = Features(schema, settings), first_id
         self.tasks: dict[str, int] = {}
         self.subtasks: dict[str, int] = {}
         self.episodes = self.rows = 0
@@ -51,6 +79,33 @@ class Writer(ABC):
     @abstractmethod
     def finish(self, statistics: Mapping[str, Arrays]) -> None:
         """With the statistics that training normalises by, which are the train split's."""
+
+    def save(self) -> SavedWriter:
+        return SavedWriter(
+            split=self.split,
+            folder=self.folder,
+            first_id=self._first_id,
+            schema=self.features.schema,
+            by_schema={name: features.schema for name, features in self._by_schema.items()},
+            tasks=self.tasks,
+            subtasks=self.subtasks,
+            episodes=self.episodes,
+            rows=self.rows,
+            summaries=[path.name for path in self.summary_files],
+            codecs={key: dict(counts) for key, counts in self._codecs.items()},
+            too_long=self._too_long,
+        )
+
+    @classmethod
+    def resumed(cls, run: SplitRun, settings: EpisodeSettings, summaries: Summaries, saved: SavedWriter) -> Self:
+        writer = cls(run, settings, summaries, saved.split, saved.folder, saved.first_id, saved.schema)
+        writer._by_schema = {name: Features(schema, settings) for name, schema in saved.by_schema.items()}
+        writer.tasks, writer.subtasks = saved.tasks, saved.subtasks
+        writer.episodes, writer.rows = saved.episodes, saved.rows
+        writer.summary_files = list(map(summaries.path, saved.summaries))
+        writer._codecs = {key: Counter(counts) for key, counts in saved.codecs.items()}
+        writer._too_long = saved.too_long
+        return writer
 
     def statistics(self) -> dict[str, Arrays]:
         found = {

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import msgspec
+
 from robo_assets.engine.listing_cache import ListingCache
 from robo_assets.engine.splitter import SplitCheck, SplitRun, Splitter
 from robo_assets.engine.step import Step
@@ -15,7 +17,7 @@ from robo_assets.episodes.outputs.rlds.check import check_dataset
 from robo_assets.episodes.outputs.rlds.fields import Fields
 from robo_assets.episodes.outputs.rlds.images import Images
 from robo_assets.episodes.outputs.rlds.names import TFDS_OWN, tfds_name
-from robo_assets.episodes.outputs.rlds.writer import VERSION, RldsWriter, is_libero
+from robo_assets.episodes.outputs.rlds.writer import VERSION, RldsWriter, SavedShards, is_libero
 from robo_assets.episodes.record import Schema
 from robo_assets.episodes.settings import EpisodeSettings
 from robo_assets.formats.tfds import INFO
@@ -53,12 +55,20 @@ class RldsSplits(EpisodeSplitter):
     def __init__(self, name: str, settings: EpisodeSettings, cache: ListingCache) -> None:
         super().__init__(settings, cache)
         self.name = name
+        self._writer: RldsWriter | None = None
 
     def assemble(self, run: SplitRun, batches: Iterator[list[OutputEpisode]]) -> None:
-        writer = RldsWriter(run, self.name, self.settings, self.summaries)
+        self._writer = self._writer or RldsWriter(run, self.name, self.settings, self.summaries)
         for batch in batches:
-            writer.add(batch)
-        writer.finish()
+            self._writer.add(batch)
+        self._writer.finish()
+
+    def save(self) -> SavedShards | None:
+        return self._writer.save() if self._writer else None
+
+    def resume(self, run: SplitRun, saved: msgspec.Raw) -> None:
+        self._writer = RldsWriter(run, self.name, self.settings, self.summaries)
+        self._writer.resume(msgspec.msgpack.decode(saved, type=SavedShards))
 
     def packed_steps(self) -> Sequence[str]:
         return [Images.name, Depth.name]

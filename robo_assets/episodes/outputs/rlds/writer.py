@@ -38,6 +38,18 @@ _RECORD_VERSION = 1
 _POSE_AND_GRIPPER = 7
 
 
+class SavedShards(msgspec.Struct):
+    """A writer between two batches."""
+
+    splits: dict[str, tfds.Split]
+    train: list[str]
+    by_schema: dict[str, tuple[str, Schema]]
+    metadata: list[set[tuple[str, str]]]
+    with_jpegs: set[str]
+    unlabelled: int
+    shard_keys: list[tuple[str, str]]
+
+
 class RldsWriter:
     def __init__(self, run: SplitRun, name: str, settings: EpisodeSettings, summaries: Summaries) -> None:
         self._run, self._settings, self._summaries = run, settings, summaries
@@ -65,6 +77,24 @@ class RldsWriter:
         for images in (episode.upstream[Images.name].receipts for episode in batch):
             self._with_jpegs.update(name for name, at in images.items() if at.facts.get("format") == "jpeg")
         self._unlabelled += sum(not any(episode.tasks) for episode in batch)
+
+    def save(self) -> SavedShards:
+        return SavedShards(
+            splits=self._splits,
+            train=[path.name for path in self._train],
+            by_schema={name: (first_id, fields.schema) for name, (first_id, fields) in self._by_schema.items()},
+            metadata=self._metadata,
+            with_jpegs=self._with_jpegs,
+            unlabelled=self._unlabelled,
+            shard_keys=self._shard_keys,
+        )
+
+    def resume(self, saved: SavedShards) -> None:
+        self._splits, self._shard_keys = saved.splits, saved.shard_keys
+        self._train = list(map(self._summaries.path, saved.train))
+        for name, (first_id, schema) in saved.by_schema.items():
+            self._by_schema[name] = first_id, Fields(schema, self._settings)
+        self._metadata, self._with_jpegs, self._unlabelled = saved.metadata, saved.with_jpegs, saved.unlabelled
 
     def finish(self) -> None:
         if not self._splits:

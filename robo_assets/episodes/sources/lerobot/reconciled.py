@@ -191,8 +191,8 @@ class ReconciledListing(EpisodeListing):
             tables = tables[:most_if_remote]
         contents: Contents = {}
         tables = [table for table in tables if printable(table) == table]
-        # A shared table is remembered alone, and small ones a folder at a time.
-        for key, group in groupby(tables, lambda table: table if self.info.shares_files else table.rpartition("/")[0]):
+        # A shared table is remembered alone. Small ones go by hundreds, so that a new one has few others read again.
+        for key, group in groupby(tables, lambda table: table if self.info.shares_files else _hundred(table)):
             names = list(group)
             files = [f"{self.raw}/{name}" for name in names]
             contents |= self._cache.get(f"contents-{key}", files, [1, self.info.fps], Contents, partial(read, names))
@@ -200,3 +200,8 @@ class ReconciledListing(EpisodeListing):
 
     def _disagree(self, entry: Listed, text: str) -> None:
         self._disagreements[text].append(entry.id)
+
+
+def _hundred(table: str) -> str:
+    """Such as "data/chunk-001/episode_0012" for the episodes from 1,200 to 1,299."""
+    return table.removesuffix(".parquet")[:-2]
