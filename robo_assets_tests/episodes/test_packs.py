@@ -15,6 +15,7 @@ from robo_assets.engine.maintenance.prune import prune
 from robo_assets.engine.maintenance.trace import trace
 from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.planning.options import Options
+from robo_assets.engine.running import packing, splits
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
 from robo_assets.episodes.outputs.lerobot import v30
@@ -72,6 +73,7 @@ class Folder:
 @pytest.fixture
 def folder(tmp_path, output, monkeypatch):
     monkeypatch.setattr(v30, "MOST_SECONDS", 25 / FPS)
+    monkeypatch.setattr(packing, "_THREADS", 1)
     monkeypatch.setattr(writer, "_load", lambda _: 0.5)
     folder = Folder(tmp_path, output)
     for number in (1, 2, 3, 4):
@@ -105,6 +107,23 @@ def test_disk_is_within_a_tenth_of_the_dataset_and_an_added_episode_encodes_only
         trainers = sum(len(data) for path, data in published(folder.out).items() if not path.startswith("."))
         assert trainers < disk_bytes(folder.out) < 1.1 * trainers
     assert published(folder.out) == folder.from_scratch()
+
+
+@both_outputs
+def test_a_first_build_frees_clips_as_it_packs_them_and_goes_on_where_it_was_stopped(folder, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    whole, packs = published(folder.out), len(folder.packs())
+    shutil.rmtree(folder.out)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(splits, "publish_split_files", stop)
+        folder.build()
+    finished = {path.stat().st_ino for path in folder.dataset.layout.retired.rglob("*") if path.is_file()}
+    assert len(finished) == packs - 1 and len(folder.own_files()) <= 2 * len(CAMERAS)
+    prune(folder.dataset)
+    assert folder.build() == 0 and published(folder.out) == whole
+    assert finished < {path.stat().st_ino for path in folder.packs()}
 
 
 @both_outputs

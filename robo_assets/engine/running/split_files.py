@@ -114,12 +114,11 @@ def _change(ledger: Ledger, path: str, wanted: Made | None) -> Change:
         file, receipt = wanted
         if found == receipt.outputs:
             return Change(path, "built", kept=[receipt])
-        copy = ledger.layout.retired_copy(receipt.outputs[0])
-        if (
-            copy.exists()
-            and [measure(path, copy)] == receipt.outputs
-            and not any(at.is_foreign and at.outputs == receipt.outputs for at in entry.retired)
-        ):
+        (output,) = receipt.outputs
+        copy = ledger.layout.retired_copy(output)
+        # A retired pack stays until the end, since a file that is moving in is deleted after an interruption.
+        is_ours = not receipt.holds and not any(each.is_foreign and each.outputs == [output] for each in entry.retired)
+        if is_ours and copy.exists() and measure(path, copy) == output:
             change.restored = [receipt]
         else:
             change.made, change.staged = [receipt], {path: str(file)}

@@ -1,6 +1,7 @@
 """Runs a kind's splitter over the items that are current and whole, and publishes what it writes."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,9 +33,10 @@ if TYPE_CHECKING:
 
 def write_splits(planner: Planner, options: Options, cautions: Sequence[str]) -> SplitsReport:
     dataset, splitter = planner.dataset, planner.dataset.splitter()
-    with PartitionLock(dataset.layout, None) as lock, Packer(dataset.layout, lock.staging) as packer:
+    with PartitionLock(dataset.layout, None) as lock, ExitStack() as stack:
         ledger = splits_ledger(dataset.layout)
         recover(ledger)
+        packer = stack.enter_context(Packer(ledger, lock.staging))
         counts = built_counts(dataset.layout)
         now, recipe = overview(planner), splits_recipe(dataset)
         run = _Run(planner, lock.staging, packer, None if options.force else ledger)
@@ -128,7 +130,7 @@ class _Run:
             file = self.staged.get(relative, self._planner.dataset.layout.out / relative)
             self._packer.reuse(self.reused[relative], file, packing)
         else:
-            self._packer.write(relative, self.output(relative, key), packing)
+            self._packer.write(relative, key, self.output(relative, key), packing)
 
     def keyed_files(self) -> list[KeyedFile]:
         return [KeyedFile(path, key, path in self._packs) for path, key in self._keys.items() if key]

@@ -47,8 +47,7 @@ class Depth(MediaStep):
         job.count(part, encoded_frames=len(camera))
 
     def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
-        """With their copy in the dataset."""
-        return round(2 * _BYTES_PER_PIXEL * self.estimate_pixels(item.source))
+        return round(_BYTES_PER_PIXEL * self.estimate_pixels(item.source))
 
     def checks(self) -> Sequence[Check]:
         return [Check("depth_matches_rows", "Each depth camera has a PNG of its size per kept row.", _check_depth)]

@@ -99,8 +99,7 @@ class Videos(MediaStep):
         job.count(part, encoded_frames=len(camera))
 
     def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
-        pixels = self.estimate_pixels(item.source)
-        return round(_BYTES_PER_PIXEL * pixels) * (2 if self.settings.output == "lerobot" else 1)
+        return round(_BYTES_PER_PIXEL * self.estimate_pixels(item.source))
 
     def checks(self) -> Sequence[Check]:
         return [Check("frames_match_rows", "Each clip has a frame per kept row.", _check_frames)]

@@ -47,8 +47,7 @@ class Images(MediaStep):
         job.record(part, frames=len(camera), size=size, format="png" if image.startswith(_PNG) else "jpeg")
 
     def estimate_bytes(self, item: Item[ListedEpisode]) -> int:
-        """With their copy in the shards."""
-        return round(2 * _BYTES_PER_PIXEL * self.estimate_pixels(item.source))
+        return round(_BYTES_PER_PIXEL * self.estimate_pixels(item.source))
 
     def checks(self) -> Sequence[Check]:
         return [Check("images_match_rows", "Each camera has an image of its size per kept row.", _check_images)]
