@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
+import numpy as np
 import psutil
 
 from benchmarks.droid import write_scenes, write_tree
@@ -27,40 +28,45 @@ EPISODES, ROWS = 8, 288
 
 
 def run(bench: Bench) -> None:
+    pusht(bench)
     cost(bench)
     scale(bench)
 
 
+def pusht(bench: Bench) -> None:
+    _report_share(bench, "Push-T", bench.reference.parent / "data/zarr_pusht", {"fps": 10}, at_most=10)
+
+
 def cost(bench: Bench) -> None:
-    """In running workers, so that start-up, which measuring does not add to, flatters nothing."""
     cameras = [list(map(jpeg, footage(ROWS, camera, seed=0))) for camera in range(3)]
     write_rlds(bench.folder / "rlds", {"train": (droid_episode(n, cameras) for n in range(EPISODES))}, "droid")
     write_tree(bench.folder / "av1", EPISODES, write_scenes(bench.folder))
-    cases: dict[str, tuple[Path, dict[str, Any]]] = {
-        "RLDS to h264": (bench.folder / "rlds", {"fps": 15}),
-        "AV1 to h264": (bench.folder / "av1", {"codec": "h264"}),
-        "Push-T to h264": (bench.reference.parent / "data/zarr_pusht", {"fps": 10}),
-    }
+    _report_share(bench, "RLDS to h264", bench.folder / "rlds", {"fps": 15}, at_most=15)
+    # Video is decoded whole, to find damage in what may be copied.
+    _report_share(bench, "AV1 to h264", bench.folder / "av1", {"codec": "h264"}, at_most=None)
+
+
+def _report_share(bench: Bench, name: str, raw: Path, settings: dict[str, Any], at_most: float | None) -> None:
+    """From builds with and without picture measures. The workers are running, so that start-up flatters nothing."""
+    out = bench.folder / "out"
     with Workers(Compute(workers=WORKERS)) as workers:
-        contenders = {name: partial(_share, bench.folder / "out", workers, *case) for name, case in cases.items()}
-        contenders["RLDS to h264"]()
-        for name, found in bench.in_turn(contenders).items():
-            # Video is decoded whole, to find damage in what may be copied.
-            most = None if name.startswith("AV1") else 15
-            bench.report(f"{name}, measuring adds", [wall for wall, _ in found], "%", at_most=most)
-            bench.report(f"{name}, measuring adds", [cpu for _, cpu in found], "% of CPU time")
 
+        def timed_build(measure_pictures: bool) -> np.ndarray:
+            shutil.rmtree(out, ignore_errors=True)
+            dataset, before = (
+                configure(EpisodesDataset, raw, out, measure_pictures=measure_pictures, **settings),
+                _clocks(),
+            )
+            # Episodes that repeat their footage would without `force` be encoded once.
+            report = build(dataset, workers=workers, force=True)
+            assert report.steps["videos"].counts["encoded_frames"] and not report.rejects
+            return np.subtract(_clocks(), before)
 
-def _share(out: Path, workers: Workers, raw: Path, settings: dict[str, Any]) -> list[float]:
-    shutil.rmtree(out, ignore_errors=True)
-    dataset, clocks = configure(EpisodesDataset, raw, out, **settings), [_clocks()]
-    # A run has a cost of its own, which a second one with nothing to do shows.
-    for steps in (["rows"], ["measures"], ["measures"], ["videos", "splits"]):
-        # The episodes repeat their footage, which without `force` is encoded once.
-        report = build(dataset, steps=steps, workers=workers, force="videos" in steps)
-        clocks.append(_clocks())
-    assert report.steps["videos"].counts["encoded_frames"] and not report.rejects
-    return [100 * ((c - b) - (d - c)) / ((b - a) + (e - d) - (d - c)) for a, b, c, d, e in zip(*clocks, strict=True)]
+        timed_build(True)  # The workers start, and import what they need.
+        found = bench.in_turn({"with": partial(timed_build, True), "without": partial(timed_build, False)})
+    wall, cpu = (100 * (1 - np.divide(found["without"], found["with"]))).T.tolist()
+    bench.report(f"{name}, picture measures", wall, "% of the build", at_most=at_most)
+    bench.report(f"{name}, picture measures", cpu, "% of its CPU time")
 
 
 def _clocks() -> tuple[float, float]:

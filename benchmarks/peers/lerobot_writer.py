@@ -1,7 +1,7 @@
 """LeRobot's own writer with `streaming_encoding`, as a user's script calls it.
 
-lerobot_writer.py jpegs EPISODE.pickle COUNT OUT    one episode, COUNT times; it is spared the reading of RLDS
-lerobot_writer.py zarr ROOT COUNT OUT               the first COUNT episodes of Push-T
+lerobot_writer.py jpegs EPISODE.pickle COUNT FPS OUT    one episode, COUNT times; it is spared the reading of RLDS
+lerobot_writer.py zarr ROOT COUNT FPS OUT               the first COUNT episodes of a replay buffer
 """
 
 import pickle
@@ -27,10 +27,12 @@ def from_jpegs(path, count):
 
 def from_zarr(path, count):
     group = zarr.open_group(path, mode="r")
+    cameras = [name for name, array in group["data"].arrays() if array.ndim == 4]
     for start, stop in pairwise([0, *group["meta/episode_ends"][:count]]):
-        state, action, frames = (group[f"data/{name}"][start:stop] for name in ("state", "action", "img"))
-        keys = "observation.state", "action", "observation.images.img"
-        yield (dict(zip(keys, row, strict=True)) for row in zip(state, action, frames.astype(np.uint8), strict=True))
+        columns = {"observation.state": group["data/state"][start:stop], "action": group["data/action"][start:stop]}
+        for name in cameras:
+            columns[f"observation.images.{name}"] = group[f"data/{name}"][start:stop].astype(np.uint8)
+        yield (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
 def feature(value):
@@ -40,11 +42,11 @@ def feature(value):
 
 
 if __name__ == "__main__":
-    kind, source, count, out = sys.argv[1:]
-    episodes, fps = {"jpegs": (from_jpegs, 15), "zarr": (from_zarr, 10)}[kind]
+    kind, source, count, fps, out = sys.argv[1:]
+    episodes = {"jpegs": from_jpegs, "zarr": from_zarr}[kind]
     features = {key: feature(value) for key, value in next(next(episodes(source, 1))).items()}
     # With its default queue it drops the frames that come faster than a robot's.
-    dataset = LeRobotDataset.create("a/b", fps, features, out, streaming_encoding=True, encoder_queue_maxsize=1000)
+    dataset = LeRobotDataset.create("a/b", int(fps), features, out, streaming_encoding=True, encoder_queue_maxsize=1000)
     for episode in episodes(source, int(count)):
         for frame in episode:
             dataset.add_frame(frame | {"task": "Move it."})

@@ -98,6 +98,13 @@ def read_description(path: Path) -> bytes:
         return _description(_inside(track, b"mdia", b"minf", b"stbl", b"stsd"))
 
 
+def count_packets(path: Path) -> int:
+    """Of those in the index, which has none of a fragment's."""
+    with _parsing():
+        track = _video_track(_read_movie(path)[0])
+        return int(struct.unpack_from(">I", _inside(track, b"mdia", b"minf", b"stbl", b"stsz"), 8)[0])
+
+
 def box(kind: bytes, *contents: bytes) -> bytes:
     return b"".join([struct.pack(">I4s", 8 + sum(map(len, contents)), kind), *contents])
 

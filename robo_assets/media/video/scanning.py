@@ -143,7 +143,9 @@ _formats: dict[tuple[bytes, ...], VideoFormat] = {}
 
 def _remembered_format(clip: Clip, index: Index, packets: Packets) -> VideoFormat:
     """Finding it out means decoding a frame. A camera's clips have the same headers, and those decide it."""
-    first_of_file, first_of_clip = (next(read_blocks(clip.path, each[:1]))[0] for each in (index.packets, packets))
+    with open(clip.path, "rb") as file:
+        first_of_file = os.pread(file.fileno(), index.packets.sizes[0], index.packets.offsets[0])
+        first_of_clip = os.pread(file.fileno(), packets.sizes[0], packets.offsets[0])
     codec = index.description[4:8]
     key = index.description, index.matrices, *(leading_headers(each, codec) for each in (first_of_file, first_of_clip))
     video_format = _formats.get(key)

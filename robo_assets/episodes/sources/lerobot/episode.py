@@ -31,7 +31,7 @@ from robo_assets.episodes.sources.lerobot.tables import read_rows
 from robo_assets.episodes.sources.lerobot.tasks import INSTRUCTIONS, TASK, read_tasks, spare_instruction, task_texts
 from robo_assets.episodes.sources.lerobot.timing import Timing
 from robo_assets.media.video.container import open_video
-from robo_assets.media.video.mp4_index import UnusualIndex, read_index
+from robo_assets.media.video.mp4_index import UnusualIndex, count_packets
 
 
 def read_episode(root: Path, place: Place, columns: Sequence[str], named: Named) -> Episode:
@@ -79,7 +79,7 @@ def _picked_by_time(root: Path, place: Place, name: str, timing: Timing) -> Came
     frames, rate = video.frames(place.fps), place.fps
     if frames is None:
         with suppress(UnusualIndex, FileNotFoundError):
-            if len(read_index(root / video.file).packets) == place.length:
+            if count_packets(root / video.file) == place.length:
                 return None
         # A video that cannot be opened is rejected when its frames are asked for.
         with suppress(BadInput, FileNotFoundError), open_video(root / video.file) as stream:
