@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from benchmarks.droid import DROID_EPISODES
 from benchmarks.harness import WORKERS, Bench, Timing, ratios, robo_assets
 from benchmarks.scale import SHARES
-from benchmarks.scale_filling import fill, repeat_first
+from benchmarks.scale_filling import write_ledgers
 from robo_assets.episodes.cameras import ArrayCamera
 from robo_assets.episodes.outputs.lerobot.pack import arrow
 from robo_assets.episodes.outputs.openpi import TrainPack, norm_stats
@@ -54,8 +54,9 @@ class Seeds(Source):
     def open(self, ref: Ref, columns: Sequence[str]) -> Iterator[Episode]:
         rows, cameras = self._shape()
         numbers = _numbers(int(ref.id), rows)
-        camera = ArrayCamera(lambda row: np.full((16, 16, 3), 40 * row, np.uint8), rows)
-        yield Episode(numbers, [f"Task {int(ref.id) // 3}"] * rows, dict.fromkeys(cameras, camera))
+        frames = np.random.default_rng(int(ref.id)).integers(40, 220, (len(cameras), rows, 1, 1, 3), np.uint8)
+        pictures = [ArrayCamera(np.tile(own, (1, 16, 16, 1)).__getitem__, rows) for own in frames]
+        yield Episode(numbers, [f"Task {int(ref.id) // 3}"] * rows, dict(zip(cameras, pictures, strict=True)))
 
     def _shape(self) -> tuple[int, list[str]]:
         return json.loads((self.root / "shape.json").read_bytes())
@@ -142,14 +143,12 @@ def built_tree(default: Path) -> tuple[Path, int]:
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
     if not (folder / "ready").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        _touch(folder, 0)
+        for number in range(count):
+            _touch(folder, number)
         (folder / "raw/shape.json").write_text(json.dumps([4, ["left", "right", "wrist"]]))
         table = {"kind": "episodes", "raw": "raw", "out": "out", "source": f"{__name__}:Seeds", "settle_seconds": 0}
         write_settings(folder / "robo_assets.toml", {"seeds": table})
-        fill(load_project(folder / "robo_assets.toml").datasets["seeds"], copied=())
-        for number in range(1, count):
-            _touch(folder, number)
-        repeat_first(load_project(folder / "robo_assets.toml").datasets["seeds"])
+        write_ledgers(load_project(folder / "robo_assets.toml").datasets["seeds"])
         robo_assets("build", f"--workers={WORKERS}", cwd=folder)
         (folder / "ready").touch()
     return folder, count

@@ -2,23 +2,21 @@
 
 import os
 import pickle
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from functools import cache
-from pathlib import Path
 from unittest import mock
-
-from msgspec.structs import replace
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.hashing import hash_bytes
 from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.recipes import Recipes, recipes_of
 from robo_assets.engine.planning.uses import used_outputs
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.state.ledger import Ledger, no_collections
 from robo_assets.engine.state.publisher import measure
-from robo_assets.engine.state.receipts import Entry, Input, Output, Receipt, as_stored
+from robo_assets.engine.state.receipts import Entry, Input, Receipt, as_stored
 from robo_assets.engine.step import Built, Item, Job, Step, Upstream
 from robo_assets.engine.workers.manager import Workers
 from robo_assets.engine.workers.pool import Backend, Lane, Pool
@@ -39,47 +37,62 @@ def fill(dataset: AnyDataset, copied: Collection[str]) -> None:
 
 
 @no_collections()
-def repeat_first(dataset: AnyDataset) -> None:
-    """Ten times as fast as `fill`, for empty raw files of which the first is built: it writes the ledgers itself.
+def write_ledgers(dataset: AnyDataset) -> None:
+    """Ten times as fast as `fill`, for episodes whose raw files are empty: it does without the engine.
 
-    The first step really runs. In the later ones each item gets the first item's facts, and copies of its files.
+    The first step really runs. The later ones build one item of each partition, and the others get copies of that.
     """
-    steps, partitions = dataset.steps(), dataset.partitions()
-    firsts = [Ledger(dataset.layout, step.name, partitions[0]) for step in steps]
-    models = [next(iter(ledger.entries.values())) for ledger in firsts]
-    for partition in partitions:
-        items = [item for item in dataset.items(partition) if item.id != models[0].item]
+    steps = dataset.steps()
+    for partition in dataset.partitions():
+        items = dataset.items(partition)
         upstreams: dict[str, dict[str, Built]] = {item.id: {} for item in items}
-        for step, first, model in zip(steps, firsts, models, strict=True):
-            ledger, files = Ledger(dataset.layout, step.name, partition), cache(Path.read_bytes)
-            entries = [_like(model, dataset, step, item, upstreams[item.id], files) for item in items]
-            ledger.append([*first.recipes.values(), *entries])
+        for step in steps:
+            step.prepare()
+            recipes, entries, model = recipes_of(step, dataset), [], None
+            for item in items:
+                job = _job(dataset, step, item, upstreams[item.id])
+                if model is None or step is steps[0]:
+                    step.build(job)
+                    model = job
+                else:
+                    _copy(model, job)
+                entries.append(Entry(item.id, "built", receipts=list(_receipts(dataset, job, recipes))))
+            ledger = Ledger(dataset.layout, step.name, partition)
+            ledger.append([*recipes.values(), *entries])
             for key, upstream in upstreams.items():
                 upstream[step.name] = ledger.built(key, step.essence)
 
 
-def _like(
-    model: Entry, dataset: AnyDataset, step: Step, item: Item, upstream: Upstream, files: Callable[[Path], bytes]
-) -> Entry:
-    out, raw, parts = dataset.layout.out, dataset.settings.raw, step.describe(item, upstream)
+def _job(dataset: AnyDataset, step: Step, item: Item, upstream: Upstream) -> Job:
+    out, parts = dataset.layout.out, step.describe(item, upstream)
     job = Job(item, parts, upstream, {name: [out / path for path in part.writes] for name, part in parts.items()}, out)
     if not upstream:
         job.output().parent.mkdir(parents=True)
-        step.build(job)
-    receipts: list[Receipt] = []
-    for receipt in model.receipts:
-        part, outputs = parts[receipt.part], []
-        for path, output in zip(part.writes, receipt.outputs, strict=True):
-            if upstream:  # An MP4 box that players skip gives each clip a hash of its own.
-                data = files(out / output.path) + b"\0\0\0\x28free" + hash_bytes(path.encode()).encode()
-                outputs.append(Output(path, (out / path).write_bytes(data), hash_bytes(data)))
-            else:
-                outputs.append(measure(path, out / path))
-        inputs = [Input(path, 0, (raw / path).stat().st_mtime_ns, hash_bytes(b"")) for path in part.reads]
-        own = {"inputs": inputs, "values": as_stored(part.values), "uses": used_outputs(part, upstream)}
-        facts = receipt.facts if upstream else as_stored(job.facts[receipt.part])
-        receipts.append(replace(receipt, outputs=outputs, facts=facts, **own))
-    return Entry(item.id, "built", receipts=receipts)
+    return job
+
+
+def _copy(model: Job, job: Job) -> None:
+    """An MP4 box that players skip gives each clip a hash of its own."""
+    job.facts, job.counts = model.facts, model.counts
+    box = b"\0\0\0\x28free" + hash_bytes(job.item.id.encode()).encode()
+    for name, paths in job.paths.items():
+        for original, path in zip(model.paths[name], paths, strict=True):
+            path.write_bytes(original.read_bytes() + box)
+
+
+def _receipts(dataset: AnyDataset, job: Job, recipes: Recipes) -> Iterator[Receipt]:
+    raw = dataset.settings.raw
+    for name, part in job.parts.items():
+        yield Receipt(
+            part=name,
+            recipe=recipes[name].id,
+            inputs=[Input(path, 0, (raw / path).stat().st_mtime_ns, hash_bytes(b"")) for path in part.reads],
+            values=as_stored(part.values),
+            outputs=list(map(measure, part.writes, job.paths[name])),
+            facts=as_stored(job.facts.get(name, {})),
+            counts=job.counts.get(name, {}),
+            uses=used_outputs(part, job.upstream),
+        )
 
 
 class _InThread(Backend):
