@@ -134,6 +134,13 @@ class Dataset(ABC, Generic[S, T]):
         """The `values` of a migrated receipt that stands for this part, since `migration` cannot know today's."""
         return None
 
+    def listing_hash(self, partition: str) -> str | None:
+        """Of all that the steps' `describe` goes by, beside the settings, the ledgers and what the splitter `reads`.
+
+        With it, a plan does not judge the items of a partition again while none of that has changed.
+        """
+        return None
+
     def redundant(self) -> Mapping[str, Mapping[str, str]]:
         """By partition, the items that the splits will leave out as copies, each with the reason.
 

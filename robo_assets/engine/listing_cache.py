@@ -36,9 +36,7 @@ class ListingCache:
         """
         path, stamp = self._place(name, files, key)
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            stored = path.read_bytes()
-            if stored.startswith(stamp):
-                return msgspec.msgpack.decode(stored[len(stamp) :], type=shape)
+            return _read(path, stamp, shape)
         with naming_lfs_pointers(files):
             value = compute()
         if self.writable:
@@ -48,6 +46,11 @@ class ListingCache:
             _record_metadata(path.with_suffix(_READ), files)
         return value
 
+    def peek(self, name: str, files: Sequence[str | Path], key: Any, shape: type[V]) -> V | None:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return _read(*self._place(name, files, key), shape)
+        return None
+
     def has(self, name: str, files: Sequence[str | Path], key: Any) -> bool:
         path, stamp = self._place(name, files, key)
         with suppress(FileNotFoundError), open(path, "rb") as file:
@@ -55,7 +58,14 @@ class ListingCache:
         return False
 
     def _place(self, name: str, files: Sequence[str | Path], key: Any) -> tuple[Path, bytes]:
-        return self.folder / f"{file_name(name)}.msgpack", hash_value([key, _stamps(files)]).encode()
+        return self.folder / f"{file_name(name)}.msgpack", hash_value([key, file_stamps(files)]).encode()
+
+
+def _read(path: Path, stamp: bytes, shape: type[V]) -> V:
+    stored = path.read_bytes()
+    if not stored.startswith(stamp):
+        raise FileNotFoundError(f"{path} is of other files")
+    return msgspec.msgpack.decode(stored[len(stamp) :], type=shape)
 
 
 def metadata_read(folder: Path) -> set[Input]:
@@ -85,7 +95,7 @@ def _record_metadata(path: Path, files: Sequence[str | Path]) -> None:
             temporary.write_bytes(msgspec.msgpack.encode(states))
 
 
-def _stamps(files: Sequence[str | Path]) -> list[tuple[str, int, int, int] | None]:
+def file_stamps(files: Sequence[str | Path]) -> list[tuple[str, int, int, int] | None]:
     # A mirror's files are swapped as they are fetched and let go of. Their dates already stand for their content.
     is_local = not (files and Mirror.around(files[0]))
     stamps: list[tuple[str, int, int, int] | None] = []

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, UsageError, first_few, unknown
 from robo_assets.engine.files import read_text
-from robo_assets.engine.settings import Compute
+from robo_assets.engine.settings import Compute, Settings
 from robo_assets.project.complaints import explain
 from robo_assets.project.kinds import KINDS, dataset_class
 from robo_assets.project.model import Project
@@ -92,7 +92,7 @@ def _assemble(document: Table, file: Path | None, choice: Choice) -> Project:
     for name in sorted(set(choice.names) - tables.keys()):
         raise UsageError(f"{source}{unknown('dataset', name, tables)}. It has {first_few(list(tables), 10)}")
     chosen = [name for name in tables if name in choice.names or not choice.names]
-    models: dict[str, type[BaseModel]] = {name: classes[name].settings_model for name in chosen}
+    models: dict[str, type[Settings]] = {name: classes[name].settings_model for name in chosen}
     overrides = route(choice.assignments, {**models, COMPUTE: Compute})
     if any("kind" in table for table in overrides.values()):
         raise UsageError("--set cannot change a dataset's kind")

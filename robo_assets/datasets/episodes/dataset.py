@@ -8,10 +8,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from robo_assets.datasets.episodes.redundant import redundant_items
 from robo_assets.engine.dataset import Dataset, Edit
 from robo_assets.engine.errors import UsageError
-from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.hashing import hash_bytes, hash_value
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import WHOLE, Built, Item, Step, Upstream
 from robo_assets.episodes.edits import require_framing
@@ -112,6 +114,14 @@ class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
     @cached_property
     def _unlike_raw(self) -> dict[str, str | None]:
         return {}
+
+    def listing_hash(self, partition: str) -> str | None:
+        """Other outputs keep files inside packs, and an input's own functions are part of no recipe."""
+        if self.settings.output != "ctrl_world" or self.settings.inputs:
+            return None
+        episodes = [(item.id, item.source.ref, item.source.member.schema_hash) for item in self.items(partition)]
+        meanings = [member.meanings_hash for member in self.collection.members.values()]
+        return hash_bytes(msgspec.msgpack.encode([episodes, meanings]))
 
     def redundant(self) -> Mapping[str, Mapping[str, str]]:
         # Without the raw data, only the ledgers can tell whether any episode is held out.

@@ -68,6 +68,9 @@ def _forecast(
     options: Options,
     links: Mapping[str, LinkForecast],
 ) -> dict[str, StepReport]:
+    settled = planner.settled(partition) if options == Options(replace=options.replace) else None
+    if settled:
+        return {report.step: report for report in settled.reports() if report.step in running}
     survey = planner.survey(planner.ledgers(partition), options, list(running))
     planner.remember(survey)
     reports = {}

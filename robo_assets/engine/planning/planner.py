@@ -2,20 +2,26 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
+import robo_assets
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import BadInput, RunFailed, Unreachable, UsageError
 from robo_assets.engine.files import require_text_names
+from robo_assets.engine.listing_cache import file_stamps
+from robo_assets.engine.planning.counting import count_ledger
 from robo_assets.engine.planning.decisions import Action
 from robo_assets.engine.planning.freshness import Judge
 from robo_assets.engine.planning.inputs import InputStates, locate, require_raw
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.recipes import Recipes, recipes_of
+from robo_assets.engine.planning.settled import SettledPartition
 from robo_assets.engine.planning.survey import Findings, Survey
 from robo_assets.engine.splitter import SPLITS_STEP
-from robo_assets.engine.state.ledger import Ledger, no_collections, recorded_steps, stamp_of
+from robo_assets.engine.state.ledger import Ledger, Stamp, no_collections, recorded_steps, stamp_of
 from robo_assets.engine.step import Item, Step, Upstream
 
 # About 200 MB. Partitions beyond that are judged again when their turn comes, by when the plan is hours old.
@@ -33,6 +39,8 @@ class Planner:
         self._sizes: dict[str, int] = {}
         self.has_raw, self._does_without_raw = True, False
         self._redundant: Mapping[str, Mapping[str, str]] | None = None
+        self._files_at_start = file_stamps([robo_assets.__file__, *dataset.splitter().reads()])
+        """The installed code and users' files, before any step has read them."""
         self._wanted_again: dict[str, set[str]] = {}
         """By partition, the items that were redundant earlier in this run."""
 
@@ -136,11 +144,42 @@ class Planner:
 
     def remember(self, survey: Survey) -> None:
         survey.conclude()
+        if self.dataset.cache.writable and not any(survey.open.values()):
+            self._keep_settled(survey)
         self._sizes.pop(survey.partition, None)
         size = sum(bool(each.parts) for decisions in survey.open.values() for each in decisions.values())
         if not size or size + sum(self._sizes.values()) <= _MOST_DECISIONS_KEPT:
             self._found[survey.partition] = survey.findings
             self._sizes |= {survey.partition: size} if size else {}
+
+    def settled(self, partition: str) -> SettledPartition | None:
+        """If a build left nothing to do in it, and nothing has changed since."""
+        stamps = [stamp_of(self.dataset.layout.ledger(step.name, partition)) for step in self.steps]
+        place, settings = self._settled_place(partition, stamps), self.dataset.settings
+        found = self.dataset.cache.peek(*place, SettledPartition) if place else None
+        if found is None or not found.files_are_untouched(str(settings.raw), str(settings.out)):
+            return None
+        nothing_open: dict[str, dict[str, Any]] = {step.name: {} for step in self.steps}
+        self._found[partition] = Findings(Options(), (), nothing_open, stamps=stamps, digests=found.digests)
+        return found
+
+    def _keep_settled(self, survey: Survey) -> None:
+        place, ledgers = self._settled_place(survey.partition, survey.findings.stamps), survey.ledgers.values()
+        if place and not self.dataset.cache.has(*place):
+            describe = partial(SettledPartition.of, ledgers, map(count_ledger, ledgers))
+            self.dataset.cache.get(*place, SettledPartition, describe)
+
+    def _settled_place(self, partition: str, stamps: Sequence[Stamp]) -> tuple[str, list[Path], object] | None:
+        """Its name in the cache, and the files and the key that it goes by."""
+        dataset, listing = self.dataset, None
+        with suppress(BadInput, UsageError):
+            listing = dataset.listing_hash(partition) if all(stamps) and partition in self.listed else None
+        if listing is None:
+            return None
+        recipes = [sorted(recipe.id for recipe in (self.recipes(step) or Recipes()).values()) for step in self.steps]
+        settings = dataset.settings.model_dump(mode="json")
+        key = [listing, stamps, recipes, settings, self.redundant(partition), self._files_at_start]
+        return f"settled-{partition}", [dataset.layout.ledger(step.name, partition) for step in self.steps], key
 
     @no_collections()
     def findings(self, partition: str, ledgers: Sequence[Ledger] = ()) -> Findings:
@@ -163,7 +202,7 @@ class Planner:
 
     def skipped(self, partition: str) -> list[Upstream]:
         """The redundant items that a step has filtered, each with the steps before that one."""
-        keys, found = self.redundant(partition), []
+        keys, found = self.redundant(partition), list[Upstream]()
         ledgers = self.ledgers(partition) if keys else []
         for key in sorted(keys):
             if any(ledger.entry(key).outcome == "filtered" for ledger in ledgers):

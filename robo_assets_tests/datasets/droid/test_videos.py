@@ -10,8 +10,12 @@ import pytest
 
 from robo_assets.datasets.droid.sample import episode_files
 from robo_assets.engine.errors import BadInput
+from robo_assets.engine.planning.options import Options
+from robo_assets.engine.planning.plan import plan_dataset
+from robo_assets.engine.planning.planner import Planner
 from robo_assets.episodes.sources.lerobot import parquet
 from robo_assets.media.video.reader import probe
+from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import GRIPPER, POSE, droid, edit_column, reasons, rewritten, stamps
 from robo_assets_tests.support import build, outcomes, published
@@ -45,11 +49,35 @@ def test_only_what_changed_is_rebuilt(raw, out):
     assert outcomes(build(dataset), "videos") == (0, 4, 0, 0)
     assert not rewritten(out, before)
 
-    trees.write_greys(episode_files(raw, 1)[2], [50] * 10)
     trees.edit_entry(raw, 0, tasks=["another task"])
+    assert plan_dataset(dataset.fresh(), Options()).steps["rows"].pending == 1
+    trees.write_greys(episode_files(raw, 1)[2], [50] * 10)
     edit_column(episode_files(raw, 99)[0], GRIPPER, lambda row, value: 0.25)
     build(dataset)
     assert rewritten(out, before) == ["annotation/train/0.json", "annotation/val/99.json", "videos/train/1/1.mp4"]
+
+
+def test_a_plan_of_a_built_dataset_opens_no_ledger_and_still_sees_each_change(raw, out, monkeypatch):
+    cut(episode_files(raw, 1)[1])
+    build(droid(raw, min_frames=7))
+
+    def plan(**settings):
+        return plan_dataset(droid(raw, min_frames=7, **settings), Options())
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Planner, "ledgers", None)
+        quick = plan()
+    assert quick.steps == plan(batch_size=2).steps and list(reasons(quick)) == ["1"]
+    assert outcomes(quick, "annotations") == (0, 2, 1, 0) and not quick.partitions_with_work()
+    assert plan(x264_preset="turbo").steps["videos"].pending == 3
+    marks = out.with_name("out.marks.txt")
+    marks.write_text(f"{open_episodes(raw)['1000'].fingerprint} exclude\n")
+    assert plan().partitions_with_work() == ["chunk-001"]
+    marks.unlink()
+    os.utime(episode_files(raw, 0)[2], (1, 1))
+    assert plan().partitions_with_work() == ["chunk-000"]
+    (out / "videos/train/1000/0.mp4").unlink()
+    assert plan().partitions_with_work() == ["chunk-000", "chunk-001"]
 
 
 def cut(path):
