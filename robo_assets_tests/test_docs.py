@@ -90,7 +90,7 @@ def test_the_demo_builds_every_kind_and_says_how_to_open_the_ui(demo):
 @pytest.mark.system
 def test_the_demo_can_be_run_again_and_keeps_edits(demo, copy):
     settings = copy / "robo_assets.toml"
-    settings.write_bytes(edited := settings.read_bytes() + b"workers = 1\n")
+    settings.write_bytes(edited := settings.read_bytes() + b"[compute]\nworkers = 1\n")
     shutil.rmtree(copy / "raw/tactile")
     shell("robo-assets demo", copy)
     assert settings.read_bytes() == edited

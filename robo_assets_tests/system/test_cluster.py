@@ -95,7 +95,7 @@ def test_two_nodes_build_the_demo_as_the_local_pool_does(cluster, demo, tmp_path
     run("build", "episodes", cwd=project)
     local = (project / "out").rename(tmp_path / "local")
     shutil.rmtree(project / ".dagster")
-    settings.write_text(settings.read_text().replace("\n[compute]\n", COMPUTE))
+    settings.write_text(settings.read_text() + COMPUTE)
     nodes = [cluster.add_node(gpus=1), cluster.add_node(gpus=1)]
     build = start("build", cwd=project, env=cluster.env)
     for node in nodes:
