@@ -90,7 +90,7 @@ lint: install
 
 READERS := .venv/lerobot_newest/installed .venv/lerobot/installed .venv/lerobot_v21/installed .venv/tfds/installed
 
-environments: $(READERS) .venv/team/installed .venv/remote/installed
+environments: $(READERS)
 
 # Tests
 
@@ -140,7 +140,7 @@ soak: install
 	SOAK_KILLS=$(KILLS) SOAK_SEQUENCES=$(SEQUENCES) $(PARALLEL) -m soak --timeout 0
 
 # What is too slow for every change.
-test-release: browser $(READERS)
+test-release: browser $(READERS) .venv/wheels/downloaded
 	SOAK_KILLS=$(KILLS) SOAK_SEQUENCES=$(SEQUENCES) $(PARALLEL) -m 'release or soak' --timeout 0 --durations 15
 
 bench: install .venv/lerobot/installed .venv/converters/installed .venv/litdata/installed .venv/torchcodec/installed
