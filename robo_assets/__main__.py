@@ -13,6 +13,7 @@ def main() -> None:
     from robo_assets.cli import main as commands
 
     gc.freeze()
+    gc.set_threshold(20_000)  # Dagster is imported later, and each full look through its objects takes 0.2 s.
     gc.enable()
     atexit.register(gc.freeze)
     commands.main()

@@ -184,7 +184,7 @@ def _licence_warnings(done: "Exported", given: str | None) -> list[str]:
     silent = [source.name or "a source" for source in done.sources if not source.licences]
     if given is None and silent:
         return [
-            f"no README.md states a licence for {first_few(silent, 3)}, so the card says `unknown`.\n"
+            f"found no README.md with a licence for {first_few(silent, 3)}, so the card says `unknown`.\n"
             "Edit the card, or export again with --license ID, such as --license cc-by-4.0"
         ]
     if stated - set(done.licences):

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import msgspec
 
-from robo_assets.engine.errors import BadInput, RunFailed, UsageError, environment_errors, first_few
-from robo_assets.engine.files import read_text
+from robo_assets.engine.errors import RunFailed, UsageError, environment_errors, first_few
 from robo_assets.engine.maintenance.snapshots.push import Pushed, Upload
 from robo_assets.engine.state.publisher import measure
 from robo_assets.episodes.outputs.ctrl_world.layout import SAMPLES
 from robo_assets.episodes.outputs.lerobot.features import INFO
 from robo_assets.export.card import PROVENANCE
-from robo_assets.export.sources import CARD, front_matter
+from robo_assets.export.sources import CARD, front_matter, read_card
 from robo_assets.formats import tfds
 
 _REPOSITORY = re.compile(r"hf://datasets/([^/@]+/[^/@]+)")
@@ -23,8 +22,8 @@ _REPOSITORY = re.compile(r"hf://datasets/([^/@]+/[^/@]+)")
 
 def provenance(folder: Path) -> dict[str, str] | None:
     """Its snapshot and split. None for a folder that is no export."""
-    with suppress(OSError, BadInput):
-        found = front_matter(read_text(folder / CARD)).get(PROVENANCE)
+    with suppress(OSError):
+        found = front_matter(read_card(folder / CARD)).get(PROVENANCE)
         if isinstance(found, dict) and "snapshot" in found:
             return found
     return None

@@ -12,16 +12,16 @@ from typing import Any
 
 import yaml
 
-from robo_assets.engine.errors import BadInput
-from robo_assets.engine.files import read_text
-from robo_assets.engine.remote.storage import HUB, Missing, Storage, plain_url
+from robo_assets.engine.errors import RunFailed, UsageError
+from robo_assets.engine.remote.storage import HUB, Storage, plain_url
 from robo_assets.engine.settings import DatasetSettings
 from robo_assets.episodes.settings import paths_above
 from robo_assets.export.job import ExportJob
 
 CARD = "README.md"
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(\n|$)", re.DOTALL)
-_MAX_CARD_MIB = 16
+_CARD_BYTES = 1 << 20
+_RETRY_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def sources_of(job: ExportJob, settings: DatasetSettings) -> list[SourceDataset]
         folders = [*paths_above(key), ""] if key else [""]
         for folder in folders:
             if folder not in cards:
-                cards[folder] = _licences_in(front_matter(_card_text(raw, folder, settings.retry_seconds)))
+                cards[folder] = _licences_in(front_matter(_card_text(raw, folder)))
         nearest = next(filter(None, (cards[folder] for folder in folders)), [])
         sources.append(
             SourceDataset(_name(job, f"{raw}/{key}".rstrip("/")), count, nearest or licence_ids(job.licences))
@@ -74,16 +74,23 @@ def _licences_in(card: dict[str, Any]) -> list[str]:
     return licence_ids(name for name in names if isinstance(name, str))
 
 
-def _card_text(raw: str, folder: str, retry_seconds: float) -> str:
+def _card_text(raw: str, folder: str) -> str:
+    """Empty if it cannot be had: an export needs no raw data."""
     path = str(PurePosixPath(folder, CARD))
-    with suppress(Missing, BadInput, FileNotFoundError, NotADirectoryError, IsADirectoryError):
+    with suppress(RunFailed, UsageError, OSError):
         if not plain_url(raw):
-            return read_text(Path(raw, path), _MAX_CARD_MIB)
-        storage = Storage(raw, retry_seconds)
+            return read_card(Path(raw, path))
+        storage = Storage(raw, _RETRY_SECONDS)
         size = storage.look(path).size
-        if 0 < size <= _MAX_CARD_MIB << 20:
-            return storage.read(path, 0, size, size).decode(errors="replace")
+        if size:
+            return storage.read(path, 0, min(size, _CARD_BYTES), size).decode(errors="replace")
     return ""
+
+
+def read_card(path: Path) -> str:
+    """As far as its front matter can reach, whatever the encoding of its prose."""
+    with open(path, "rb") as file:
+        return file.read(_CARD_BYTES).decode(errors="replace")
 
 
 def _name(job: ExportJob, place: str) -> str | None:

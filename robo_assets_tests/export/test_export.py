@@ -14,6 +14,8 @@ from huggingface_hub import DatasetCard
 from markdown_it import MarkdownIt
 from PIL import Image, PngImagePlugin
 
+from robo_assets.datasets.droid.dataset import DroidDataset
+from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.engine.state.locks import Lock
 from robo_assets.episodes.outputs.ctrl_world.check import check_dataset as check_ctrl_world
 from robo_assets.episodes.outputs.lerobot.check import check_datasets
@@ -31,7 +33,7 @@ from robo_assets_tests.episodes.recordings import manifest_of, rows_of
 from robo_assets_tests.judges.lerobot import read_with_lerobot
 from robo_assets_tests.judges.tfds import read_with_tfds
 from robo_assets_tests.remote.servers import TOKEN, Server
-from robo_assets_tests.support import build
+from robo_assets_tests.support import build, configure
 from robo_assets_tests.system import commands
 
 OPERATOR, HOSTILE = "Zelda Quux", "Räum <script>x</script> | [auf](http://a.b) *now*\n# `so`"
@@ -163,6 +165,21 @@ def test_ctrl_world_goes_out_with_the_media_of_its_split_only(tmp_path):
     assert {path.parent.name for path in (tmp_path / "public").rglob("*.mp4")} == {"0", "1"}
 
 
+def test_droid_goes_out_and_a_source_behind_a_url_gives_its_licence(tmp_path):
+    trees.write_v2(tmp_path / "lab/robot", {0: 9, 99: 7})
+    (tmp_path / "lab/README.md").write_text("---\nlicense: other\nlicense_name: lab-1.0\n---\n")
+    build(configure(DroidDataset, tmp_path / "lab/robot", tmp_path / "built", latents=False, size=trees.SIZE))
+    build(configure(EpisodesDataset, f"file://{tmp_path}/lab", tmp_path / "out", cameras=[], raw_cache=tmp_path / "c"))
+    for out in ("built", "out"):
+        run("snapshot", "v1", "--config", out)
+    run("export", "v1", "droid", "--config", "built")
+    check_ctrl_world(tmp_path / "droid", 3)
+    assert_private(tmp_path / "droid", tmp_path, ["task 99"])
+    assert run_json("export", "v1", "merged", "--config", "out")["sources"] == [
+        {"name": "robot", "episodes": 2, "licences": ["lab-1.0"]}
+    ]
+
+
 def test_the_card_tells_of_licences_and_marks_and_the_folder_is_the_users_own(tmp_path):
     snapshot_of(tmp_path)
     prints = manifest_of(tmp_path / "out").fingerprint
@@ -171,7 +188,7 @@ def test_the_card_tells_of_licences_and_marks_and_the_folder_is_the_users_own(tm
     run("snapshot", "v1", "--delete")
     snapshot_of(tmp_path)
     assert "--license" in run("export", "v1", "silent").stderr
-    (tmp_path / "raw/README.md").write_bytes(b"\xef\xbb\xbf---\r\nlicense: cc-by-nc-4.0\r\n---\r\nOurs\r\n")
+    (tmp_path / "raw/README.md").write_bytes(b"\xef\xbb\xbf---\r\nlicense: cc-by-nc-4.0\r\n---\r\nCaf\xe9\r\n")
     (tmp_path / "public").mkdir()
     assert not run("export", "v1", "public").stderr
     card = DatasetCard.load(tmp_path / "public/README.md")

@@ -97,7 +97,8 @@ def splits_are_current(planner: Planner) -> bool:
     if layout.unsettled.exists():
         return False
     ledger = splits_ledger(layout)
-    if (summary := ledger.built(SUMMARY)) is None or any(
+    summary = ledger.built(SUMMARY)
+    if summary is None or any(
         receipt.damaged or size_of(layout.out / output.path) != output.size
         for entry in ledger.entries.values()
         for receipt in entry.receipts

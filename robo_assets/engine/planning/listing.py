@@ -61,14 +61,15 @@ def list_surveyed(planner: Planner, partition: str) -> Listing:
 def _listing(items: Sequence[Item[Any]], unreadable: BadInput | None, paths: set[str], inputs: InputStates) -> Listing:
     if unreadable is not None:
         return Listing(0, 0, 0, 0, 0, hash_value(str(unreadable)), str(unreadable))
-    states = [state for path in sorted(paths) if (state := inputs[path]).size != ABSENT]
+    states = [inputs[path] for path in sorted(paths) if inputs[path].size != ABSENT]
+    stamps = [(state.path, state.size, state.mtime_ns) for state in states]
     return Listing(
         items=len(items),
         absent=sum(item.absent for item in items),
         files=len(states),
         bytes=sum(state.size for state in states),
         last_modified=0 if url_of(inputs.raw) else max((state.mtime_ns for state in states), default=0) / 1e9,
-        data_version=hash_value([[item.id for item in items], [(at.path, at.size, at.mtime_ns) for at in states]]),
+        data_version=hash_value([[item.id for item in items], stamps]),
         unreadable=None,
         last_changed=max((_ctime(locate(inputs.raw, state.path)) for state in states), default=0),
     )

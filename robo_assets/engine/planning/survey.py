@@ -115,7 +115,10 @@ class Survey:
     def compare(self, through: str, options: Options) -> None:
         """Hashes the touched inputs of the steps up to `through`, so that their content decides."""
         for number, name in enumerate(self.open):
-            while touched := [each for each in self.chosen(name, options) if each.action is Action.COMPARE]:
+            while True:
+                touched = [each for each in self.chosen(name, options) if each.action is Action.COMPARE]
+                if not touched:
+                    break
                 self.inputs.hash_touched()
                 for decision in touched:
                     self.follow(decision.id, decision.item, number)
@@ -131,7 +134,8 @@ class Survey:
 
     def conclude(self) -> Findings:
         findings, wanted = self.findings, {key for decisions in self.open.values() for key in decisions}
-        findings.left_out = {key: why for key in wanted if (why := self._why_left_out(key))}
+        reasons = {key: self._why_left_out(key) for key in wanted}
+        findings.left_out = {key: why for key, why in reasons.items() if why}
         findings.stamps = [ledger.stamp for ledger in self.ledgers.values()]
         findings.digests = [ledger.digest.hexdigest() for ledger in self.ledgers.values()]
         return findings
@@ -148,7 +152,7 @@ class Survey:
                     return f"{name}: {decision.reason}, and the raw data is gone. {_HELD_REMEDY}"
             elif decision.outcome != "built":
                 fate = decision.outcome.replace("unbuilt", "removed")
-                return f"{name}: now {fate}. Run a full `build` to retire the files"
+                return f"{name}: now {fate}. Run a full `build` to set the files aside"
             elif decision.is_unfit or entry.outcome != "built":
                 flag = " --replace" if decision.replaces_costly else " --adopt" if decision.foreign else ""
                 why = "not built yet" if decision.reason in ("", "new") else decision.reason
@@ -160,7 +164,8 @@ class Survey:
         for judge in self._judges:
             entry = judge.ledger.entry(key)
             why = why or judge.why_unfit_to_hold(key, item, upstream)
-            upstream |= {judge.step.name: built} if (built := judge.ledger.built(key)) else {}
+            built = judge.ledger.built(key)
+            upstream |= {judge.step.name: built} if built else {}
             if not why and len(upstream) == len(self._judges):
                 why = dataset.why_unfit(upstream) or ""
             if entry.outcome in ("filtered", "rejected"):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import xxhash
@@ -40,6 +41,36 @@ def no_collections() -> Iterator[None]:
 
 class _Format(msgspec.Struct):
     format: int
+
+
+class _Parsed(NamedTuple):
+    """The first `size` bytes of a ledger."""
+
+    size: int
+    digest: bytes
+    records: Sequence[Entry | Recipe]
+
+
+class _SplitsParser:
+    """A build opens the splits' ledger some twenty times, and its packs make it long. Only new lines are parsed."""
+
+    _MOST_RECORDS_KEPT = 50_000
+
+    def __init__(self) -> None:
+        self._last = _Parsed(0, xxhash.xxh3_128_digest(b""), [])
+
+    def parse(self, lines: memoryview) -> Sequence[Entry | Recipe]:
+        known = self._last
+        if xxhash.xxh3_128_digest(lines[: known.size]) == known.digest:
+            records = [*known.records, *_decoder.decode_lines(lines[known.size :])]
+        else:
+            records = _decoder.decode_lines(lines)
+        if len(lines) != known.size and len(records) <= self._MOST_RECORDS_KEPT:
+            self._last = _Parsed(len(lines), xxhash.xxh3_128_digest(lines), records)
+        return records
+
+
+_parse_splits = _SplitsParser().parse
 
 
 class Ledger:
@@ -112,8 +143,9 @@ class Ledger:
             return
         start = data.index(b"\n") + 1
         self.header = _parse_header(self.path, data[:start], self.layout.kind)
+        parse = _parse_splits if self.header.step == SPLITS_STEP else _decoder.decode_lines
         try:
-            self._absorb(_decoder.decode_lines(memoryview(data)[start : self._whole_bytes]))
+            self._absorb(parse(memoryview(data)[start : self._whole_bytes]))
         except (ValueError, RecursionError):
             for number, line in enumerate(data.split(b"\n")[1:], 2):
                 try:

@@ -58,8 +58,8 @@ def stills(layout: Layout, step: str) -> list[Stills]:
             if whole and not built:
                 built = part_of(whole, int(number), name)
             if built:
-                with suppress(DamagedFile), unpacked(built) as files:
-                    pictures[name] = list(_cameras(files))
+                with suppress(DamagedFile), unpacked(built) as with_files:
+                    pictures[name] = list(_cameras(with_files))
     return [
         Stills(row["id"], row["split"], row["instruction"], pictures[row["id"]])
         for row in rows

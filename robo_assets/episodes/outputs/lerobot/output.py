@@ -70,8 +70,8 @@ class LeRobotSplits(EpisodeSplitter):
         for batch in batches:
             split, first = batch[0].split, batch[0]
             if split not in writers:
-                folder, writer = train_folder if split == "train" else f"{split}/", self.writer_class()
-                writers[split] = writer(run, self.settings, self.summaries, split, folder, first.id, first.read()[0])
+                folder, kind = train_folder if split == "train" else f"{split}/", self.writer_class()
+                writers[split] = kind(run, self.settings, self.summaries, split, folder, first.id, first.read()[0])
             writers[split].add(batch)
         train = writers["train"].statistics() if "train" in writers else None
         for writer in writers.values():
