@@ -100,7 +100,8 @@ class DroidWindows(Dataset[DroidWindow]):
     def _annotation(self, position: int) -> Annotation:
         with self._opened.reading(self._out / annotation_path(self._split, self._ids[position])) as path:
             annotation = msgspec.json.decode(path.read_bytes(), type=Annotation)
-        if annotation.video_length != (listed := self._frames[position]):
+        listed = self._frames[position]
+        if annotation.video_length != listed:
             raise ValueError(f"{path} has {annotation.video_length} frames, and the manifest {listed}; {OPEN_AGAIN}")
         return annotation
 

@@ -5,11 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from robo_assets.engine.maintenance.verify import verify
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import plan_dataset
 from robo_assets.engine.state.ledger import Ledger
+from robo_assets.engine.state.receipts import Entry
 from robo_assets.project import Choice, load_project
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.episodes.recordings import manifest_of
@@ -84,6 +86,14 @@ def test_a_raw_file_or_a_setting_that_changed_before_the_migration_is_still_seen
         "latent_videos/val/99/2.pt",
         "videos/val/99/2.mp4",
     ]
+
+
+def test_an_episode_that_a_release_rejected_for_its_table_is_tried_again(project):
+    ledger = Ledger(droid().layout, "videos", "chunk-001")
+    given = [replace(receipt, outputs=[], facts={}) for receipt in ledger.entry("1000").receipts]
+    ledger.append([Entry("1000", "rejected", "its rows are not where meta/ says", given)])
+    shutil.rmtree(OUT / "videos/train/1000")
+    assert not build(droid()).rejects and "1000" in manifest_of(OUT).index
 
 
 @pytest.mark.parametrize("is_migrated_first", [False, True])

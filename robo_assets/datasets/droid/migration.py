@@ -4,7 +4,7 @@ That part becomes a `rows` receipt with the files' hashes in place of digests, w
 files are gone. Once `rows` has read an episode, `values` finds the receipts that were made of the very same files.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -22,22 +22,24 @@ _ROWS_VALUES = {"split": "train"}
 
 def records(ledgers: Mapping[str, Ledger], settings: DroidSettings) -> dict[str, list[Entry | Recipe]]:
     """`videos` comes last, because the others are made from it."""
-    rows = [record for entry in _old_entries(ledgers["videos"]) for record in _rows(entry, ledgers, settings)]
-    entries = ledgers["rows"].entries | {record.item: record for record in rows if isinstance(record, Entry)}
-    found = {"rows": rows}
-    for step in filter(ledgers.__contains__, ("annotations", "latents", "videos")):
-        ledger, old = ledgers[step], _old_entries(ledgers[step])
-        recipes = {key: _recipe(recipe) for key, recipe in ledger.recipes.items()} if old else {}
-        found[step] = [*recipes.values()]
-        for entry in old:
-            checked = entries[entry.item].published if entry.item in entries else []
-            success = all(receipt.facts.get("success", True) for receipt in checked)
+    old = {step: _old_entries(ledgers[step]) for step in ("annotations", "latents", "videos") if step in ledgers}
+    if not any(old.values()):
+        return {}
+    todays = {**Rows(settings).recipes()[WHOLE], CAMERAS_HASHED: False}
+    recipes = {key: _recipe(recipe, todays) for step in old for key, recipe in ledgers[step].recipes.items()}
+    rows = {entry.item: _rows(entry, ledgers, recipes) for entry in old["videos"]}
+    found = {"rows": [entry for entry in rows.values() if entry]}
+    for step, entries in old.items():
+        for entry in entries:
+            checked = rows.get(entry.item) or ledgers["rows"].entry(entry.item)
+            success = all(receipt.facts.get("success", True) for receipt in checked.published)
+            # What a rejected episode was given is forgotten, so that today's source tries it again.
             receipts, retired = (
-                [_receipt(receipt, ledger, recipes, success) for receipt in each if receipt.part != "rows"]
-                for each in (entry.receipts, entry.retired)
+                [_receipt(receipt, ledgers[step], recipes, success) for receipt in each if receipt.part != "rows"]
+                for each in (entry.published, entry.retired)
             )
-            found[step].append(replace(entry, receipts=receipts, retired=retired))
-    return {step: own for step, own in found.items() if own}
+            found.setdefault(step, []).append(replace(entry, receipts=receipts, retired=retired))
+    return {step: [*_used(recipes, entries), *entries] for step, entries in found.items() if entries}
 
 
 def values(step: str, part: Part, upstream: Upstream, actions: Sequence[str]) -> Mapping[str, Any] | None:
@@ -58,38 +60,42 @@ def values(step: str, part: Part, upstream: Upstream, actions: Sequence[str]) ->
     return {**part.values, "pictures": pictures}
 
 
+def _used(recipes: Mapping[str, Recipe], entries: Sequence[Entry]) -> list[Recipe]:
+    ids = {receipt.recipe for entry in entries for receipt in entry.receipts + entry.retired}
+    return [recipe for recipe in recipes.values() if recipe.id in ids]
+
+
 def _old_entries(ledger: Ledger) -> list[Entry]:
     return [entry for entry in ledger.entries.values() if any(each.inputs for each in entry.receipts + entry.retired)]
 
 
-def _rows(videos: Entry, ledgers: Mapping[str, Ledger], settings: DroidSettings) -> Iterator[Entry | Recipe]:
-    parts, recipes = {receipt.part: receipt for receipt in videos.published}, ledgers["videos"].recipes
+def _rows(videos: Entry, ledgers: Mapping[str, Ledger], recipes: Mapping[str, Recipe]) -> Entry | None:
+    parts = {receipt.part: receipt for receipt in videos.published}
     table, earlier = parts.pop("rows", None), ledgers["rows"].entry(videos.item)
     if table is None:
-        return
-    cameras = {recipes[receipt.recipe].settings["camera"]: receipt for receipt in parts.values()}
+        return None
+    cameras = {ledgers["videos"].recipes[receipt.recipe].settings["camera"]: receipt for receipt in parts.values()}
     annotation = ledgers["annotations"].entry(videos.item).published
     text = annotation[0].values["instruction"] if annotation else table.facts.get("task") or table.facts["instruction"]
     facts = {"fingerprint": "", "is_still": True, "instructions": [[table.facts["rows"], text]]}
     stored = next(iter(earlier.published), Receipt(WHOLE, "", facts=facts))
-    old = _recipe(recipes[table.recipe]).settings
-    shared = ("rows", "success", "group") if old["group_by"] else ("rows", "success")
+    recipe = recipes[table.recipe]
+    shared = ("rows", "success", "group") if recipe.settings["group_by"] else ("rows", "success")
     facts = stored.facts | {key: table.facts[key] for key in shared}
     facts["cameras"] = {name: _pictures(receipt) for name, receipt in cameras.items()}
     facts["hash"] = _numbers(table, table.facts["success"])
     files = [table.inputs[0], *(receipt.inputs[0] for receipt in cameras.values()), *table.inputs[1:]]
-    recipe = make_recipe(Rows.version, {**Rows(settings).recipes()[WHOLE], **old, CAMERAS_HASHED: False})
     receipt = Receipt(WHOLE, recipe.id, list(dict.fromkeys(files)), _ROWS_VALUES, stored.outputs, facts)
-    yield from (recipe, Entry(videos.item, "built", "", [receipt], earlier.retired, earlier.claims))
+    return Entry(videos.item, "built", "", [receipt], earlier.retired, earlier.claims)
 
 
-def _recipe(old: Recipe) -> Recipe:
+def _recipe(old: Recipe, of_rows: Mapping[str, Any]) -> Recipe:
     new = {key: value for key, value in old.settings.items() if (key, value) != ("decode_all_frames", False)}
     if new.pop("camera", None):
         new |= {"flip": None, "swap_colours": None}
     if new.get("state_columns") == list(DROID_STATE):
         new["state_columns"] = None
-    return make_recipe(old.version, new, old.notice)
+    return make_recipe(old.version, {**of_rows, **new} if "group_by" in new else new, old.notice)
 
 
 def _receipt(old: Receipt, ledger: Ledger, recipes: Mapping[str, Recipe], success: bool) -> Receipt:

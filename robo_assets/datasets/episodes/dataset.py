@@ -70,7 +70,8 @@ class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
         return Filters(self.settings)
 
     def partitions(self) -> Sequence[str]:
-        if needs := self.collection.needs():
+        needs = self.collection.needs()
+        if needs:
             asks = "; ".join(f"{reason}, so set `{setting}`" for setting, reason in needs.items())
             raise UsageError(f"{self.settings.raw}: {asks}")
         require_framing(self.collection.outcome, self.settings)

@@ -36,7 +36,8 @@ def make_plan(
     known = planner.partitions()
     if planner.has_raw:
         is_same_dataset(planner, options, may_replace=partitions is None)
-    if unknown := set(partitions or ()).difference(known):
+    unknown = set(partitions or ()).difference(known)
+    if unknown:
         raise UsageError(f"{dataset.name} has no partition {min(unknown)!r}; it has {first_few(known)}")
     report = DatasetReport(
         dataset.name, dataset.item_noun, {key: {} for key in (known if partitions is None else partitions)}

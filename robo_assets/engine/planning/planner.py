@@ -154,7 +154,7 @@ class Planner:
 
     def settled(self, partition: str) -> SettledPartition | None:
         """If a build left nothing to do in it, and nothing has changed since."""
-        stamps = [stamp_of(self.dataset.layout.ledger(step.name, partition)) for step in self.steps]
+        stamps = self._stamps(partition)
         place, settings = self._settled_place(partition, stamps), self.dataset.settings
         found = self.dataset.cache.peek(*place, SettledPartition) if place else None
         if found is None or not found.files_are_untouched(str(settings.raw), str(settings.out)):
@@ -162,6 +162,9 @@ class Planner:
         nothing_open: dict[str, dict[str, Any]] = {step.name: {} for step in self.steps}
         self._found[partition] = Findings(Options(), (), nothing_open, stamps=stamps, digests=found.digests)
         return found
+
+    def _stamps(self, partition: str) -> list[Stamp]:
+        return [stamp_of(self.dataset.layout.ledger(step.name, partition)) for step in self.steps]
 
     def _keep_settled(self, survey: Survey) -> None:
         place, ledgers = self._settled_place(survey.partition, survey.findings.stamps), survey.ledgers.values()
@@ -184,11 +187,11 @@ class Planner:
     @no_collections()
     def findings(self, partition: str, ledgers: Sequence[Ledger] = ()) -> Findings:
         """As of now, or as of these ledgers. It opens none if it has seen them as they are."""
-        stamps = [at.stamp for at in ledgers] or [
-            stamp_of(self.dataset.layout.ledger(at.name, partition)) for at in self.steps
-        ]
-        if (found := self._found.get(partition)) is None or found.stamps != stamps:
-            self.remember(survey := self.survey(ledgers or self.ledgers(partition), Options()))
+        stamps = [ledger.stamp for ledger in ledgers] or self._stamps(partition)
+        found = self._found.get(partition)
+        if found is None or found.stamps != stamps:
+            survey = self.survey(ledgers or self.ledgers(partition), Options())
+            self.remember(survey)
             return survey.findings
         return found
 
@@ -197,22 +200,19 @@ class Planner:
         """The items that are current and whole in every step, sorted by id."""
         ledgers = self.ledgers(partition)
         keys = sorted(ledgers[0].entries.keys() - self.findings(partition, ledgers).left_out.keys())
-        items = ({at.header.step: built for at in ledgers if (built := at.built(key))} for key in keys)
+        items = (_built_steps(ledgers, key) for key in keys)
         return [item for item in items if len(item) == len(ledgers)]
 
     def skipped(self, partition: str) -> list[Upstream]:
         """The redundant items that a step has filtered, each with the steps before that one."""
-        keys, found = self.redundant(partition), list[Upstream]()
+        keys = sorted(self.redundant(partition))
         ledgers = self.ledgers(partition) if keys else []
-        for key in sorted(keys):
-            if any(ledger.entry(key).outcome == "filtered" for ledger in ledgers):
-                steps = {ledger.header.step: ledger.built(key) for ledger in ledgers}
-                found.append({step: built for step, built in steps.items() if built})
-        return found
+        filtered = (key for key in keys if any(ledger.entry(key).outcome == "filtered" for ledger in ledgers))
+        return [_built_steps(ledgers, key) for key in filtered]
 
     def held(self) -> dict[str, set[str]]:
-        partitions = self.dataset.recorded_partitions()
-        return {partition: held for partition in partitions if (held := self.findings(partition).held)}
+        found = {partition: self.findings(partition).held for partition in self.dataset.recorded_partitions()}
+        return {partition: keys for partition, keys in found.items() if keys}
 
     def items(self, partition: str) -> tuple[Sequence[Item[Any]], BadInput | None]:
         try:
@@ -223,13 +223,19 @@ class Planner:
             return (), Unreachable(str(error))
 
 
+def _built_steps(ledgers: Sequence[Ledger], key: str) -> Upstream:
+    steps = {ledger.header.step: ledger.built(key) for ledger in ledgers}
+    return {step: built for step, built in steps.items() if built}
+
+
 def items_of(dataset: AnyDataset, partition: str) -> tuple[Sequence[Item[Any]], BadInput | None]:
     """A partition's listing, or why it has none."""
     try:
         items = dataset.items(partition)
     except BadInput as error:
         return (), error
-    require_text_names(ids := {item.id for item in items}, dataset.settings.raw)
+    ids = {item.id for item in items}
+    require_text_names(ids, dataset.settings.raw)
     if len(ids) != len(items):
         raise RunFailed(f"partition {partition} of {dataset.name} lists two items under one id")
     return items, None

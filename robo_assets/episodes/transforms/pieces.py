@@ -33,8 +33,6 @@ from robo_assets.episodes.transforms.step import Transforms
 
 PIECE = "piece"
 """Among the facts of an episode that is one of several, its number."""
-IS_CUT = "is_cut"
-"""Among its facts, whether its frames are other than the recording's."""
 
 
 def pieces(upstream: Upstream, whole_only: bool = True) -> list[Upstream]:
@@ -45,12 +43,11 @@ def pieces(upstream: Upstream, whole_only: bool = True) -> list[Upstream]:
     receipt = recording.receipts[WHOLE]
     for index, facts in enumerate(transformed.facts()["episodes"]):
         number = None if facts["id"] == recording.id else index
-        is_cut = facts["cameras"] != receipt.facts["cameras"]
         own = structs.replace(
             receipt,
             values=receipt.values | {"schema": facts["schema"]},
             outputs=[Output(numbered(transformed.path(), index), *facts["file"])],
-            facts=receipt.facts | facts | {PIECE: number, IS_CUT: is_cut, "recording": recording.path()},
+            facts=receipt.facts | facts | {PIECE: number, "recording": recording.path()},
         )
         piece = {Rows.name: Built(facts["id"], recording.out, {WHOLE: own})}
         later = {

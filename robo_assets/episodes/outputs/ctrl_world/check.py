@@ -25,7 +25,8 @@ def check_dataset(out: Path, frame_step: int) -> None:
     for split, windows in lists.items():
         every = max(1, len(windows) // _OPENED_PER_SPLIT)
         for place, (number, starts) in enumerate(sorted(windows.items())):
-            if not (path := out / annotation_path(split, number)).is_file():
+            path = out / annotation_path(split, number)
+            if not path.is_file():
                 raise CheckFailed(f"{split}{SAMPLES} lists episode {number}, and {path} is missing")
             if place % every == 0:
                 _check_episode(out, path, starts, frame_step, bool(lists["train"]))
@@ -37,7 +38,8 @@ def _windows(path: Path) -> dict[int, int]:
     with open(path, "rb") as file:
         for number, line in enumerate(file, 1):
             try:
-                if text := line.strip(b"[],\r\n"):
+                text = line.strip(b"[],\r\n")
+                if text:
                     sample = decode(text)
                     windows[sample.episode_id] = windows.get(sample.episode_id, 0) | 1 << sample.frame_ids[0]
             except (ValueError, OverflowError, msgspec.DecodeError) as error:
@@ -47,7 +49,8 @@ def _windows(path: Path) -> dict[int, int]:
 
 def _check_episode(out: Path, path: Path, starts: int, frame_step: int, has_stat: bool) -> None:
     found = check_aligned(out, path, frame_step)
-    if starts != (1 << (wanted := window_count(found.video_length))) - 1:
+    wanted = window_count(found.video_length)
+    if starts != (1 << wanted) - 1:
         raise CheckFailed(f"{path} has windows at frames 0 to {wanted - 1}, and its split's list has others")
     for key, values in msgspec.json.decode(path.read_bytes()).items():
         if key not in OWN_KEYS and len(values) != found.raw_length:

@@ -17,10 +17,10 @@ def outer_percentiles(blocks: Iterable[np.ndarray], rows: int) -> tuple[list[flo
     if tails is None:
         raise ValueError("no rows")
     tails.sort(axis=1)
-    return _at(tails, (rows - 1) * 0.01, 0), _at(tails, (rows - 1) * 0.99, rows - tails.shape[1])
+    return _quantile(tails, (rows - 1) * 0.01, 0), _quantile(tails, (rows - 1) * 0.99, rows - tails.shape[1])
 
 
-def _at(tails: np.ndarray, rank: float, dropped_below: int) -> list[float]:
+def _quantile(tails: np.ndarray, rank: float, dropped_below: int) -> list[float]:
     below = int(rank) - dropped_below
     values: list[float] = np.quantile(tails[:, below : below + 2], rank % 1, axis=1).tolist()
     return values

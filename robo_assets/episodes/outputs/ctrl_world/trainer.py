@@ -26,7 +26,8 @@ def trainer_warnings(
     with suppress(RunFailed):  # A missing model is reported by its step.
         if step:
             step.require_fit(size)
-            if (shape := step.model.latent_shape(size)) != _LATENT_SHAPE:
+            shape = step.model.latent_shape(size)
+            if shape != _LATENT_SHAPE:
                 misfits.append(f"wants latents of {list(_LATENT_SHAPE)}, not {list(shape)}")
     if not misfits:
         return []

@@ -62,7 +62,8 @@ class CtrlWorldVideos(NumberedCameras):
 
     def adopt(self, job: Job[ListedEpisode], part: str) -> None:
         values, path = job.parts[part].values, job.output(part)
-        if abs((rate := self._require_shape(path, values, decode=True)) / self._rate(values) - 1) > 0.001:
+        rate = self._require_shape(path, values, decode=True)
+        if abs(rate / self._rate(values) - 1) > 0.001:
             raise BadInput(f"{path} has {float(rate):g} frames a second; wanted {float(self._rate(values)):g}")
         job.count(part, frames=self.frames(values))
 

@@ -21,7 +21,7 @@ from robo_assets.media.video.reader import Clip
 _LEVELS = 4096
 
 
-def camera_of(place: Place, folder: Path, name: str, decode_all: bool = False) -> Camera:
+def camera_of(place: Place, folder: Path, name: str) -> Camera:
     if name in place.images:
         where = f"{folder / place.table}: {name} of episode {place.number}"
         stored = StoredImages(folder, place, name, where)
@@ -37,7 +37,7 @@ def camera_of(place: Place, folder: Path, name: str, decode_all: bool = False) -
         # A clip takes the length of a frame from its span, so that is cut to about the frames that are wanted.
         seconds = seconds[0], min(seconds[1], seconds[0] + 1.01 * place.length / place.fps)
     clip = Clip(folder / video.file, place.length, seconds, place.fps if video.drops_extra else None)
-    camera = VideoCamera(clip, decode_all, EXTRA_FRAMES_ADVICE)
+    camera = VideoCamera(clip, advice=EXTRA_FRAMES_ADVICE)
     return _DepthVideo(camera, place.depth[name]) if name in place.depth else camera
 
 

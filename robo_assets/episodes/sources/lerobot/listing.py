@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,8 +26,6 @@ PathOf = Callable[[Listed], str]
 
 class EpisodeListing:
     """One look at a LeRobot folder. What it has listed once, it remembers."""
-
-    takes_cut_lists = False
 
     def __init__(
         self,
@@ -60,8 +57,6 @@ class EpisodeListing:
 
         shape: Any = tuple[list[Listed], dict[str, str]]
         self._listed, self.cut_lists = cache.get("episodes", files, [3, videos, info.fps], shape, read)
-        if self.cut_lists and not self.takes_cut_lists:
-            raise UsageError(next(iter(self.cut_lists.values())))
         tasks = "meta/tasks.parquet" if info.shares_files else "meta/tasks.jsonl"
         self._task_table = tasks if self._exists(tasks) else None
         self._table_of, *self._video_of = (self._locate(camera) for camera in (None, *range(len(videos))))
@@ -91,15 +86,6 @@ class EpisodeListing:
             if file not in seen and self._exists(file):
                 seen.add(file)
                 yield self.raw / file
-
-    def first_columns(self) -> list[str]:
-        """Of the first table that can be read."""
-        from robo_assets.episodes.sources.lerobot.parquet import open_parquet
-
-        for table in self.tables():
-            with suppress(BadInput, FileNotFoundError), open_parquet(table) as file:
-                return list(file.schema_arrow.names)
-        return []
 
     def place(self, entry: Listed) -> Place:
         if entry.fault:

@@ -139,21 +139,6 @@ class Info(Struct):
         features = self.features.items()
         return [key for key, feature in features if feature.dtype not in _PICTURES and not feature.is_pixel_array(key)]
 
-    @property
-    def vectors(self) -> list[str]:
-        """The columns that hold a number, or a flat list of them."""
-        numeric = ("float", "int", "uint", "bool")
-        return [key for key, feature in self.features.items() if feature.width and feature.dtype.startswith(numeric)]
-
-    @property
-    def actions(self) -> list[str]:
-        return [key for key in self.vectors if key.partition(".")[0] in ("action", "actions")]
-
-    def width_of(self, columns: Sequence[str]) -> int | None:
-        """How many numbers the columns are declared to hold together, if each is declared as a vector."""
-        widths = [self.features.get(column, DeclaredFeature()).width for column in columns]
-        return None if None in widths else sum(filter(None, widths))
-
     def why_no_camera(self, key: str) -> str:
         """For a key that is not among `cameras`."""
         if not self.cameras:

@@ -30,8 +30,6 @@ Contents = dict[str, list[Stretch] | str]
 
 
 class ReconciledListing(EpisodeListing):
-    takes_cut_lists = True
-
     def __init__(
         self,
         raw: Path,
