@@ -9,16 +9,19 @@ import pyarrow.parquet as pq
 import pytest
 
 from robo_assets.datasets.droid.sample import episode_files
+from robo_assets.datasets.episodes.dataset import EpisodesDataset
 from robo_assets.engine.errors import BadInput
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.planning.plan import plan_dataset
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.episodes.sources.lerobot import parquet
 from robo_assets.media.video.reader import probe
+from robo_assets.project import Choice, project_of_one
+from robo_assets.project.selection import select
 from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import GRIPPER, POSE, droid, edit_column, reasons, rewritten, stamps
-from robo_assets_tests.support import build, outcomes, published
+from robo_assets_tests.support import build, configure, outcomes, published
 
 
 def test_every_third_frame_of_each_camera_is_kept(raw, out):
@@ -195,3 +198,17 @@ def test_after_the_ledger_is_lost_sound_files_are_adopted_and_the_rest_rebuilt(r
     build(droid(raw), adopt=True)
     assert rewritten(out, before) == ["annotation/val/99.json", "videos/train/0/0.mp4", "videos/train/1000/1.mp4"]
     assert published(out) == clean
+
+
+def test_the_videos_step_alone_still_builds_a_new_dataset(raw, out):
+    project = project_of_one("droid", {"raw": raw, "out": out, "latents": False, "size": trees.SIZE}, Choice())
+    (selection,) = select(project, steps=["videos"])
+    assert outcomes(build(selection.dataset, steps=selection.steps), "videos") == (4, 0, 0, 0)
+    assert not (out / "annotation").exists()
+
+
+def test_episodes_has_droids_filters_and_encodes_nothing_that_they_leave_out(raw, out):
+    edit_column(episode_files(raw, 0)[0], "is_episode_successful", lambda *_: False)
+    settings = {"output": "ctrl_world", "latents": False, "successful_only": True, "min_frames": 11}
+    videos = build(configure(EpisodesDataset, raw, out, **settings)).steps["videos"]
+    assert (videos.built, videos.why_filtered) == (2, {"not successful": 1, "fewer than 11 frames": 1})
