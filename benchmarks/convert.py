@@ -24,7 +24,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import simplejpeg
 
-from benchmarks.droid import LENGTHS, write_tree
+from benchmarks.disk import write_distinct_tree
+from benchmarks.droid import LENGTHS
 from benchmarks.droid_footage import footage
 from benchmarks.harness import WORKERS, Bench, Timing, per_added_item, ratios, robo_assets, time_command
 from benchmarks.peers import run_peer, with_torchcodec
@@ -240,7 +241,7 @@ def _write_v21(bench: Bench) -> None:
     with ProcessPoolExecutor(WORKERS, get_context("spawn")) as pool:
         clips = [(path, rows, camera) for rows, paths in scenes.items() for camera, path in enumerate(paths)]
         list(pool.map(_write_scene, reversed(clips)))
-    write_tree(bench.folder / "droid", COPIED, scenes)
+    write_distinct_tree(bench.folder / "droid", COPIED, scenes)
     _convert(bench, "droid", "v21", "lerobot_v21", None, UNMEASURED)
     shutil.rmtree(bench.folder / "droid")
 

@@ -149,14 +149,16 @@ def require_framing(schema: Schema, settings: EpisodeSettings) -> None:
         if name not in known:
             raise UsageError(f"`{setting}`: {unknown('camera', name, known)}. The source has {first_few(known, 40)}")
     for name, view in schema.all_cameras.items():
-        if problem := settings.framing(name).misfit(view.height, view.width):
+        problem = settings.framing(name).misfit(view.height, view.width)
+        if problem:
             raise UsageError(f"{name} {problem}")
 
 
 def _redraw(name: str, view: View, framing: Framing, frame: Pixels) -> Pixels:
     import cv2
 
-    if problem := framing.misfit(*frame.shape[:2]):
+    problem = framing.misfit(*frame.shape[:2])
+    if problem:
         raise BadInput(f"a frame of {name} {problem}")
     frame = np.ascontiguousarray(frame)
     if view.flip != "none":

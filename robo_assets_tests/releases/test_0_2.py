@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from robo_assets.datasets.episodes.sample import push, write_replay_buffer
-from robo_assets.episodes.outputs.lerobot.check import check_datasets
 from robo_assets_tests.cli.conftest import run, run_json
 from robo_assets_tests.episodes.recordings import decoded
+from robo_assets_tests.judges.lerobot import read_with_lerobot
 from robo_assets_tests.releases.projects import enter_project
 from robo_assets_tests.support import without_start_up_costs
 from robo_assets_tests.test_docs import PAGES, copy, script_of, shell  # noqa: F401
@@ -74,6 +74,7 @@ def test_convert_starts_from_the_stored_settings_and_keeps_the_day_whose_raw_fil
     run("snapshot", "v2", "--config", "out/towel")
 
 
+@pytest.mark.readers
 def test_an_added_episode_is_encoded_like_the_stored_ones_and_shares_their_file(project):
     video, added = project / "out/pushing/val/videos/observation.images.top/chunk-000/file-001.mp4", push(20)
     before = decoded(video)
@@ -83,7 +84,8 @@ def test_an_added_episode_is_encoded_like_the_stored_ones_and_shares_their_file(
     after = decoded(video)
     assert len(after) > len(before) and np.array_equal(after[: len(before)], before)
     assert np.abs(after[-1].astype(int) - added["top"][-1]).mean() < 3
-    check_datasets(project / "out/pushing")
+    every_frame = np.concatenate([decoded(path) for path in sorted(video.parent.iterdir())])
+    assert np.array_equal(read_with_lerobot(project / "out/pushing/val").rows["observation.images.top"], every_frame)
 
 
 def outdated_programs():

@@ -44,8 +44,10 @@ class Signal:
         between = np.minimum(above_lowest, self.ranges - above_lowest) > 0.05 * self.ranges
         is_switch = (between.mean(axis=0) <= 0.1) & (largest_steps(self.smooth) > 0.2 * self.ranges)
         is_switch |= np.isin(self.values, (-1, 0, 1)).all(axis=0) & (np.ptp(self.values, axis=0) > 0)
-        if self.names and 0 <= (last := self.values[:, -1]).min() < last.max() <= 1:
-            is_switch[-1] |= (np.diff(last) == 0).mean() > 1 / 3
+        if self.names:
+            last = self.values[:, -1]
+            if 0 <= last.min() < last.max() <= 1:
+                is_switch[-1] |= (np.diff(last) == 0).mean() > 1 / 3
         return np.asarray(is_switch | np.array([bool(_GRIPPER.search(name)) for name in self.names], bool))
 
     @cached_property

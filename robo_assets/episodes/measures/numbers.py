@@ -11,7 +11,8 @@ from robo_assets.episodes.record import Episode, Schema
 
 def measure_numbers(schema: Schema, episode: Episode, motion: Motion) -> MeasureFindings:
     found = MeasureFindings({"seconds": len(episode) / motion.fps})
-    if isinstance(success := episode.metadata.get("success"), bool):
+    success = episode.metadata.get("success")
+    if isinstance(success, bool):
         found.values["failed"] = int(not success)
     if schema.clock and len(episode) > 1:
         _gap(episode.columns[schema.clock], schema.clock, motion.fps, found)
@@ -74,7 +75,8 @@ def _constant(motion: Motion, found: MeasureFindings) -> None:
 
 def _stuck(motion: Motion, found: MeasureFindings) -> None:
     state = motion.state
-    if len(watched := np.flatnonzero(~state.is_gripper & ~state.is_noise)):
+    watched = np.flatnonzero(~state.is_gripper & ~state.is_noise)
+    if len(watched):
         repeats = np.diff(state.values[:, watched], axis=0) == 0
         so_far = (repeats & motion.is_moving[:, None]).cumsum(axis=0)
         held = so_far - np.maximum.accumulate(np.where(repeats, 0, so_far), axis=0)

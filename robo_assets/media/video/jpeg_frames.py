@@ -16,7 +16,8 @@ def jpeg_decoder() -> Callable[[bytes, ImageHeader], av.VideoFrame | Pixels]:
     decoder.thread_count, decoder.options = 1, {"err_detect": "explode"}
 
     def to_frame(data: bytes, header: ImageHeader) -> av.VideoFrame | Pixels:
-        if header.plain_jpeg and header.orientation == 1 and (whole := data.rstrip(b"\0")).endswith(b"\xff\xd9"):
+        whole = data.rstrip(b"\0")
+        if header.plain_jpeg and header.orientation == 1 and whole.endswith(b"\xff\xd9"):
             with suppress(av.FFmpegError, ValueError):
                 (frame,) = decoder.decode(av.Packet(whole))
                 return frame

@@ -1,11 +1,13 @@
-"""A few frames of a clip for a person to look at. Keyframes cost one decode each, however long the clip."""
+"""A few frames of a clip, to look at or to count colours in. Keyframes cost one decode each, however long the clip."""
 
 from collections.abc import Iterator
+from itertools import islice
 
+import av
 import numpy as np
 
 from robo_assets.media.images.pictures import Pixels
-from robo_assets.media.video.container import decode_packets, open_video
+from robo_assets.media.video.container import Packet, decode_packets, open_video, read_packets
 from robo_assets.media.video.orientation import upright
 from robo_assets.media.video.reader import Clip, as_rgb, clip_packets, decode_rows
 
@@ -28,3 +30,13 @@ def spread_keyframes(clip: Clip, count: int) -> Iterator[Pixels]:
             stream.codec_context.flush_buffers()
     if not chosen:  # It lies between two keyframes of a shared file.
         yield from as_rgb(decode_rows(clip, [0]))
+
+
+def keyframe_packets(stream: av.VideoStream, most: int) -> list[Packet]:
+    """From all through a whole file, of which nothing else is read."""
+    keyframes = {}
+    for place in range(most):
+        tick = (stream.duration or 0) * (place + 0.5) / most
+        for packet in islice(read_packets(stream, tick), 1):
+            keyframes[packet.pts] = packet
+    return list(keyframes.values())

@@ -146,9 +146,13 @@ def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
 
 
 def _inside(data: memoryview, *kinds: bytes) -> memoryview:
-    for kind in kinds:
-        data = dict(_boxes(data))[kind]
-    return data
+    """What the box at this path holds."""
+    if not kinds:
+        return data
+    for kind, content in _boxes(data):
+        if kind == kinds[0]:
+            return _inside(content, *kinds[1:])
+    raise UnusualIndex(f"it has no {kinds[0].decode()} box")
 
 
 def _video_track(movie: memoryview) -> memoryview:

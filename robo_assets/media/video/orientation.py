@@ -30,7 +30,8 @@ def upright(frames: Iterable[av.VideoFrame], path: Path) -> Iterator[av.VideoFra
 
 def turn_of(frame: av.VideoFrame, path: Path) -> _Turn:
     # Not `frame.side_data`, which ties the frame into a cycle that keeps its pixels until a collection.
-    if (matrix := SideDataContainer(frame).get(Type.DISPLAYMATRIX)) is None:  # type: ignore[call-arg]
+    matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]
+    if matrix is None:
         return NO_TURN
     # The pixel at (x, y) is shown at (ax + cy, bx + dy).
     a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()

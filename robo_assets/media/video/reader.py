@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import cast
 
@@ -115,16 +115,6 @@ def probe(path: Path, decode: bool = False) -> VideoShape:
         frames = sum(1 for _ in (decode_packets(stream, read_packets(stream)) if decode else read_packets(stream)))
         codec = stream.codec_context
         return VideoShape(frames, codec.height, codec.width, Fraction(stream.average_rate or 0))
-
-
-def spread_keyframes(stream: av.VideoStream, most: int) -> list[Packet]:
-    """From all through a video. Each costs one frame's decoding."""
-    keyframes = {}
-    for place in range(most):
-        tick = (stream.duration or 0) * (place + 0.5) / most
-        for packet in islice(read_packets(stream, tick), 1):
-            keyframes[packet.pts] = packet
-    return list(keyframes.values())
 
 
 class _Selection:

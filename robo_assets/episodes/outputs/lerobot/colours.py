@@ -29,11 +29,11 @@ def count_colours(clip: Path) -> str:
     from av.video.reformatter import VideoReformatter  # PyAV is slow to import.
 
     from robo_assets.media.video.container import decode_packets, open_video
-    from robo_assets.media.video.reader import spread_keyframes
+    from robo_assets.media.video.keyframes import keyframe_packets
 
     converter = VideoReformatter()
     with open_video(clip) as stream:
-        keyframes = spread_keyframes(stream, _FRAMES)
+        keyframes = keyframe_packets(stream, _FRAMES)
         if not keyframes:
             raise BadInput(f"{clip} is corrupt: its index leads to no frame")
 

@@ -43,7 +43,8 @@ def stored_numbers(table: pa.Table | pa.RecordBatch, name: str, path: Path, widt
         raise BadInput(f"{path}: {name} holds {values.type}; wanted numbers")
     sizes = np.diff(bounds)
     width = width or max(1, int(sizes[0]))
-    if (odd := np.flatnonzero(sizes != width)).size:
+    odd = np.flatnonzero(sizes != width)
+    if odd.size:
         raise BadInput(f"{path}: {name} has {sizes[odd[0]]} values in row {odd[0]} of the episode; wanted {width}")
     return _as_numpy(values).reshape(rows, width)
 

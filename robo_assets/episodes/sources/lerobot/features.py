@@ -79,10 +79,12 @@ def schema_of(
             left_out[name] = NO_COLOUR
         elif name not in sizes:
             left_out[name] = "meta/info.json declares it, and it has no video"
-        elif size := sizes[name]:
-            cameras[name] = View(*size, swap_colours=says_bgr(name, declared.names))
         else:
-            left_out[name] = "meta/info.json gives it no shape, and none of its first frames can be read"
+            size = sizes[name]
+            if size:
+                cameras[name] = View(*size, swap_colours=says_bgr(name, declared.names))
+            else:
+                left_out[name] = "meta/info.json gives it no shape, and none of its first frames can be read"
     for name, feature in stored[0].items() if stored else ():
         if feature and name not in info.features and all(name in table for table in stored):
             columns[name] = feature
@@ -94,7 +96,10 @@ def schema_of(
     for name, feature in columns.items():
         if name in lookups or (name in (PERSISTENT, EVENTS) and feature.dtype == "language"):
             columns[name], meanings[name] = Feature("string"), Meaning(role="task" if name in lookups else "language")
-    left_out |= {name: why for name, feature in columns.items() if (why := _why_left_out(name, feature, stored))}
+    for name, feature in columns.items():
+        reason = _why_left_out(name, feature, stored)
+        if reason:
+            left_out[name] = reason
     columns = {name: feature for name, feature in columns.items() if name not in left_out}
     if SUBTASK in lookups and f"{SUBTASK}_index" in columns:
         del columns[f"{SUBTASK}_index"]
@@ -135,7 +140,8 @@ def _why_left_out(name: str, feature: Feature, stored: list[Stored]) -> str | No
 
 def _convention(columns: Collection[str], wholes: tuple[str, ...], droid: tuple[str, ...]) -> tuple[str, ...]:
     """One column that holds it whole, or else DROID's pose and gripper, or else all of its parts."""
-    if whole := [name for name in wholes if name in columns]:
+    whole = [name for name in wholes if name in columns]
+    if whole:
         return (whole[0],)
     if set(droid) <= set(columns):
         return droid

@@ -123,7 +123,8 @@ class EpisodeListing:
 
     def warnings(self) -> list[str]:
         warnings = list(self._layout_warnings.values())
-        if not self.info.shares_files and (unlisted := self._unlisted_tables()):
+        unlisted = None if self.info.shares_files else self._unlisted_tables()
+        if unlisted:
             warnings.append(
                 f"meta/episodes.jsonl does not list {counted(len(unlisted), 'episode files')}, "
                 f"such as {min(unlisted)}; what it does not list is not built"
@@ -135,7 +136,8 @@ class EpisodeListing:
             return f"meta/ gives episode {entry.id} the length {entry.length}; wanted 1 to {MAX_ROWS:,}"
         if not entry.spans:
             return ""
-        if (rows := entry.spans[0]).end - rows.start != entry.length:
+        rows = entry.spans[0]
+        if rows.end - rows.start != entry.length:
             return (
                 f"meta/episodes gives episode {entry.id} the offsets {rows.start:.0f} to {rows.end:.0f}, "
                 f"{rows.end - rows.start:.0f} rows; wanted its length, {entry.length}"

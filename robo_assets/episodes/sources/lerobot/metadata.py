@@ -305,7 +305,8 @@ def _read_table(file: str, info: Info, cameras: Sequence[str]) -> Iterator[Liste
         for camera, group in zip(cameras, groups[1:], strict=True):
             if group[0] not in names and camera not in (*info.cameras, *info.depth):
                 raise UsageError(f"{Path(file).parents[3]}: {info.why_no_camera(camera)}")
-        if missing := [name for name in required if name not in names]:
+        missing = [name for name in required if name not in names]
+        if missing:
             raise UsageError(f"{file} has no column {missing[0]!r}; it declares the cameras {_cameras_in(names)}")
         texts = ["tasks", "source_metadata", *filter(is_own_field, names)]
         for batch in table.iter_batches(4096, columns=[*required, *texts], use_threads=False):

@@ -14,7 +14,8 @@ def settle_spans(episodes: Sequence[Listed], cameras: Sequence[str], fps: float)
     for place, camera in enumerate(cameras, 1):
         videos: dict[tuple[int, int], list[tuple[float, float, int]]] = defaultdict(list)
         for entry in episodes:
-            if entry.spans and entry.length > 0 and (span := entry.spans[place]).end >= span.start:
+            span = entry.spans[place] if entry.spans else None
+            if span is not None and entry.length > 0 and span.end >= span.start:
                 # In frames. Whatever a span holds beyond the episode's length is never used.
                 start, end = span.start * fps, span.end * fps
                 videos[span.chunk, span.file].append((start, min(end, start + entry.length), entry.id))

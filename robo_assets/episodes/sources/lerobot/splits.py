@@ -18,7 +18,8 @@ def declared_splits(splits: Any, root: Path) -> dict[str, Container[int]]:
     for name, episodes in splits.items() if isinstance(splits, dict) else ():
         if not episodes or plain_split(name) == "train":
             continue
-        if isinstance(episodes, str) and (ends := _RANGE.fullmatch(episodes)):
+        ends = _RANGE.fullmatch(episodes) if isinstance(episodes, str) else None
+        if ends:
             found[name] = range(int(ends[1] or 0), int(ends[2] or sys.maxsize))
         elif isinstance(episodes, list) and all(isinstance(number, int) for number in episodes):
             found[name] = frozenset(episodes)

@@ -61,7 +61,8 @@ def _own_rows(path: Path, length: int, columns: Sequence[str]) -> pa.Table:
             raise BadInput(f"{path} has {found} rows; wanted {length}, the length in meta/episodes.jsonl")
         table.validate(full=True)
     # One label for all rows may differ from the file's name: subsets are often renumbered by renaming their files.
-    if "episode_index" in table.column_names and len(labels := set(integers(table, "episode_index", path))) > 1:
+    labels = np.unique(integers(table, "episode_index", path)) if "episode_index" in table.column_names else ()
+    if len(labels) > 1:
         raise BadInput(f"{path} has rows of episodes {min(labels)} and {max(labels)}; wanted one episode's")
     return table
 
@@ -80,7 +81,8 @@ class _SharedTable:
         keys = []
         with open_parquet(path) as file:
             names = [name for name in columns if name in file.schema_arrow.names]
-            if missing := [name for name in _KEYS if name not in names]:
+            missing = [name for name in _KEYS if name not in names]
+            if missing:
                 raise BadInput(f"{path} has no column {missing[0]!r}, which tells its episodes apart")
             counter = "frame_index" if "frame_index" in names else "index"
             for batch in file.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
