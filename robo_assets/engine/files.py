@@ -58,8 +58,8 @@ def size_of(path: str | os.PathLike[str]) -> int | None:
 
 def broken_link(path: str) -> str | None:
     """The link that leads nowhere, if that is why nothing is at `path`."""
-    while not os.path.lexists(path) and path != (parent := os.path.dirname(path)):
-        path = parent
+    while not os.path.lexists(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
     return path if os.path.islink(path) and not os.path.exists(path) else None
 
 
@@ -106,14 +106,16 @@ def naming_lfs_pointers(paths: Iterable[str | Path]) -> Iterator[None]:
     try:
         yield
     except BadInput:
-        if complaint := next(filter(None, map(lfs_complaint, filter(os.path.isfile, paths))), None):
+        complaint = next(filter(None, map(lfs_complaint, filter(os.path.isfile, paths))), None)
+        if complaint:
             raise BadInput(complaint) from None
         raise
 
 
 def within_size(path: str | Path, max_mib: int) -> Path:
     """`path`, which need not exist, unless it is too large for a text file of its kind."""
-    if (size := size_of(path) or 0) > max_mib << 20:
+    size = size_of(path) or 0
+    if size > max_mib << 20:
         raise BadInput(f"{path} holds {size:,} bytes; wanted a text file of at most {max_mib} MiB")
     return Path(path)
 
@@ -122,7 +124,8 @@ def read_text(path: str | Path, max_mib: int | None = None) -> str:
     """A user's text file: UTF-8, with or without a BOM, with any line ending, of at most `max_mib`. Else `BadInput`."""
     if max_mib is not None:
         within_size(path, max_mib)
-    if complaint := lfs_complaint(path):
+    complaint = lfs_complaint(path)
+    if complaint:
         raise BadInput(complaint)
     try:
         return Path(path).read_text(encoding="utf-8-sig")

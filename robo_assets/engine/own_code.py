@@ -38,7 +38,8 @@ def own_file(module: str) -> Path | None:
 def _hash_of(waiting: list[str], trees: dict[str, str], own_package: str, folders: list[str]) -> str:
     while waiting:
         module = waiting.pop()
-        if module in trees or not (file := _file_of(module, own_package, folders)):
+        file = None if module in trees else _file_of(module, own_package, folders)
+        if not file:
             continue
         try:
             tree = ast.parse(file.read_bytes())
@@ -64,7 +65,8 @@ def _search(module: str, folders: list[str]) -> str | None:
     """As an import would. One inside a function may not have happened yet."""
     spec = None
     for name in module.split("."):
-        if not (spec := PathFinder.find_spec(name, folders)):
+        spec = PathFinder.find_spec(name, folders)
+        if not spec:
             return None
         folders = list(spec.submodule_search_locations or ())
     return spec.origin if spec else None

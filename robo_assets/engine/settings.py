@@ -20,7 +20,8 @@ def settings_folder(info: ValidationInfo) -> Path:
 
 def local_path(path: str | Path, folder: Path = Path()) -> Path:
     """Absolute, from `folder`, with `~` expanded. `ValueError` for a URL, which would make a folder named `s3:`."""
-    if url := re.match(r"([A-Za-z][\w+.-]*):/+(.*)", str(path)):
+    url = re.match(r"([A-Za-z][\w+.-]*):/+(.*)", str(path))
+    if url:
         without_secrets = url[2].rpartition("@")[2].partition("?")[0]
         raise ValueError(f"{url[1]}://{without_secrets} is a URL; wanted a path on a local or mounted disk")
     return Path(os.path.abspath(folder / os.path.expanduser(path)))
@@ -82,14 +83,16 @@ class DatasetSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _mirror_a_url(cls, values: Any, info: ValidationInfo) -> Any:
-        if not (cls.takes_urls and isinstance(values, dict) and (url := plain_url(str(values.get("raw"))))):
+        url = plain_url(str(values.get("raw"))) if cls.takes_urls and isinstance(values, dict) else None
+        if not url:
             return values
         cache = local_path(str(values.get("raw_cache") or cache_folder()), settings_folder(info))
         return values | {"raw": stand_in(url, cache)}
 
     def list_remote(self, since: float) -> None:
         """If `raw` is a URL, sees to it that its mirror shows a listing which began after `since`."""
-        if mirror := Mirror.around(self.raw):
+        mirror = Mirror.around(self.raw)
+        if mirror:
             mirror.refresh(self.raw, int(self.raw_cache_gb * 1e9), self.retry_seconds, since)
 
     @model_validator(mode="after")

@@ -34,7 +34,8 @@ class SplitSettings(DatasetSettings):
         if self.val_share + self.test_share > 1:
             raise ValueError(f"val_share and test_share add up to {self.val_share + self.test_share:g}; at most 1")
         train, val, test = set(self.train_groups), set(self.val_groups), set(self.test_groups)
-        if twice := train & val | train & test | val & test:
+        twice = train & val | train & test | val & test
+        if twice:
             raise ValueError(f"the group {min(twice)!r} is listed for two splits")
         return self
 
@@ -44,7 +45,8 @@ class SplitSettings(DatasetSettings):
         return {group: split for split, groups in zip(SPLITS, lists, strict=True) for group in groups}
 
     def split_of(self, group: str) -> str:
-        if listed := self.listed_groups.get(group):
+        listed = self.listed_groups.get(group)
+        if listed:
             return listed
         place = position(self.split_seed, group)
         # val and test grow from opposite ends, so changing one share never moves a group of the other.

@@ -86,8 +86,8 @@ class Built:
 
     def hashes(self) -> dict[str, str]:
         """Of each file, by its `path`."""
-        receipts = self.receipts.values()
-        return {at.path: each.facts.get(self.essence or "", at.hash) for each in receipts for at in each.outputs}
+        receipts, essence = self.receipts.values(), self.essence or ""
+        return {output.path: each.facts.get(essence, output.hash) for each in receipts for output in each.outputs}
 
     def output(self, part: str = WHOLE, index: int = 0) -> Path:
         return self.out / self.path(part, index)

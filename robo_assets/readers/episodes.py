@@ -86,7 +86,8 @@ class Episodes:
     def _transformed(self, recording: str) -> list[EditableEpisode]:
         listed = self.recordings[recording]
         pipeline, schema = self.collection.pipelines[listed.member.key], listed.member.schema
-        if self.collection.settings.rate and (reason := pipeline.question(schema)):
+        reason = self.collection.settings.rate and pipeline.question(schema)
+        if reason:
             raise UsageError(f"{listed.member.root}: {reason}, so set `action_kinds`")
         with suppress(Filtered), listed.open() as episode:
             return pipeline.run(recording, schema, replace(episode, cameras={}))
@@ -186,7 +187,10 @@ class SourceEpisode:
         for name in cameras or schema.cameras:
             # mediapy's own encoding needs an ffmpeg program, which many machines lack.
             with NamedTemporaryFile() as file:
-                even = (np.ascontiguousarray(at[len(at) % 2 :, at.shape[1] % 2 :]) for at in self.frames(name, step))
+                even = (
+                    np.ascontiguousarray(frame[len(frame) % 2 :, frame.shape[1] % 2 :])
+                    for frame in self.frames(name, step)
+                )
                 write_video(Path(file.name), even, rate, "libx264", {"preset": "veryfast", "crf": "20"})
                 width = height * schema.cameras[name].width // schema.cameras[name].height
                 players.append(mediapy.html_from_compressed_video(file.read(), width, height, title=escape(name)))

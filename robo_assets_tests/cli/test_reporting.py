@@ -111,7 +111,7 @@ def test_trace_works_with_and_without_the_settings(notes):
     (notes / "link").write_text("edited")
     text = run("trace", "link").stdout
     assert "<raw>/a/a0.txt" in text and "has changed since it was written" in text
-    assert "no receipt" in run("trace", "out/repeated/other.txt", status=2).stderr
+    assert "no build in" in run("trace", "out/repeated/other.txt", status=2).stderr
     assert "not in a folder that robo_assets has built" in run("trace", "raw/a/a0.txt", status=2).stderr
 
 

@@ -101,7 +101,7 @@ def test_trace_names_inputs_and_settings_without_the_raw_data(built):
     found = trace(built.dataset().layout, "repeated/b1.txt")
     assert (found.ledger.step, found.item, found.recipe.settings) == ("repeated", "b1", {"repeat": 1})
     assert [each.path for each in found.receipt.inputs] == ["b/b1.txt"]
-    with pytest.raises(UsageError, match="no receipt"):
+    with pytest.raises(UsageError, match="no build in"):
         trace(built.dataset().layout, "repeated/b9.txt")
 
 

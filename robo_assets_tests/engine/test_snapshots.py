@@ -170,7 +170,7 @@ def test_verify_finds_what_changed_went_and_came(built):
     file.write_text("x" * file.stat().st_size)
     (taken.folder / "index/a1.txt").rename(taken.folder / "index/z.txt")
     assert damage(taken) == {
-        "index/a0.txt": "content differs from its receipt",
+        "index/a0.txt": "content has changed since it was written",
         "index/a1.txt": "missing",
         "index/z.txt": "added since the snapshot was taken",
     }

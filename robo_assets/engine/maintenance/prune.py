@@ -41,7 +41,9 @@ def prune(dataset: AnyDataset) -> Pruned:
             for ledger in ledgers:
                 result.deleted += delete_retired(ledger, partial(_may_go, spare))
                 retired = (receipt for entry in ledger.entries.values() for receipt in entry.retired)
-                result.kept += [at for each in retired for at in each.outputs if layout.retired_copy(at).exists()]
+                result.kept += [
+                    output for each in retired for output in each.outputs if layout.retired_copy(output).exists()
+                ]
     return result
 
 
@@ -72,6 +74,7 @@ def _can_be_built_again(planner: Planner, partition: str, ledgers: Sequence[Ledg
 
 def _still_there(receipts: Iterable[Receipt], inputs: InputStates) -> bool:
     recorded = [state for receipt in receipts for state in receipt.inputs]
-    while (match := inputs.match(recorded, [state.path for state in recorded])) is None:
+    paths = [state.path for state in recorded]
+    while inputs.match(recorded, paths) is None:
         inputs.hash_touched()
-    return match
+    return bool(inputs.match(recorded, paths))

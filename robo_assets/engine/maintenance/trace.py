@@ -40,7 +40,7 @@ def trace(layout: Layout, relative: str) -> Trace:
                         recipe = ledger.recipes.get(receipt.recipe)
                         pack = next((each.output.path for each in Packs(layout).listing(output)), None)
                         return Trace(ledger.header, entry.item, output, traced, recipe, pack)
-    raise UsageError(f"the ledger in {layout.state} has no receipt for {relative}")
+    raise UsageError(f"no build in {layout.out} has written {relative}")
 
 
 def _with_raw_files(layout: Layout, partition: str, item: str, receipt: Receipt) -> Receipt:

@@ -63,7 +63,7 @@ def verify(layout: Layout, progress: Progress | None = None, raw: Path | None = 
                 inputs = list({state for receipt in receipts for state in receipt.inputs if raw and state.hash})
                 problems = dict(zip(outputs, threads.map(partial(problem_with, layout), outputs), strict=True))
                 problems |= _tables_lost(layout, receipts)
-                swapped = {at for at, found in zip(inputs, threads.map(is_swapped, inputs), strict=True) if found}
+                swapped = {state for state, found in zip(inputs, threads.map(is_swapped, inputs), strict=True) if found}
                 if result.is_noted:
                     _note(ledger, partial(_marked, problems, swapped), partial(_marked_if_spoiled, layout))
             result.files += len(outputs)
@@ -94,9 +94,10 @@ def _tables_lost(layout: Layout, receipts: list[Receipt]) -> dict[Output, str | 
 
 def problem_with(layout: Layout, output: Output) -> str | None:
     file = layout.out / output.path
-    if (size := size_of(file)) != output.size:
+    size = size_of(file)
+    if size != output.size:
         return "missing" if size is None else f"{size:,} bytes, wanted {output.size:,}"
-    return None if hash_file(file) == output.hash else "content differs from its receipt"
+    return None if hash_file(file) == output.hash else "content has changed since it was written"
 
 
 def _is_swapped(raw: str, state: Input) -> bool:
@@ -121,5 +122,5 @@ def _marked_if_spoiled(layout: Layout, retired: Receipt) -> Receipt:
 
 
 def _marked(problems: dict[Output, str | None], swapped: set[Input], receipt: Receipt) -> Receipt:
-    inputs = [Input(at.path, at.size, 0) if at in swapped else at for at in receipt.inputs]
+    inputs = [Input(state.path, state.size, 0) if state in swapped else state for state in receipt.inputs]
     return replace(receipt, inputs=inputs, damaged=any(problems.get(output) for output in receipt.outputs))

@@ -20,7 +20,7 @@ def count_step(
     settled = ledger.entries.values()
     if decisions or options.items is not None:
         settled = {
-            key: at for key, at in ledger.entries.items() if key not in decisions and options.covers(key)
+            key: entry for key, entry in ledger.entries.items() if key not in decisions and options.covers(key)
         }.values()
     report = count_ledger(ledger, settled)
     for decision in survey.chosen(step.name, options):

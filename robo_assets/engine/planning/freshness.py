@@ -22,7 +22,7 @@ from robo_assets.engine.state.receipts import Entry, Outcome, Receipt, as_stored
 from robo_assets.engine.step import Item, Part, Step, Upstream, unnumbered
 
 TOUCHED = "input touched, its content will decide"
-RETIRED = "retired earlier, and will be moved back"
+RETIRED = "set aside earlier, and will be moved back"
 NOT_DOWNLOADED = "not downloaded"
 PARTLY_BUILT = "only partly built"
 
@@ -84,28 +84,31 @@ class Judge:
     def with_strays(self, key: str, item: Item[Any], decision: Decision | None) -> Decision | None:
         """Adds others' files of this item that no part would replace, as when it is filtered or in another split."""
         entry = self.ledger.entry(key)
-        if strays := self._foreign(self.step.places(self.ledger.header.partition, key), entry):
+        strays = self._foreign(self.step.places(self.ledger.header.partition, key), entry)
+        if strays:
             decision = decision or Decision(key, Action.RECORD, entry.outcome, entry.reason, item, kept=entry.receipts)
             decision.foreign = tuple(dict.fromkeys((*decision.foreign, *strays)))
         return decision
 
     def why_unfit_to_hold(self, key: str, item: Item[Any] | None, upstream: Upstream) -> str:
         """Judges the files of an item that has lost its raw data by all that does not need that."""
-        if (built := self.ledger.built(key)) is None:
+        built = self.ledger.built(key)
+        if built is None:
             return PARTLY_BUILT
         for receipt in built.receipts.values():
             if self._recipes and not self._recipes.covers(receipt.part):
                 continue
-            if not self._may_mix(receipt) and (why := self._recipe_change(receipt)):
-                return why
-            if why := self._why_lost(receipt, Part(writes=[output.path for output in receipt.outputs])):
+            why = None if self._may_mix(receipt) else self._recipe_change(receipt)
+            why = why or self._why_lost(receipt, Part(writes=[output.path for output in receipt.outputs]))
+            if why:
                 return why
         try:
             parts = None if item is None else self.step.describe(item, upstream)
         except (Filtered, BadInput) as reason:
             return printable(str(reason))
         have = () if parts else [unnumbered(name)[0] for name in built.receipts]
-        if missing := sorted(set(parts or (self._recipes or Recipes()).named()).difference(built.receipts, have)):
+        missing = sorted(set(parts or (self._recipes or Recipes()).named()).difference(built.receipts, have))
+        if missing:
             return f"{missing[0]} was never built"
         if any(part.writes and self._why_lost(built.receipts[name], part) for name, part in (parts or {}).items()):
             return "the settings put its files elsewhere, as when they change its split"
@@ -199,12 +202,14 @@ class Judge:
             if why is None:
                 decision.kept.append(self._refreshed(receipt, decision))
                 return
-            decision.mixes |= (mixes := self._may_mix(receipt))
+            mixes = self._may_mix(receipt)
+            decision.mixes |= mixes
             decision.is_unfit |= bool((recipe and not mixes) or changed or lost)
             decision.has_new_content |= bool(changed and not recipe)
         for retired in reversed(entry.retired) if why != TOUCHED and not force else ():
             if retired.part == name and self._can_restore(retired, part, entry):
-                if (retired_why := self._why_stale(retired, decision)) is None:
+                retired_why = self._why_stale(retired, decision)
+                if retired_why is None:
                     decision.restored.append(self._refreshed(retired, decision))
                     return
                 why = TOUCHED if retired_why == TOUCHED else why
@@ -238,11 +243,14 @@ class Judge:
 
     def _content_change(self, receipt: Receipt, decision: Decision) -> str | None:
         part = decision.parts[receipt.part]
-        if receipt.values != part.values and receipt.values != (values := values_then(receipt, part, decision)):
+        values = part.values if receipt.values == part.values else values_then(receipt, part, decision)
+        if receipt.values != values:
             return f"its {', '.join(differing_keys(receipt.values, values))} changed"
-        if fact := _unmet_fact(receipt, part):
+        fact = _unmet_fact(receipt, part)
+        if fact:
             return f"its {fact} changed"
-        if (match := self._inputs.match(receipt.inputs, part.reads)) is False:
+        match = self._inputs.match(receipt.inputs, part.reads)
+        if match is False:
             return "input changed"
         if receipt.uses and receipt.uses != used_outputs(part, decision.upstream):
             return "an earlier step's output changed"

@@ -17,7 +17,8 @@ _HASHING_THREADS = 8
 
 
 def require_raw(raw: Path) -> None:
-    if (url := url_of(raw)) and not has_data(raw):
+    url = url_of(raw)
+    if url and not has_data(raw):
         raise UsageError(f"there is nothing at {url}, or these credentials may not see it")
     if not has_data(raw):
         raise UsageError(f"the raw folder {raw} is {'empty' if raw.is_dir() else 'missing'}; is its disk mounted?")
@@ -63,7 +64,8 @@ class InputStates:
         self._hashed: dict[str, Input] = {}
 
     def __getitem__(self, path: str) -> Input:
-        if (state := self._states.get(path)) is None:
+        state = self._states.get(path)
+        if state is None:
             state = self._states[path] = stat_input(self.raw, path)
         known = None if state.hash else self._hashed.get(path)
         return known if known and same_stat(known, state) else state
@@ -76,7 +78,8 @@ class InputStates:
         """Runs for every part of every plan, so it makes no `Input`."""
         states = self._states
         for place, old in enumerate(recorded) if len(recorded) == len(paths) else ():
-            if (path := paths[place]) != old.path:
+            path = paths[place]
+            if path != old.path:
                 return False
             if path in states or old.size == ABSENT:
                 if not (old == states.get(path) or same_stat(old, self[path])):

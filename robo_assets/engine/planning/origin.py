@@ -37,7 +37,8 @@ class _Origin(NamedTuple):
 def is_same_dataset(planner: Planner, options: Options, may_replace: bool) -> bool:
     """Whether `out` was built from today's raw data. Another dataset is refused, unless this build may replace that."""
     dataset, now = planner.dataset, _origin(planner.dataset)
-    then = (recorded := _recorded(dataset.layout)) or _inferred(dataset)
+    recorded = _recorded(dataset.layout)
+    then = recorded or _inferred(dataset)
     is_in_place = then.folder == now.folder or (then.out != now.out and then.from_out == now.from_out)
     if options.adopt or (is_in_place and (recorded or "here" in _whereabouts(planner, then.raw))):
         return True
@@ -59,14 +60,16 @@ def is_same_dataset(planner: Planner, options: Options, may_replace: bool) -> bo
 
 
 def record_origin(dataset: AnyDataset) -> None:
-    if _recorded(dataset.layout) != (origin := _origin(dataset)):
+    origin = _origin(dataset)
+    if _recorded(dataset.layout) != origin:
         with replacing(dataset.layout.origin) as temporary:
             temporary.write_text(json.dumps(origin._asdict()))
 
 
 def recorded_paths(layout: Layout) -> tuple[str, str] | None:
     """`out` and `raw` as they were at the last build."""
-    return (origin.out, origin.raw) if (origin := _recorded(layout)) else None
+    origin = _recorded(layout)
+    return (origin.out, origin.raw) if origin else None
 
 
 def _origin(dataset: AnyDataset) -> _Origin:
@@ -100,7 +103,12 @@ def _built_items(planner: Planner) -> Iterator[tuple[bool, dict[str, int]]]:
             if entry.published:
                 yield (
                     key in listed,
-                    {at.path: at.size for each in entry.published for at in each.inputs if at.size != ABSENT},
+                    {
+                        state.path: state.size
+                        for each in entry.published
+                        for state in each.inputs
+                        if state.size != ABSENT
+                    },
                 )
 
 
@@ -108,7 +116,8 @@ def _whereabouts(planner: Planner, old_raw: str) -> Iterator[str]:
     """Of each built item's raw files, some of which may have been deleted to free disk."""
     raw = str(planner.dataset.settings.raw)
     for is_listed, had in _built_items(planner):
-        sizes = {path: size for path in had if (size := size_of(locate(raw, path))) is not None}
+        found = ((path, size_of(locate(raw, path))) for path in had)
+        sizes = {path: size for path, size in found if size is not None}
         if is_listed and (sizes or not had):
             yield "here" if sizes.items() <= had.items() else "different"
         else:
@@ -123,7 +132,8 @@ def _share_with_same_content(planner: Planner) -> float:
     for partition in recorded_partitions(layout, step):
         for key, entry in Ledger(layout, step, partition).entries.items():
             states = [state for receipt in entry.published for state in receipt.inputs if state.hash]
-            if states := [state for state in states if size_of(locate(raw, state.path)) == state.size]:
+            states = [state for state in states if size_of(locate(raw, state.path)) == state.size]
+            if states:
                 items.append((position(0, key), states))
     sample = [states for _, states in heapq.nsmallest(_ITEMS_COMPARED, items, key=itemgetter(0))]
     hash_of = cache(partial(hash_input, raw))

@@ -28,9 +28,11 @@ def overwritten_items(dataset: AnyDataset) -> dict[str, set[str]]:
     for partition in partitions:
         ledger = Ledger(dataset.layout, step, partition)
         for key, entry in ledger.entries.items():
-            if (new := ledger.built(key)) is None:
+            new = ledger.built(key)
+            if new is None:
                 continue
-            if (recording := dataset.recording(new)) is None:
+            recording = dataset.recording(new)
+            if recording is None:
                 return {}
             standing.add(recording)
             olds = (as_built(ledger, key, [each]) for each in entry.retired if not (each.expendable or each.is_foreign))

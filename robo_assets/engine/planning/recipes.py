@@ -39,12 +39,12 @@ class Recipes(dict[str, Recipe]):
         """Such as "size changed from [192, 320] to [96, 160]"."""
         new = self[part]
         if old is None:
-            return "recipe changed"
+            return "settings changed"
         if old.version != new.version:
             return "step version changed"
         if (old.id, new.id) not in self._changes:
             changes = self._changed_settings(old.settings, new.settings)
-            self._changes[old.id, new.id] = ", ".join(changes) or "recipe changed"
+            self._changes[old.id, new.id] = ", ".join(changes) or "settings changed"
         return self._changes[old.id, new.id]
 
     def _changed_settings(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

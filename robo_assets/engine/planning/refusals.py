@@ -23,7 +23,8 @@ def refusals(planner: Planner, partitions: Sequence[str], options: Options) -> l
 
 
 def another_format(dataset: AnyDataset, options: Options) -> Iterator[str]:
-    if (setting := dataset.format_setting) is None or options.replace:
+    setting = dataset.format_setting
+    if setting is None or options.replace:
         return
     then, now = getattr(built_settings(dataset), setting), getattr(dataset.settings, setting)
     if then != now:
@@ -38,13 +39,16 @@ def only_copies(planner: Planner, partitions: Iterable[str], options: Options) -
     dataset, lost = planner.dataset, set[str]()
     for partition in () if options.retire_missing else partitions:
         findings = planner.findings(partition)
-        if unfit := findings.held & findings.left_out.keys():
+        unfit = findings.held & findings.left_out.keys()
+        if unfit:
             ledgers = planner.ledgers(partition)
             lost |= {key for key in unfit if lacks_working_files(ledgers, key) and not dataset.unwanted(partition, key)}
-    if lost and (lost := _in_trainers_files(dataset, lost)):
+    lost = lost and _in_trainers_files(dataset, lost)
+    if lost:
         yield (
             f"{dataset.layout.out} holds the only copy of {counted(len(lost), dataset.item_noun)} "
-            f"({first_few(sorted(lost), 3)}), whose raw and working files are gone, and a build would drop them.\n"
+            f"({first_few(sorted(lost), 3)}), whose raw files are gone. Some of their built files are missing or "
+            "damaged, so a build would drop them.\n"
             "Bring the raw files back. Or keep them with `snapshot NAME`, and go on without them with --retire-missing"
         )
 
@@ -81,19 +85,20 @@ def _matching(out: Path, patterns: Sequence[str]) -> set[str]:
 
 
 def _foreign_files(dataset: AnyDataset) -> Iterator[str]:
-    if not (strays := sorted(stray_files(dataset))):
+    strays = sorted(stray_files(dataset))
+    if not strays:
         return
     out = dataset.layout.out
     if stamp_of(dataset.layout.ledger(SPLITS_STEP, SPLITS_PARTITION)) is None:
         yield (
             f"{out / strays[0]} belongs to a dataset that no build here has written. "
-            "Choose another `out`, or add --adopt to retire that dataset and build this one in its place"
+            "Choose another `out`, or add --adopt to set that dataset aside and build this one in its place"
         )
     else:
         yield (
             f"something else added {counted(len(strays), 'files')} to {out}, which the trainer would load: "
             f"{first_few(strays, 3)}.\n"
-            "If they are new recordings, copy the folder into `raw` first. --adopt retires them"
+            "If they are new recordings, copy the folder into `raw` first. --adopt sets them aside"
         )
 
 

@@ -79,7 +79,7 @@ class StepReport:
         """Why a plain build cannot finish this step, each with the flag that lets it."""
         messages = [
             f"{self.step}: {reason}, so {counted(count, f'costly or adopted {item_noun}')} would be redone. "
-            "`build --replace` does that, and retires the old files"
+            "`build --replace` does that, and sets the old files aside"
             for reason, count in self.needs_replace.items()
         ]
         if self.foreign:
@@ -188,12 +188,13 @@ class DatasetReport:
 
     def _held_warning(self) -> Iterator[str]:
         moved = self.splits.moved if self.splits else {}
-        held = {key: max((at.held for at in steps.values()), default=0) for key, steps in self.partitions.items()}
-        if held := {key: left for key, count in held.items() if (left := count - moved.get(key, 0)) > 0}:
+        held = {key: max((step.held for step in steps.values()), default=0) for key, steps in self.partitions.items()}
+        held = {key: count - moved.get(key, 0) for key, count in held.items() if count > moved.get(key, 0)}
+        if held:
             lost = counted(sum(held.values()), self.item_noun)
             yield (
-                f"the raw data of {lost} has vanished from {first_few(list(held))}. The outputs stay until "
-                "`build --retire-missing`, and are in the manifest while they are current and whole"
+                f"the raw data of {lost} has vanished from {first_few(list(held))}. What was built stays in the "
+                "dataset while it is up to date; `build --retire-missing` takes it out"
             )
 
     def _renumbering_warning(self) -> Iterator[str]:

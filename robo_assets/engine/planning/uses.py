@@ -23,15 +23,12 @@ def used_outputs(part: Part, upstream: Upstream) -> dict[str, str]:
 
 def tracking_uses(entry: Entry, decision: Decision) -> Entry:
     """Receipts from before `uses` count as current, so they learn what they used before that is replaced."""
-    receipts = [
-        replace(each, uses=used_outputs(part, decision.upstream), values=as_stored(part.values))
-        if not each.uses
-        and (part := decision.parts.get(each.part))
-        and part.uses
-        and each.values == values_then(each, part, decision)
-        else each
-        for each in entry.receipts
-    ]
+    receipts = []
+    for receipt in entry.receipts:
+        part = decision.parts.get(receipt.part)
+        if part and part.uses and not receipt.uses and receipt.values == values_then(receipt, part, decision):
+            receipt = replace(receipt, uses=used_outputs(part, decision.upstream), values=as_stored(part.values))
+        receipts.append(receipt)
     return replace(entry, receipts=receipts)
 
 

@@ -31,7 +31,9 @@ def held_items(
         if any(map(broken_link, gone)):
             unplugged.add(key)
         elif (
-            decision.item is None or decision.item.absent or not all(os.path.isdir(os.path.dirname(at)) for at in gone)
+            decision.item is None
+            or decision.item.absent
+            or not all(os.path.isdir(os.path.dirname(path)) for path in gone)
         ):
             lost.add(key)
         elif gone:

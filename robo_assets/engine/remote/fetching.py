@@ -29,13 +29,15 @@ _PAGES_KEPT = 256
 @contextmanager
 def fetched(folder: str | Path, names: Iterable[str | Path]) -> Iterator[None]:
     """Inside the block these files, in `folder` unless absolute, hold their content. They need not exist."""
-    if (mirror := Mirror.around(folder)) is None:
+    mirror = Mirror.around(folder)
+    if mirror is None:
         yield
         return
-    files = [file for name in names if Mirror.around(file := os.path.join(folder, name))]
+    files = list(filter(Mirror.around, (os.path.join(folder, name) for name in names)))
     with ExitStack() as stack:
         with mirror.changing() as counter:
-            found = {mirror.relative(file): stamp for file in files if (stamp := stamp_of(file))}
+            stamps = zip(files, map(stamp_of, files), strict=True)
+            found = {mirror.relative(file): stamp for file, stamp in stamps if stamp}
             wanted = {path: stamp for path, stamp in found.items() if not is_metadata(path)}
             lease = stack.enter_context(_lease(mirror, wanted))
             missing = [path for path in wanted if not mirror.is_whole(path)]
@@ -59,7 +61,8 @@ class RawFile(io.FileIO):
     def __init__(self, path: str | Path) -> None:
         self._mirror: Mirror | None = None
         self._failure: list[RunFailed] = []
-        if (mirror := Mirror.around(path)) is None:
+        mirror = Mirror.around(path)
+        if mirror is None:
             super().__init__(path)
             return
         with mirror.changing():
@@ -77,12 +80,13 @@ class RawFile(io.FileIO):
     def pread(self, size: int, start: int) -> bytes:
         if self._mirror is None:
             return os.pread(self.fileno(), size, start)
-        if (stop := min(start + size, self._size)) <= start:
+        stop = min(start + size, self._size)
+        if stop <= start:
             return b""
         if size > _PAGE_BYTES:
             return self._request(start, stop)
         pages = range(start - start % _PAGE_BYTES, stop, _PAGE_BYTES)
-        return b"".join(self._page(at, at + _PAGE_BYTES) for at in pages)[start - pages[0] : stop - pages[0]]
+        return b"".join(self._page(page, page + _PAGE_BYTES) for page in pages)[start - pages[0] : stop - pages[0]]
 
     def read(self, size: int | None = -1, /) -> bytes:
         if self._mirror is None:
@@ -97,7 +101,8 @@ class RawFile(io.FileIO):
     def readinto(self, buffer: Any, /) -> int:
         if self._mirror is None:
             return super().readinto(buffer) or 0
-        data = self.read(len(view := memoryview(buffer).cast("B")))
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
         view[: len(data)] = data
         return len(data)
 
@@ -118,7 +123,8 @@ def _request(mirror: Mirror, path: str, size: int, failures: list[RunFailed], st
 @contextmanager
 def _lease(mirror: Mirror, files: Mapping[str, Stamp]) -> Iterator[Path]:
     """One locked file for them all, since an episode can have more files than a process may open."""
-    with locked(path := mirror.leases / uuid4().hex) as descriptor:
+    path = mirror.leases / uuid4().hex
+    with locked(path) as descriptor:
         with open(descriptor, "wb", closefd=False) as file:
             file.write(msgspec.json.encode({name: stamp.size for name, stamp in files.items()}))
         try:
@@ -147,8 +153,9 @@ def _make_room(mirror: Mirror, counter: int, size: int) -> None:
     used, limit = int.from_bytes(os.pread(counter, 8, 0)) + size, mirror.state.limit_bytes
     if used > limit:
         leased, marks = _leased(mirror), sorted(mirror.held.iterdir(), key=os.path.getmtime)
-        paths = [path for mark in marks if (path := os.fsdecode(mark.read_bytes())) not in leased]
-        spare = {path: stamp for path in paths if (stamp := stamp_of(mirror.file(path)))}
+        paths = (os.fsdecode(mark.read_bytes()) for mark in marks)
+        stamps = ((path, stamp_of(mirror.file(path))) for path in paths if path not in leased)
+        spare = {path: stamp for path, stamp in stamps if stamp}
         used = sum(leased.values()) + sum(stamp.size for stamp in spare.values())
         for path, stamp in spare.items() if used > limit else ():
             if used > SHARE_KEPT * limit:

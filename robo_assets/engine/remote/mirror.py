@@ -58,7 +58,8 @@ def stand_in(url: str, cache: Path) -> Path:
 
 def url_of(path: str | Path) -> str | None:
     """None for a path that stands for no URL."""
-    found = _PLACE.fullmatch(text) if _MIRRORS in (text := str(path)) else None
+    text = str(path)
+    found = _PLACE.fullmatch(text) if _MIRRORS in text else None
     return join_url(found[2], found[3]) if found else None
 
 
@@ -70,7 +71,8 @@ def with_urls(text: str) -> str:
 def pinned_url(raw: Path) -> str | None:
     """What the last listing was of, if `raw` stands for a URL."""
     with suppress(RunFailed):
-        return mirror.state.url if (mirror := Mirror.around(raw)) else None
+        mirror = Mirror.around(raw)
+        return mirror.state.url if mirror else None
     return url_of(raw)
 
 
@@ -106,7 +108,8 @@ class Mirror:
 
     @classmethod
     def around(cls, path: str | Path) -> Self | None:
-        found = _PLACE.fullmatch(text) if _MIRRORS in (text := str(path)) else None
+        text = str(path)
+        found = _PLACE.fullmatch(text) if _MIRRORS in text else None
         return cls(Path(found[1])) if found else None
 
     @cached_property
@@ -159,13 +162,15 @@ class Mirror:
 
     def make_hole(self, path: str, stamp: Stamp) -> None:
         self.mark(path).unlink(missing_ok=True)
-        with open(temporary := self.folder / "hole", "wb") as file:
+        temporary = self.folder / "hole"
+        with open(temporary, "wb") as file:
             file.truncate(stamp.size)
         self.swap_in(temporary, path, stamp)
 
     def swap_in(self, temporary: Path, path: str, stamp: Stamp) -> None:
         os.utime(temporary, ns=(stamp.mtime_ns, stamp.mtime_ns))
-        folder = os.path.dirname(file := self.file(path))
+        file = self.file(path)
+        folder = os.path.dirname(file)
         # Listings are remembered by folders' dates, which must not move when a file is only fetched or let go.
         before = os.stat(folder) if stamp_of(file) == stamp else None
         os.replace(temporary, file)
@@ -202,7 +207,8 @@ class Mirror:
         found = {self.relative(file): stamp_of(file) for file in _files_in(self.root)}
         news = [path for path, stamp in wanted.items() if found.get(path) != stamp]
         # Metadata is the slow part, and comes first, so that a build that is running meets a change all at once.
-        shutil.rmtree(staging := self.folder / "arriving", ignore_errors=True)
+        staging = self.folder / "arriving"
+        shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
         metadata = {path: staging / str(number) for number, path in enumerate(filter(is_metadata, news))}
         in_threads(lambda path: self.download(path, wanted[path], metadata[path]), list(metadata))
@@ -227,14 +233,17 @@ class Mirror:
 
 def _usable(storage: Storage) -> dict[str, Stamp]:
     """Without hidden folders, and without the empty objects that some tools write to stand for folders."""
-    found = {path: at for path, at in storage.list().items() if "/." not in f"/{path.rpartition('/')[0]}"}
+    found = {path: file for path, file in storage.list().items() if "/." not in f"/{path.rpartition('/')[0]}"}
     folders = {path.rpartition("/")[0] for path in found if path}
     folders |= {str(parent) for folder in folders for parent in Path(folder).parents}
-    found = {path: at for path, at in found.items() if at.size or path not in folders}
-    if odd := [path for path in found if path and (path in folders or {"", ".", ".."} & {*path.split("/")})]:
+    found = {path: file for path, file in found.items() if file.size or path not in folders}
+    odd = [path for path in found if path and (path in folders or {"", ".", ".."} & {*path.split("/")})]
+    if odd:
         raise UsageError(f"{storage.url} has names that no folder can hold: {first_few(sorted(odd), 3)}")
-    return {path: Stamp.of(at) for path, at in found.items()}
+    return {path: Stamp.of(file) for path, file in found.items()}
 
 
 def _files_in(root: str) -> Sequence[str]:
-    return [root] if os.path.isfile(root) else [f"{at}/{name}" for at, _, names in os.walk(root) for name in names]
+    return (
+        [root] if os.path.isfile(root) else [f"{folder}/{name}" for folder, _, names in os.walk(root) for name in names]
+    )

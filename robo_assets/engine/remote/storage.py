@@ -49,7 +49,8 @@ class Found(NamedTuple):
 
 def plain_url(text: str) -> str | None:
     """None for a path. `ValueError` for a URL that cannot be used, which is not repeated, as it may hold a secret."""
-    if not (found := _URL.fullmatch(text)):
+    found = _URL.fullmatch(text)
+    if not found:
         return None
     protocol, parts = found[1].lower(), [part for part in found[3].split("/") if part]
     if found[2] == "::" or protocol in ("http", "https"):
@@ -83,7 +84,8 @@ class Storage:
 
         A LeRobot dataset that is named without one is at the tag of its format's version, where LeRobot reads it.
         """
-        if self.protocol != HUB or not (found := _HUB_PATH.fullmatch(self.url.partition("://")[2])):
+        found = _HUB_PATH.fullmatch(self.url.partition("://")[2])
+        if self.protocol != HUB or not found:
             return self
         from huggingface_hub import HfApi
         from huggingface_hub.errors import RevisionNotFoundError
@@ -161,7 +163,8 @@ class Storage:
         return f"{root}/{path}" if path else root
 
     def _found(self, entry: Mapping[str, Any]) -> Found:
-        if (version := next((entry[key] for key in _VERSIONS if entry.get(key) is not None), None)) is None:
+        version = next((entry[key] for key in _VERSIONS if entry.get(key) is not None), None)
+        if version is None:
             raise UsageError(f"{self.url} gives its files no ETag and no date, so a change could not be noticed")
         return Found(int(entry["size"]), str(version).strip('"'))
 
@@ -178,7 +181,8 @@ class Storage:
                 if _is_lasting(error):
                     raise RunFailed(said) from None
                 deadline = deadline or time.monotonic() + self.retry_seconds
-                if (left := deadline - time.monotonic()) <= 0:
+                left = deadline - time.monotonic()
+                if left <= 0:
                     raise RunFailed(f"{said} (tried for {self.retry_seconds:g} seconds)") from None
             time.sleep(min(left, random.uniform(pause / 2, pause)))
             pause = min(2 * pause, _LONGEST_PAUSE)

@@ -124,7 +124,8 @@ class Build:
         self._enter_out(options)
         sweep_staging(self.dataset.layout)
         planner.update_redundant()
-        if not (options.force or _tidies(options)) and (report := self.current_splits()):
+        report = None if options.force or _tidies(options) else self.current_splits()
+        if report:
             return report
         for refusal in only_copies(planner, planner.held(), options):
             raise UsageError(f"{self.dataset.name}/{SPLITS_STEP}: {refusal}")

@@ -56,7 +56,8 @@ def execute(step: Step[Any], order: Order) -> Change | InputChanged:
             order.inputs.update({path: _hashed(order.raw, state) for path, state in order.inputs.items()})
             change = _attempt(step, order)
     except Exception:
-        if changed := _changed_input(order):
+        changed = _changed_input(order)
+        if changed:
             return changed
         raise
     return _changed_input(order) or change
@@ -76,14 +77,16 @@ def _attempt(step: Step[Any], order: Order) -> Change:
     except BadInput as error:
         return turned_down(order, "rejected", _lfs_pointer(order) or _without_staging(order, str(error)))
     except FileNotFoundError as error:
-        absent = {os.path.normpath(locate(order.raw, path)) for path, at in order.inputs.items() if at.size == ABSENT}
+        absent = {
+            os.path.normpath(locate(order.raw, path)) for path, state in order.inputs.items() if state.size == ABSENT
+        }
         if error.filename is None or os.path.normpath(error.filename) not in absent:
             raise
         return turned_down(order, "rejected", f"{error.filename} is missing")
 
 
 def _build(step: Step[Any], order: Order) -> Change:
-    adopted = [receipt for name in order.decision.stale if (receipt := _adopt(step, order, name))]
+    adopted = list(filter(None, (_adopt(step, order, name) for name in order.decision.stale)))
     change = Change(order.decision.id, "built", kept=adopted)
     prefix, wanted = f"{order.staging}/{uuid4().hex[:12]}", {}
     for name in order.decision.stale:
@@ -93,7 +96,8 @@ def _build(step: Step[Any], order: Order) -> Change:
         for path in writes:
             change.staged[path] = f"{prefix}-{len(change.staged)}{os.path.splitext(path)[1]}"
         files = [Path(change.staged[path]) for path in writes]
-        if linked := _link_equal(order, name, files):
+        linked = _link_equal(order, name, files)
+        if linked:
             change.made.append(linked)
         else:
             wanted[name] = files

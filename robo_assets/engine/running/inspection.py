@@ -45,8 +45,11 @@ def inspect_step(
         shipment, wanted = Shipment.of(step, prepare=False), pictures
         for partition, inspection in found.items():
             sample = _sample(Ledger(dataset.layout, step_name, partition))
-            work: list[tuple[Any, Any]] = [(_check, (at, at is sample[0])) for at in sample if inspection.checks]
-            if sample and wanted and (item := _listed_item(dataset, partition, sample[0].id)):
+            work: list[tuple[Any, Any]] = [
+                (_check, (built, built is sample[0])) for built in sample if inspection.checks
+            ]
+            item = _listed_item(dataset, partition, sample[0].id) if sample and wanted else None
+            if item:
                 work.append((_draw, (item, sample[0])))
                 wanted -= 1
             for function, argument in work:
@@ -61,9 +64,9 @@ def inspect_step(
 
 def _sample(ledger: Ledger) -> list[Built]:
     items = sorted(
-        (key for key, at in ledger.entries.items() if at.outcome == "built"), key=lambda key: position(0, key)
+        (key for key, entry in ledger.entries.items() if entry.outcome == "built"), key=lambda key: position(0, key)
     )
-    return [built for item in items[: 1 + len(items) // _ITEMS_PER_SAMPLE] if (built := ledger.built(item))]
+    return list(filter(None, map(ledger.built, items[: 1 + len(items) // _ITEMS_PER_SAMPLE])))
 
 
 def _listed_item(dataset: AnyDataset, partition: str, key: str) -> Item[Any] | None:

@@ -110,7 +110,8 @@ class PartitionRun:
 
     def _publish(self, results: Sequence[Result]) -> None:
         survey, changes = self._survey, [change for _, change in results]
-        if gone := [change.item for change in changes if change.outcome != "built"]:
+        gone = [change.item for change in changes if change.outcome != "built"]
+        if gone:
             require_raw_still_there(survey.inputs.raw)
         for change in changes:
             change.expendable = change.item in survey.findings.given_up and change.outcome != "built"
@@ -124,14 +125,13 @@ class PartitionRun:
         )
         moving = [change.item for change in changes if change.outcome == "built" and self._moves(change)]
         changed = {*gone, *moving, *(decision.id for decision, _ in results if decision.action is Action.BUILD)}
-        whole = {key for key in changed if all(at.entry(key).outcome == "built" for at in survey.ledgers.values())}
+        whole = {key for key in changed if all(each.entry(key).outcome == "built" for each in survey.ledgers.values())}
         later = [survey.ledgers[step.name] for step in self._later]
         before = [(ledger, key, _essence(ledger.entry(key).published)) for ledger in later for key in changed]
         overwritten = [change.item for change in changes if self._overwrites(change)]
         with ExitStack() as stack:
-            if is_withdrawn := any(
-                each.item in whole and self._breaks_splits(decision, each) for decision, each in results
-            ):
+            is_withdrawn = any(each.item in whole and self._breaks_splits(decision, each) for decision, each in results)
+            if is_withdrawn:
                 self._withdraw_splits(stack)
                 self._keep_only_copies([*overwritten, *(each.id for each, change in results if _is_lost(each, change))])
             self._withdraw_downstream([*gone, *overwritten], moving)
@@ -142,14 +142,17 @@ class PartitionRun:
                 if decision.id in changed:
                     survey.follow(decision.id, decision.item, self._next)
             self._restore_downstream(moving)
-            differing = [(at, key) for at, key, was in before if was and _essence(at.entry(key).published) != was]
-            self._withdrawn.update(at.header.step for at, key in differing if not at.entry(key).published)
+            differing = [
+                (ledger, key) for ledger, key, was in before if was and _essence(ledger.entry(key).published) != was
+            ]
+            self._withdrawn.update(ledger.header.step for ledger, key in differing if not ledger.entry(key).published)
             if not is_withdrawn and any(key in whole for _, key in differing):
                 self._withdraw_splits(stack)
 
     def _overwrites(self, change: Change) -> bool:
         """Whether the item is now another recording, so that the files of the earlier one cannot be made again."""
-        if self._next > 1 or not (change.made or change.restored) or not (old := self._ledger.built(change.item)):
+        old = self._ledger.built(change.item) if self._next == 1 else None
+        if not old or not (change.made or change.restored):
             return False
         new = as_built(self._ledger, change.item, [*change.kept, *change.restored, *change.made])
         return is_overwritten(self._planner.dataset, old, new)
@@ -158,10 +161,11 @@ class PartitionRun:
         """An item that has lost its working files too is left only in the trainer's, which the splits will replace."""
         dataset, ledgers = self._planner.dataset, list(self._survey.ledgers.values())
         keys = [key for key in leaving if self._next == 1 and lacks_working_files(ledgers, key)]
-        if keys and (folder := keep_trainers_files(dataset.layout, self._survey.findings.given_up.issuperset(keys))):
+        folder = keys and keep_trainers_files(dataset.layout, self._survey.findings.given_up.issuperset(keys))
+        if folder:
             self._warnings.append(
                 f"the dataset held the only copy of {counted(len(keys), dataset.item_noun)} ({first_few(keys, 3)}), "
-                f"so its earlier files are retired to {folder}"
+                f"so its earlier files are set aside in {folder}"
             )
 
     def _breaks_splits(self, decision: Decision, change: Change) -> bool:
@@ -173,7 +177,8 @@ class PartitionRun:
         return not is_same and (decision.is_unfit or not decision.mixes)
 
     def _withdraw_splits(self, stack: ExitStack) -> None:
-        if (displaced := stack.enter_context(splits_withdrawn(self._planner.dataset))) is not None:
+        displaced = stack.enter_context(splits_withdrawn(self._planner.dataset))
+        if displaced is not None:
             self._withdrawn[SPLITS_STEP] += 1
             self._warnings += displaced
 

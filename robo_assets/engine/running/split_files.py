@@ -28,19 +28,22 @@ Made = tuple[Path | None, Receipt]
 def splits_withdrawn(dataset: AnyDataset) -> Iterator[list[str] | None]:
     """Yields a warning for each edited file, or None if there never were splits. None are written inside the block."""
     with PartitionLock(dataset.layout, None):
-        recover(ledger := splits_ledger(dataset.layout))
+        ledger = splits_ledger(dataset.layout)
+        recover(ledger)
         yield publish_split_files(ledger, dataset.splitter(), None) if ledger.entries else None
 
 
 def keep_trainers_files(layout: Layout, is_given_up: bool) -> Path | None:
     """Retires a link to each, and returns the folder. For the holder of the splits' lock."""
     ledger = splits_ledger(layout)
-    if not (files := trainers_files(ledger)):
+    files = trainers_files(ledger)
+    if not files:
         return None
     folder = f"dataset-{hash_value(sorted(output.hash for output in files))[:8]}"
     kept = {Output(f"{folder}/{output.path}", output.size, output.hash): file for output, file in files.items()}
     for output, file in kept.items():
-        if not (copy := layout.retired_copy(output)).exists():
+        copy = layout.retired_copy(output)
+        if not copy.exists():
             with replacing(copy) as temporary:
                 link_or_copy(file, temporary)
     # With no recipe they count as someone else's, which later splits never clear away.
@@ -71,28 +74,27 @@ def publish_split_files(
     changes += [_change(ledger, path, wanted[path]) for path in sorted(wanted.keys() - markers, key=_is_manifest)]
     changes = [change for change in changes if not change.kept or change.kept != ledger.entry(change.item).receipts]
     ledger.append([Entry(SUMMARY, "unbuilt")] if ledger.built(SUMMARY) else [])
-    in_the_way = markers if any(not change.kept for change in changes) else [at for at in markers if at not in wanted]
-    publish(
-        ledger, first := [_change(ledger, path, None) for path in in_the_way if ledger.built(path) or path in strays]
+    in_the_way = (
+        markers if any(not change.kept for change in changes) else [path for path in markers if path not in wanted]
     )
+    first = [_change(ledger, path, None) for path in in_the_way if ledger.built(path) or path in strays]
+    publish(ledger, first)
     if any(not change.kept for change in changes):
         _delete_caches(ledger, splitter)
     publish(ledger, changes)
-    publish(ledger, last := [_change(ledger, path, wanted[path]) for path in markers if path in wanted])
+    last = [_change(ledger, path, wanted[path]) for path in markers if path in wanted]
+    publish(ledger, last)
     if made is not None:
         delete_retired(ledger, lambda _, receipt: not (receipt.is_foreign or receipt.holds))
     displaced = [found for change in (*first, *changes, *last) for found in change.foreign]
     rest = [f"So are {len(displaced) - _MOST_NAMED:,} more files"] if len(displaced) > _MOST_NAMED else []
-    return [
-        f"{ledger.layout.out / found.path} was not written by a build that this ledger knows, "
-        f"and is kept as {ledger.layout.retired_copy(found)}"
-        + (
-            f". To use a file of your own, name it in `{setting}`"
-            if (setting := splitter.imports.get(found.path))
-            else ""
-        )
-        for found in displaced[:_MOST_NAMED]
-    ] + rest
+    return [_displaced_warning(ledger.layout, splitter, found) for found in displaced[:_MOST_NAMED]] + rest
+
+
+def _displaced_warning(layout: Layout, splitter: Splitter, found: Output) -> str:
+    setting = splitter.imports.get(found.path)
+    advice = f". To use a file of your own, name it in `{setting}`" if setting else ""
+    return f"{layout.out / found.path} was not written by a build, and is kept as {layout.retired_copy(found)}{advice}"
 
 
 def _delete_caches(ledger: Ledger, splitter: Splitter) -> None:

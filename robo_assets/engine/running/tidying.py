@@ -45,7 +45,7 @@ def settle_overwritten(planner: Planner, give_up: bool) -> list[str]:
     names = sorted(key for keys in found.values() for key in keys)
     return [
         f"raw now has other recordings under the names of {counted(len(names), dataset.item_noun)} "
-        f"({first_few(names, 3)}). The earlier ones are retired to {dataset.layout.retired}.\n"
+        f"({first_few(names, 3)}). The earlier ones are set aside in {dataset.layout.retired}.\n"
         "To keep both, put their raw files in a folder of their own inside raw. --retire-missing gives them up"
     ]
 
@@ -59,23 +59,27 @@ def _chores(
 ) -> Iterator[tuple[Ledger, list[Change]]]:
     layout, findings = planner.dataset.layout, planner.findings(partition)
     for step in (*steps_off, *(step.name for step in reversed(planner.steps) if moved)):
-        entries = (ledger := Ledger(layout, step, partition)).entries
+        ledger = Ledger(layout, step, partition)
+        entries = ledger.entries
         # Until an item is current, its other files may point to those of a step that is off.
         keys = entries.keys() - (findings.left_out.keys() | findings.held) if step in steps_off else set()
         keys = {key for key in keys if entries[key].published or entries[key].claims} | (moved & entries.keys())
         if keys:
             yield ledger, [Change(key, "unbuilt", expendable=key in moved) for key in sorted(keys)]
-    if unfit := sorted(findings.held.intersection(findings.left_out) - moved):
+    unfit = sorted(findings.held.intersection(findings.left_out) - moved)
+    if unfit:
         ledgers = planner.ledgers(partition)
         for number in range(1, len(ledgers)):
-            if changes := [change for key in unfit if (change := _restoring(planner, ledgers[: number + 1], key))]:
+            changes = list(filter(None, (_restoring(planner, ledgers[: number + 1], key) for key in unfit)))
+            if changes:
                 yield ledgers[number], changes
 
 
 def _restoring(planner: Planner, ledgers: Sequence[Ledger], key: str) -> Change | None:
     """For the last ledger's step: retired files of today's recipes, made from what the earlier steps still hold."""
     *earlier, ledger = ledgers
-    built = [each for step, at in zip(planner.steps, earlier, strict=False) if (each := at.built(key, step.essence))]
+    states = (each.built(key, step.essence) for step, each in zip(planner.steps, earlier, strict=False))
+    built = list(filter(None, states))
     entry, recipes = ledger.entry(key), planner.recipes(planner.steps[len(earlier)])
     if len(built) < len(earlier) or entry.outcome != "unbuilt" or entry.receipts or entry.claims or not recipes:
         return None
@@ -98,10 +102,10 @@ def _restoring(planner: Planner, ledgers: Sequence[Ledger], key: str) -> Change 
 def _moved_items(planner: Planner) -> dict[str, set[str]]:
     """Held items whose contents stand built and current under other names, by partition."""
     dataset, first, held = planner.dataset, planner.steps[0].name, planner.held()
-    ledgers = ((partition, Ledger(dataset.layout, first, partition)) for partition in held)
-    contents = {
-        (key, item): dataset.contents(built) for key, at in ledgers for item in held[key] if (built := at.built(item))
-    }
+    contents = {}
+    for partition, keys in held.items():
+        for built in filter(None, map(Ledger(dataset.layout, first, partition).built, keys)):
+            contents[partition, built.id] = dataset.contents(built)
     unseen = set[str]().union(*contents.values())
     for partition in recorded_partitions(dataset.layout, first) if unseen else ():
         for item in planner.usable(partition):

@@ -100,9 +100,12 @@ class Layout:
     def require_reachable(self, relative: str | None = None) -> None:
         """Outputs on a disk that is unplugged must not be built again. With no path, it looks at the top folders."""
         for path in (
-            [f"{self.out}/{relative}"] if relative else [str(self.out), *(at.path for at in list_folder(self.out))]
+            [f"{self.out}/{relative}"]
+            if relative
+            else [str(self.out), *(entry.path for entry in list_folder(self.out))]
         ):
-            if link := broken_link(path):
+            link = broken_link(path)
+            if link:
                 raise UsageError(f"{link} is a link that leads nowhere; mount its disk, or else remove the link")
 
     def ledger(self, step: str, partition: str) -> Path:

@@ -89,7 +89,8 @@ class Ledger:
         return self.entries.get(item, _NO_ENTRY)
 
     def built(self, item: str, essence: str | None = None) -> Built | None:
-        if (entry := self.entry(item)).outcome != "built":
+        entry = self.entry(item)
+        if entry.outcome != "built":
             return None
         return Built(item, self.layout.out, {receipt.part: receipt for receipt in entry.receipts}, essence)
 
@@ -172,7 +173,7 @@ def stamp_of(ledger: Path) -> Stamp:
 
 def recorded_steps(layout: Layout) -> list[str]:
     """Every step with a ledger, those that the settings have since switched off included. Refuses another kind's."""
-    firsts = {at.name: next(_headers(layout, at.name, None), None) for at in list_folder(layout.ledgers)}
+    firsts = {folder.name: next(_headers(layout, folder.name, None), None) for folder in list_folder(layout.ledgers)}
     kinds = {step: header.kind for step, header in firsts.items() if header}
     owner = kinds.get(SPLITS_STEP) or next(iter(kinds.values()), None)
     if owner and layout.kind not in (None, owner):
@@ -188,7 +189,8 @@ def recorded_partitions(layout: Layout, step: str) -> list[str]:
 
 def all_recorded(layout: Layout) -> list[tuple[str, str]]:
     """The step and partition of every ledger."""
-    if not (steps := recorded_steps(layout)):
+    steps = recorded_steps(layout)
+    if not steps:
         raise UsageError(f"nothing has been built in {layout.out}")
     return [(step, partition) for step in steps for partition in recorded_partitions(layout, step)]
 
@@ -203,7 +205,8 @@ def _headers(layout: Layout, step: str, kind: str | None) -> Iterator[Header]:
 
 def _parse_header(path: Path, line: bytes, kind: str | None) -> Header:
     try:
-        if (found := msgspec.json.decode(line, type=_Format).format) != FORMAT:
+        found = msgspec.json.decode(line, type=_Format).format
+        if found != FORMAT:
             raise UsageError(f"{path} has ledger format {found}, and this release reads {FORMAT}; upgrade robo_assets")
         header = msgspec.json.decode(line, type=Header)
     except (ValueError, RecursionError) as error:

@@ -57,7 +57,8 @@ def sweep_staging(layout: Layout, partitions: Iterable[str] | None = None) -> No
     names = None if partitions is None else set(map(file_name, partitions))
     for folder in list_folder(layout.staging):
         name = folder.name.rpartition(_SEPARATOR)[0] or _SPLITS_NAME
-        if (names is None or name in names) and (lock := Lock(layout.locks / name)).try_acquire():
+        lock = Lock(layout.locks / name)
+        if (names is None or name in names) and lock.try_acquire():
             shutil.rmtree(folder, ignore_errors=True)
             lock.release()
     for half_written in layout.cache.glob("**/.*.tmp") if names is None else ():

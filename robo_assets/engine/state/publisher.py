@@ -57,7 +57,7 @@ class _Transition:
 
 def foreign_files_message(count: int, example: str | Path) -> str:
     files = f"{example} was" if count == 1 else f"{count:,} files, such as {example}, were"
-    return f"{files} not written by this dataset's builds. `build --adopt` keeps sound files and retires the rest"
+    return f"{files} not written by this dataset's builds. `build --adopt` keeps sound files and sets the rest aside"
 
 
 def publish(ledger: Ledger, changes: Sequence[Change], will_be_packed: bool = False) -> None:
@@ -72,7 +72,8 @@ def publish(ledger: Ledger, changes: Sequence[Change], will_be_packed: bool = Fa
     if not will_be_packed:
         sync_all([file for change in changes for file in change.staged.values()])
     # One sync for the whole batch: a file must never be in sight without a claim that survives a power cut.
-    if claims := [each.claim for each in transitions if each.claim.claims]:
+    claims = [each.claim for each in transitions if each.claim.claims]
+    if claims:
         ledger.append(claims, durable=True)
     for each in transitions:
         _move(ledger, each)
@@ -90,7 +91,8 @@ def recover(ledger: Ledger) -> None:
             file = _published(ledger, path)
             _crossing(file).unlink(missing_ok=True)
             if file.exists():
-                if (found := measure(path, file)) in retired:
+                found = measure(path, file)
+                if found in retired:
                     move_file(file, ledger.layout.retired_copy(found))
                 else:
                     file.unlink()
@@ -102,13 +104,13 @@ def delete_retired(ledger: Ledger, may_go: Callable[[str, Receipt], bool]) -> li
     """Takes each item and retired receipt. Returns the files that were there."""
     deleted, entries, root = [], [], ledger.layout.retired
     for entry in ledger.entries.values():
-        if len(staying := [each for each in entry.retired if not may_go(entry.item, each)]) == len(entry.retired):
+        staying = [each for each in entry.retired if not may_go(entry.item, each)]
+        if len(staying) == len(entry.retired):
             continue
         entries.append(replace(entry, retired=staying))
         for output in set(_outputs(entry.retired)).difference(_outputs(staying)):
-            if (file := Path(os.path.normpath(ledger.layout.retired_copy(output)))).is_relative_to(
-                root
-            ) and file.exists():
+            file = Path(os.path.normpath(ledger.layout.retired_copy(output)))
+            if file.is_relative_to(root) and file.exists():
                 file.unlink()
                 remove_empty_folders(file.parent, root)
                 deleted.append(output)

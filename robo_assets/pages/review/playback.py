@@ -131,7 +131,8 @@ class Playback:
         if listed is None:
             self._listed_episodes.cache_clear()  # Its disk may come back.
             raise BadInput(f"episode {episode.id} is no longer in {self._dataset.settings.raw}")
-        if (rows := self._built(episode).get(Rows.name)) is None:
+        rows = self._built(episode).get(Rows.name)
+        if rows is None:
             return listed
         return listed_of(replace(listed, member=replace(listed.member, schema=read_rows(rows.output())[0])), rows)
 

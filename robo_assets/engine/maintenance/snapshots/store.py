@@ -66,7 +66,8 @@ class Snapshot:
         return self.folder.name
 
     def listing(self) -> bytes:
-        if hash_bytes(data := (self.folder / SNAPSHOT_FILES).read_bytes()) != self.record.files_hash:
+        data = (self.folder / SNAPSHOT_FILES).read_bytes()
+        if hash_bytes(data) != self.record.files_hash:
             raise RunFailed(f"{self.folder / SNAPSHOT_FILES} is damaged: its content differs from the record")
         return data
 
@@ -82,7 +83,8 @@ def read_record(folder: Path) -> Record:
     path = folder / SNAPSHOT_RECORD
     try:
         document = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-        if (found := document.get("format", FORMAT)) != FORMAT:
+        found = document.get("format", FORMAT)
+        if found != FORMAT:
             raise UsageError(f"{path} has format {found}, and this release reads {FORMAT}; upgrade robo_assets")
         return msgspec.convert(document, Record)
     except msgspec.DecodeError as error:
@@ -110,7 +112,7 @@ class Store:
     @environment_errors()
     def all(self) -> list[Snapshot]:
         """Oldest first."""
-        found = [self.get(at.name) for at in list_folder(self.folder) if Path(at, SNAPSHOT_RECORD).is_file()]
+        found = [self.get(entry.name) for entry in list_folder(self.folder) if Path(entry, SNAPSHOT_RECORD).is_file()]
         return sorted(found, key=lambda each: each.record.taken)
 
     @environment_errors()

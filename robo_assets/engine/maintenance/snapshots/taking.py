@@ -54,7 +54,9 @@ def take_scheduled(dataset: AnyDataset, progress: Progress) -> Snapshot:
     store, name = Store(dataset), f"{SCHEDULED}{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"[:-3] + "Z"
     with _staged(store, name, True, progress) as staged:
         newest = store.scheduled()[-1:]
-        same = [at for at in newest if (at.record.id, at.record.lacks) == (staged.record.id, staged.record.lacks)]
+        same = [
+            each for each in newest if (each.record.id, each.record.lacks) == (staged.record.id, staged.record.lacks)
+        ]
         snapshot = same[0] if same else _publish(staged, store.place(name))
     for dropped in store.drop_scheduled(dataset.settings.keep_snapshots):
         progress.note(f"Dropped the snapshot {dropped}.")
@@ -93,7 +95,8 @@ class _Freezer:
         if self._report is None:
             self._lack("it has no manifest, so a build is under way or was interrupted")
         else:
-            if keys := self._report.unbuilt_partitions:
+            keys = self._report.unbuilt_partitions
+            if keys:
                 self._lack(f"the manifest leaves out {counted(len(keys), 'partitions')}: {first_few(keys, 3)}")
             for why, count in self._report.left_out.items():
                 self._lack(f"the manifest leaves out {counted(count, dataset.item_noun)} ({why})")
@@ -103,7 +106,8 @@ class _Freezer:
         dataset, built = self._dataset, Counter[str]()
         self._from, self._to = f"{self._layout.out}/", f"{folder}/"
         for step, partition in self._recorded:
-            self._add(ledger := Ledger(self._layout, step, partition))
+            ledger = Ledger(self._layout, step, partition)
+            self._add(ledger)
             built[step] += sum(entry.outcome == "built" for entry in ledger.entries.values())
             progress.advance(STEP, 1)
         pointers = dataset.raw_pointers(place)
@@ -111,14 +115,17 @@ class _Freezer:
         self._add(self._splits)
         for path, data in pointers.items():
             Path(self._target(path)).write_bytes(data)
-        files = [at for at in self._files if at.path not in pointers] + [measure(at, folder / at) for at in pointers]
+        files = [file for file in self._files if file.path not in pointers] + [
+            measure(file, folder / file) for file in pointers
+        ]
         if self._summary and self._summary.values.get(BUILT, +built) != +built:
             self._lack("more has been built since the manifest was written")
         if self._unsound:
             self._lack(f"missing or damaged: {first_few(sorted(self._unsound), 3)}")
         content = sorted((file for file in files if not is_state(file.path)), key=attrgetter("path"))
         lines = msgspec.json.Encoder().encode_lines
-        listing = (content_lines := lines(content)) + lines([*card, *(at for at in files if is_state(at.path))])
+        content_lines = lines(content)
+        listing = content_lines + lines([*card, *(file for file in files if is_state(file.path))])
         record = Record(
             format=FORMAT,
             id=hash_bytes(content_lines),
@@ -140,7 +147,7 @@ class _Freezer:
         )
         (folder / SNAPSHOT_FILES).write_bytes(listing)
         (folder / SNAPSHOT_RECORD).write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
-        sync_all([self._to + path for path in (*(at.path for at in self._copied), SNAPSHOT_FILES, SNAPSHOT_RECORD)])
+        sync_all([self._to + path for path in (*(file.path for file in self._copied), SNAPSHOT_FILES, SNAPSHOT_RECORD)])
         return record
 
     def _lack(self, text: str) -> None:
@@ -189,7 +196,8 @@ class _Freezer:
         return self._copied[-1]
 
     def _target(self, path: str) -> str:
-        if (folder := path.rpartition("/")[0]) not in self._folders:
+        folder = path.rpartition("/")[0]
+        if folder not in self._folders:
             self._folders.add(folder)
             confined(path, self._layout.ledgers)
             with suppress(FileExistsError):

@@ -17,7 +17,8 @@ _TOLERANCE_SECONDS = 1e-4
 
 
 def check_datasets(out: Path) -> None:
-    if not (roots := [out / folder for folder in FOLDERS if (out / folder / INFO).exists()]):
+    roots = [out / folder for folder in FOLDERS if (out / folder / INFO).exists()]
+    if not roots:
         raise CheckFailed(f"{out / INFO} is missing")
     for root in roots:
         try:
@@ -64,7 +65,7 @@ def _episodes(root: Path, is_packed: bool) -> pa.Table:
     files = map(pq.ParquetFile, sorted(root.glob("meta/episodes/*/*.parquet")))
     skipped = ("stats/", "source_", "tasks")
     return pa.concat_tables(
-        at.read([key for key in at.schema_arrow.names if not key.startswith(skipped)]) for at in files
+        file.read([key for key in file.schema_arrow.names if not key.startswith(skipped)]) for file in files
     )
 
 

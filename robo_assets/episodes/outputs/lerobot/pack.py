@@ -53,9 +53,8 @@ class Pack:
     @cached_property
     def summary_key(self) -> str:
         cameras = self.features[0].cameras
-        clips = [
-            at.upstream[Videos.name].receipts[name].outputs[0].hash for at in self.episodes for name in cameras.values()
-        ]
+        videos = (episode.upstream[Videos.name] for episode in self.episodes)
+        clips = [built.receipts[name].outputs[0].hash for built in videos for name in cameras.values()]
         return hash_value(["lerobot", self.keys, list(cameras), clips, *self.depth_keys])
 
     @property
@@ -90,11 +89,11 @@ class Pack:
             values = self._columns[key].reshape(-1, feature.width)
             each = _per_episode(values, bounds)
             whole = summarise(values, any_width=key in self.features[0].for_groot)
-            summary[key] = whole | {EACH + label: shaped(at, label, feature) for label, at in each.items()}
+            summary[key] = whole | {EACH + label: shaped(rows, label, feature) for label, rows in each.items()}
         for key, name in self.features[0].cameras.items():
             colours = np.array([read_colours(episode.upstream[Videos.name], name) for episode in self.episodes])
             each = colour_statistics(colours)
-            summary[key] = {"colours": colours.sum(axis=0)} | {EACH + label: at for label, at in each.items()}
+            summary[key] = {"colours": colours.sum(axis=0)} | {EACH + label: rows for label, rows in each.items()}
         for key, name in self.features[0].depth.items():
             total, each_one = np.zeros(COUNTS, np.int64), []
             for episode in self.episodes:
@@ -163,7 +162,7 @@ def _per_episode(values: np.ndarray, bounds: Sequence[tuple[int, int]]) -> Array
     for start, stop in bounds:
         ordered[:, start:stop].sort(axis=1)
 
-    def at(share: float) -> np.ndarray:
+    def quantile(share: float) -> np.ndarray:
         place = (counts - 1) * share
         below, above = (
             np.take_along_axis(ordered, starts + rounded(place).astype(int), axis=1) for rounded in (np.floor, np.ceil)
@@ -171,5 +170,5 @@ def _per_episode(values: np.ndarray, bounds: Sequence[tuple[int, int]]) -> Array
         return np.asarray(np.nan_to_num(below + (above - below) * (place % 1))).T
 
     quantiles = QUANTILES.items() if len(ordered) <= MAX_QUANTILE_WIDTH else ()
-    found = {"min": at(0), "max": at(1), "mean": mean.T, "std": std.T, "count": lengths}
-    return found | {label: at(share) for label, share in quantiles}
+    found = {"min": quantile(0), "max": quantile(1), "mean": mean.T, "std": std.T, "count": lengths}
+    return found | {label: quantile(share) for label, share in quantiles}

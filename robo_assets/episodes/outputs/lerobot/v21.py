@@ -26,12 +26,14 @@ class Version21(Writer):
         for pack, summary in self.numbered(batch):
             for episode, key, start in zip(pack.episodes, pack.keys, pack.starts, strict=False):
                 number = {"episode_chunk": episode.index // FILES_PER_CHUNK, "episode_index": episode.index}
-                if path := self.wanted(_DATA.format(**number), hash_value(key)):
+                path = self.wanted(_DATA.format(**number), hash_value(key))
+                if path:
                     pq.write_table(pack.table.slice(start - pack.first_row, len(episode.rows)), path)
                 clips = episode.upstream[Videos.name]
                 for camera, name in self.features.cameras.items():
                     relative = _VIDEO.format(video_key=camera, **number)
-                    if path := self.wanted(relative, clips.receipts[name].outputs[0].hash):
+                    path = self.wanted(relative, clips.receipts[name].outputs[0].hash)
+                    if path:
                         link_or_copy(clips.output(name), path)
             entries = self.episode_entries(pack, summary)
             rows = (dict(zip(entries, row, strict=True)) for row in zip(*entries.values(), strict=True))
@@ -55,7 +57,7 @@ class Version21(Writer):
         for summary in self.summary_files:
             lists = {key: as_lists(found, _LABELS) for key, found in self.episode_statistics(summary).items()}
             for row in range(len(lists["index"]["count"])):
-                yield {key: {label: at[row] for label, at in found.items()} for key, found in lists.items()}
+                yield {key: {label: values[row] for label, values in found.items()} for key, found in lists.items()}
 
 
 def _append_lines(path: Path, values: Iterable[object]) -> None:

@@ -99,7 +99,8 @@ class Version30(Writer):
                 pq.write_table(table, path)
 
     def _write_texts(self, noun: str, texts: Mapping[str, int]) -> None:
-        if path := self.wanted(f"meta/{noun}s.parquet", hash_value([f"{noun}s", *texts])):
+        path = self.wanted(f"meta/{noun}s.parquet", hash_value([f"{noun}s", *texts]))
+        if path:
             import pandas as pd
 
             # LeRobot takes the text from pandas' index, and a plain column would silently give it row numbers.

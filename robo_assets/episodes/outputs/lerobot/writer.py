@@ -109,12 +109,14 @@ class Writer(ABC):
 
     def statistics(self) -> dict[str, Arrays]:
         found = {
-            key: {label: shaped(at, label, feature) for label, at in statistics(self.summary_files, key).items()}
+            key: {
+                label: shaped(values, label, feature) for label, values in statistics(self.summary_files, key).items()
+            }
             for key, feature in self.features.numeric.items()
         }
         for key in self.features.cameras:
             first, *others = self.summary_files
-            colours = sum((read_summary(at, key)["colours"] for at in others), read_summary(first, key)["colours"])
+            colours = sum((read_summary(file, key)["colours"] for file in others), read_summary(first, key)["colours"])
             found[key] = colour_statistics(colours)
         for key in self.features.depth:
             counts = (read_summary(file, key)["counts"] for file in self.summary_files)
@@ -154,7 +156,7 @@ class Writer(ABC):
             for key in (*self.features.numeric, *self.features.cameras, *self.features.depth)
         }
         return {
-            key: {label.removeprefix(EACH): at.copy() for label, at in arrays.items() if label.startswith(EACH)}
+            key: {label.removeprefix(EACH): values.copy() for label, values in arrays.items() if label.startswith(EACH)}
             for key, arrays in found.items()
         }
 
@@ -192,7 +194,9 @@ class Writer(ABC):
             "splits": {"train": f"0:{self.episodes}"},
             "data_path": data_path,
             "video_path": video_path if self.features.cameras else None,
-            "features": self.features.declared({key: at.most_common(1)[0][0] for key, at in self._codecs.items()}),
+            "features": self.features.declared(
+                {key: codecs.most_common(1)[0][0] for key, codecs in self._codecs.items()}
+            ),
         }
         write_json(self.output(INFO), info)
         features = next((each for each in self._by_schema.values() if each.schema.modality), self.features)
@@ -204,7 +208,8 @@ class Writer(ABC):
         kinds = self.features.schema.known_kinds(self.features.sources)
         if kinds:
             write_json(self.output(KINDS), kinds)
-        if mixed := [key for key, codecs in self._codecs.items() if len(codecs) > 1]:
+        mixed = [key for key, codecs in self._codecs.items() if len(codecs) > 1]
+        if mixed:
             self.run.note(f"{self.split}: {first_few(mixed)} is in another codec in episodes whose raw data is gone")
         slow_sampling = self._sampling.warning()
         if slow_sampling and self.split == "train":
@@ -224,7 +229,8 @@ class Writer(ABC):
         schema = episode.upstream[Rows.name].receipts[WHOLE].values["schema"]
         if schema not in self._by_schema:
             self._by_schema[schema] = features = Features(episode.read()[0], self.settings)
-            if differences := sorted({key for key, _ in features.outline.items() ^ self.features.outline.items()}):
+            differences = sorted({key for key, _ in features.outline.items() ^ self.features.outline.items()})
+            if differences:
                 raise UsageError(
                     f"episodes {self._first_id} and {episode.id} differ in {first_few(differences)}. "
                     "If the raw data of one is gone for good, build with --retire-missing"

@@ -98,7 +98,8 @@ def _whole_if_it_is(rate: float) -> float:
 def _check_files(built: Built) -> None:
     for name, receipt in built.receipts.items():
         for index, (start, end, frames, _) in enumerate(receipt.values["clips"]):
-            content = torch_files.load(path := built.output(name, index))
+            path = built.output(name, index)
+            content = torch_files.load(path)
             cells = content["latent_num_frames"] * content["latent_height"] * content["latent_width"]
             if len(content["latent"]) != cells or not content["latent"].isfinite().all():
                 raise CheckFailed(f"{path} does not hold {cells:,} rows of finite latents")

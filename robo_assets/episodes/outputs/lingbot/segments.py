@@ -25,10 +25,12 @@ def segments_in(runs: Sequence[tuple[int, str]], rows: range) -> list[Segment]:
     start = passed = 0
     for length, text in runs:
         passed += length
-        if (end := len(range(rows.start, min(passed, rows.stop), rows.step))) > start:
+        end = len(range(rows.start, min(passed, rows.stop), rows.step))
+        if end > start:
             # Thinning may have dropped all that stood between two runs of one instruction.
             first = segments.pop().start if segments and segments[-1].text == text else start
-            segments.append(Segment(first, start := end, text))
+            segments.append(Segment(first, end, text))
+            start = end
     return segments
 
 

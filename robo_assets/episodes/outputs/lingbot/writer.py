@@ -30,7 +30,8 @@ class LingBotWriter(Version21):
     def add(self, batch: Sequence[OutputEpisode]) -> None:
         if not self.episodes and self.settings.text_encoder:
             texts = batch[0].upstream[WanTexts.name]
-            if path := self.wanted("empty_emb.pt", embedding_key(texts, "")):
+            path = self.wanted("empty_emb.pt", embedding_key(texts, ""))
+            if path:
                 torch_files.save(padded(embeddings_of(texts)[""]), path)
         super().add(batch)
         for episode in batch:
@@ -38,7 +39,8 @@ class LingBotWriter(Version21):
             for camera, name in self.features.cameras.items():
                 for (start, end, *_), file in zip(clips, files.receipts[name].outputs, strict=True):
                     relative = _LATENTS.format(episode.index // FILES_PER_CHUNK, camera, episode.index, start, end)
-                    if path := self.wanted(relative, file.hash):
+                    path = self.wanted(relative, file.hash)
+                    if path:
                         link_or_copy(files.out / file.path, path)
             for problem in _problems(episode):
                 self._noticed.setdefault(problem, []).append(episode.id)

@@ -18,12 +18,14 @@ def check_dataset(folder: Path) -> None:
         info, leaves = tfds.read_info(folder), tfds.read_features(folder)
         for split in info.splits:
             paths = [folder / info.shard(split, number) for number in range(len(split.shard_lengths))]
-            if missing := [path for path in paths if not path.exists()]:
+            missing = [path for path in paths if not path.exists()]
+            if missing:
                 raise CheckFailed(f"{missing[0]} is missing")
             for number in np.unique(np.linspace(0, len(paths) - 1, _SAMPLES).astype(int)):
                 _check_shard(paths[number], split.shard_lengths[number], leaves)
             wanted = split.num_bytes + FRAMING_BYTES * sum(split.shard_lengths)
-            if (found := sum(size_of(path) or 0 for path in paths)) != wanted:
+            found = sum(size_of(path) or 0 for path in paths)
+            if found != wanted:
                 raise CheckFailed(f"the {split.name} shards in {folder} hold {found:,} bytes; wanted {wanted:,}")
     except BadInput as error:
         raise CheckFailed(str(error)) from None
@@ -31,12 +33,14 @@ def check_dataset(folder: Path) -> None:
 
 def _check_shard(path: Path, length: int, leaves: dict[str, tfds.Leaf]) -> None:
     with open(path, "rb", buffering=0) as file:
-        if len(records := list_records(file)) != length:
+        records = list_records(file)
+        if len(records) != length:
             raise CheckFailed(f"{path} has {len(records):,} records, and {tfds.INFO} lists {length:,}")
-        for number in (at for at, record in enumerate(records) if record.fault or at in (0, length - 1)):
+        for number in (place for place, record in enumerate(records) if record.fault or place in (0, length - 1)):
             example = LargeExample(file, records[number], f"{path}, record {number}")
             steps = len(example.values(f"{tfds.STEPS}is_first"))
             for name, leaf in leaves.items():
                 rows = len(example.entries(name) if leaf.is_image else leaf.read(example, name))
-                if rows != (wanted := steps if name.startswith(tfds.STEPS) else 1):
+                wanted = steps if name.startswith(tfds.STEPS) else 1
+                if rows != wanted:
                     raise CheckFailed(f"{example.where}: {name} has {rows:,} rows; wanted {wanted:,}")

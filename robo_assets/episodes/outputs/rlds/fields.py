@@ -39,7 +39,10 @@ class Fields:
         for name in final.values():
             if "" in name.split("/") or not name.isprintable():
                 raise UsageError(f"RLDS cannot have a field called {name!r}; change it in `rename`")
-            if inner := next((at for at in (*final.values(), *_PLACES) if at != name and _clash(at, name)), None):
+            inner = next(
+                (other for other in (*final.values(), *_PLACES) if other != name and _clash(other, name)), None
+            )
+            if inner:
                 raise UsageError(f"RLDS cannot have both {name!r} and {inner!r}; change one in `rename`")
         self._final = final
         self.joins = {final[name]: parts for name, parts in joins.items()}

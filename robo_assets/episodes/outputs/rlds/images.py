@@ -74,7 +74,8 @@ def _files(camera: Camera, size: Size, where: str) -> Iterator[tuple[bytes, str]
         return simplejpeg.encode_jpeg(np.ascontiguousarray(frame), **_JPEG), "encoded_frames"
 
     rows = range(len(camera))
-    if (images := camera.images(rows)) is None:
+    images = camera.images(rows)
+    if images is None:
         yield from map(encoded, camera.frames(rows))
         return
     for row, image in enumerate(images):
@@ -98,7 +99,8 @@ def _is_right(image: bytes, size: Size) -> bool:
 
 @contextmanager
 def _stored(built: Built, name: str) -> Iterator[Camera]:
-    with open(path := built.output(name), "rb") as file:
+    path = built.output(name)
+    with open(path, "rb") as file:
         entries = Entries(file, 0, path.stat().st_size, str(path))
         yield ImageCamera(entries.__getitem__, len(entries), str(path))
 

@@ -33,7 +33,8 @@ class RldsOutput(EpisodeOutput):
     def review(self, schema: Schema) -> Sequence[str]:
         Fields(schema, self.settings)
         warnings = ["`codec` does nothing here, since RLDS holds images and no video"] if self.settings.codec else []
-        if (name := tfds_name(self.name)) != self.name:
+        name = tfds_name(self.name)
+        if name != self.name:
             problem = "has a dataset of its own" if self.name.lower() in TFDS_OWN else "cannot open a dataset"
             warnings.append(f"TFDS {problem} called {self.name!r}, so give trainers this one as {name!r}")
         if schema.modality:

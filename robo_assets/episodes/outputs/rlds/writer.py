@@ -71,11 +71,11 @@ class RldsWriter:
             self._run.pack(path, key, _Shard(pack, list(map(self._fields_of, pack))))
             self._shard_keys.append((split.name, key))
             split.shard_lengths.append(len(pack))
-            summary = self._summaries.get(["rlds", [at.key for at in pack]], partial(_summary, pack))
+            summary = self._summaries.get(["rlds", [episode.key for episode in pack]], partial(_summary, pack))
             self._train += [summary] if split.name == "train" else []
             self._metadata.append(set(map(tuple, json.loads(read_summary(summary, "")["metadata"].tobytes()))))
         for images in (episode.upstream[Images.name].receipts for episode in batch):
-            self._with_jpegs.update(name for name, at in images.items() if at.facts.get("format") == "jpeg")
+            self._with_jpegs.update(name for name, receipt in images.items() if receipt.facts.get("format") == "jpeg")
         self._unlabelled += sum(not any(episode.tasks) for episode in batch)
 
     def save(self) -> SavedShards:
@@ -100,7 +100,9 @@ class RldsWriter:
         if not self._splits:
             return
         first, *others = (fields for _, fields in self._by_schema.values())
-        leaves = {path: at for path, at in first.leaves.items() if all(each.leaves.get(path) == at for each in others)}
+        leaves = {
+            path: leaf for path, leaf in first.leaves.items() if all(each.leaves.get(path) == leaf for each in others)
+        }
         for key in (STEPS + key for key, name in first.cameras.items() if name not in self._with_jpegs):
             leaves[key] = Leaf("uint8", leaves[key].shape, "png")
         # A record may hold more than is declared, so a new episode's metadata rewrites no other shard.
@@ -143,19 +145,24 @@ class RldsWriter:
 
     def _statistics(self) -> dict[str, Any]:
         found = {name: statistics(self._train, name) for name in ("action", "proprio")}
-        lists = {name: as_lists(at, ("mean", "std", "min", "max", "q01", "q99")) for name, at in found.items()}
+        lists = {name: as_lists(arrays, ("mean", "std", "min", "max", "q01", "q99")) for name, arrays in found.items()}
         # Octo calls the quantiles p01 and p99.
-        lists = {name: at | {f"p{key[1:]}": at[key] for key in at if key[0] == "q"} for name, at in lists.items()}
+        lists = {
+            name: values | {f"p{key[1:]}": values[key] for key in values if key[0] == "q"}
+            for name, values in lists.items()
+        }
         episodes = sum(self._splits["train"].shard_lengths)
         return lists | {"num_transitions": int(found["action"]["count"][0]), "num_trajectories": episodes}
 
     def _fields_of(self, episode: OutputEpisode) -> Fields:
         schema = episode.upstream[Rows.name].receipts[WHOLE].values["schema"]
         if schema not in self._by_schema:
-            self._by_schema[schema] = episode.id, (fields := Fields(episode.read()[0], self._settings))
+            fields = Fields(episode.read()[0], self._settings)
+            self._by_schema[schema] = episode.id, fields
             first_id, first = next(iter(self._by_schema.values()))
             odd = {path for path, _ in fields.leaves.items() ^ first.leaves.items()} - fields.spare - first.spare
-            if odd := odd | ({"fps"} if fields.schema.fps != first.schema.fps else set()):
+            odd = odd | ({"fps"} if fields.schema.fps != first.schema.fps else set())
+            if odd:
                 raise UsageError(
                     f"episodes {first_id} and {episode.id} differ in {first_few(sorted(odd))}. "
                     "If the raw data of one is gone for good, build with --retire-missing"
