@@ -208,6 +208,15 @@ def test_damage_to_the_only_copy_costs_one_episode_and_only_when_asked(folder):
     assert len(manifest_of(folder.out)) == 4
 
 
+@pytest.mark.parametrize("output", ["rlds"])
+def test_packs_are_adopted_with_the_only_copies_in_them_when_their_ledger_is_lost(folder):
+    whole = published(folder.out)
+    for name in "123":
+        shutil.rmtree(folder.raw / name)
+    folder.dataset.layout.ledger("splits", "all").unlink()
+    assert folder.build(adopt=True) == 0 and published(folder.out) == whole
+
+
 @both_outputs
 def test_checks_previews_and_trace_reach_into_packs(folder, output):
     step, suffix = ("videos", "mp4") if output == "lerobot" else ("images", "images")

@@ -17,7 +17,7 @@ from robo_assets.engine.planning.refusals import another_format, only_copies
 from robo_assets.engine.planning.reports import DatasetReport, SplitsReport, StepReport
 from robo_assets.engine.running.inspection import Inspection, inspect_step
 from robo_assets.engine.running.progress import Progress
-from robo_assets.engine.running.settling import note_damage, rescue, settle
+from robo_assets.engine.running.settling import adopt_packs, note_damage, rescue, settle
 from robo_assets.engine.running.splits import write_splits
 from robo_assets.engine.running.step_run import StepRun
 from robo_assets.engine.running.tidying import settle_overwritten, tidy
@@ -61,6 +61,8 @@ class Build:
     ) -> DatasetReport:
         """What there is to do. Its `problems` and `obstacles` would stop a build."""
         recorded_steps(self.dataset.layout)
+        if options.adopt:
+            adopt_packs(self.dataset)
         if list(steps or ()) != [SPLITS_STEP]:
             self._read_metadata(partitions, progress)
         plan = make_plan(self.planner, options, partitions, steps)
@@ -158,6 +160,8 @@ class Build:
                 record_origin(self.dataset)
             save_settings(self.dataset.name, self.dataset.settings)
             self.dataset.before_build()
+            if options.adopt:
+                adopt_packs(self.dataset)
             if self.dataset.layout.pack_tables.exists() and not self.dataset.splitter().packed_steps():
                 settle(self.dataset.layout, keeps_packs=False)
 

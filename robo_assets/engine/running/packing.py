@@ -42,7 +42,8 @@ class Packer:
         self._packs = Packs(ledger.layout)
         self._holds = {pack.output.hash: list(pack.holds) for pack in self._packs.all}
         retired = (receipt for entry in ledger.entries.values() for receipt in entry.retired)
-        self._unpublished = {each.values[KEY]: each.outputs[0] for each in retired if each.holds and not each.damaged}
+        sound = (receipt for receipt in retired if receipt.holds and not receipt.damaged)
+        self._unpublished = {receipt.values.get(KEY): receipt.outputs[0] for receipt in sound}
         self._threads = ThreadPoolExecutor(_THREADS)
         self._results: dict[str, Future[Output]] = {}
         self._running: deque[_Job] = deque()

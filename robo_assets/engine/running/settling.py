@@ -11,15 +11,18 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.files import replacing, size_of, sync, sync_all
 from robo_assets.engine.planning.last_splits import splits_ledger
+from robo_assets.engine.planning.refusals import stray_files
 from robo_assets.engine.splitter import SPLITS_STEP
 from robo_assets.engine.state.layout import Layout, is_working_file
 from robo_assets.engine.state.ledger import Ledger, Stamp, all_recorded, no_collections, stamp_of
-from robo_assets.engine.state.packs import DamagedFile, Packs
+from robo_assets.engine.state.packs import DamagedFile, Packs, read_table
 from robo_assets.engine.state.partition_lock import PartitionLock
-from robo_assets.engine.state.publisher import delete_retired, move_file, recover, remove_empty_folders
-from robo_assets.engine.state.receipts import Output, Receipt
+from robo_assets.engine.state.publisher import delete_retired, measure, move_file, recover, remove_empty_folders
+from robo_assets.engine.state.receipts import Entry, Output, Receipt
+from robo_assets.engine.step import WHOLE
 
 
 def settle(layout: Layout, keeps_packs: bool = True) -> None:
@@ -33,6 +36,22 @@ def rescue(layout: Layout) -> None:
     packs = Packs(layout)
     if not all(map(packs.is_sound, packs.all)):
         settle(layout)
+
+
+def adopt_packs(dataset: AnyDataset) -> None:
+    """If the splits' ledger is lost, packs are known again by their tables, since they may hold the only copies."""
+    layout = dataset.layout
+    if not layout.pack_tables.is_dir() or Packs(layout).all:
+        return
+    with PartitionLock(layout, None):
+        entries = []
+        for path in sorted(stray_files(dataset)):
+            found = measure(path, layout.out / path)
+            holds = sorted(read_table(layout, found))
+            if holds:
+                receipt = Receipt(WHOLE, SPLITS_STEP, outputs=[found], costly=True, holds=holds)
+                entries.append(Entry(path, "built", receipts=[receipt]))
+        splits_ledger(layout).append(entries)
 
 
 def note_damage(layout: Layout, damaged: Output) -> dict[tuple[str, str], frozenset[str]]:
