@@ -280,6 +280,6 @@ def test_a_push_replaces_nobodys_files_and_spreads_no_damage(two, tmp_path):
         push(two[0], there)
     assert everything(there) == {"train.txt": b"ours"}
     (two[0].folder / "styled/a0/upper.txt").write_text("NOTE XX")
-    with pytest.raises(RunFailed, match=r"upper\.txt: content differs"):
+    with pytest.raises(RunFailed, match=r"upper\.txt: content has changed"):
         push(two[0], tmp_path / "other")
     assert not {"train.txt", SNAPSHOT_RECORD, "styled/a0/upper.txt"} & everything(tmp_path / "other").keys()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from fractions import Fraction
 from itertools import count
 
@@ -14,10 +15,15 @@ from robo_assets.engine.errors import UsageError
 from robo_assets.engine.maintenance.prune import prune
 from robo_assets.engine.maintenance.trace import trace
 from robo_assets.engine.maintenance.verify import verify
+from robo_assets.engine.planning.last_splits import splits_ledger
 from robo_assets.engine.planning.options import Options
 from robo_assets.engine.running import packing, splits
 from robo_assets.engine.running.build import Build
 from robo_assets.engine.running.progress import Progress
+from robo_assets.engine.splitter import Match
+from robo_assets.engine.state.layout import Layout
+from robo_assets.engine.state.packs import read_table
+from robo_assets.engine.state.publisher import measure
 from robo_assets.episodes.outputs.lerobot import v30
 from robo_assets.episodes.outputs.rlds import writer
 from robo_assets.media.video.writer import write_video
@@ -215,6 +221,28 @@ def test_packs_are_adopted_with_the_only_copies_in_them_when_their_ledger_is_los
         shutil.rmtree(folder.raw / name)
     folder.dataset.layout.ledger("splits", "all").unlink()
     assert folder.build(adopt=True) == 0 and published(folder.out) == whole
+
+
+def test_equal_packs_that_are_written_at_once_share_a_table_that_has_the_files_of_both(tmp_path):
+    layout, both_are_at_work = Layout(tmp_path), threading.Barrier(2)
+
+    class WithoutHeader:
+        def __init__(self, header):
+            (tmp_path / f".{header}").write_text(f"{header}body")
+            self.members = [measure(f".{header}", tmp_path / f".{header}")]
+
+        def write(self, files, pack):
+            pack.write_text("body")
+
+        def locate(self, files, pack):
+            both_are_at_work.wait()
+            return [(self.members[0], [Match(1, 0, 4)])]
+
+    with packing.Packer(splits_ledger(layout), tmp_path) as packer:
+        for name in "ab":
+            packer.write(name, name, tmp_path / name, WithoutHeader(name))
+        pack, _ = map(packer.result, "ab")
+    assert sorted(read_table(layout, pack).values()) == [[b"a", (0, 4)], [b"b", (0, 4)]]
 
 
 @both_outputs

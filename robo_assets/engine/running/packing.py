@@ -1,6 +1,7 @@
 """Writes a splitter's packs, several at once, and proves of each working file that it can be had back from its pack."""
 
 import shutil
+import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -44,6 +45,7 @@ class Packer:
         retired = (receipt for entry in ledger.entries.values() for receipt in entry.retired)
         sound = (receipt for receipt in retired if receipt.holds and not receipt.damaged)
         self._unpublished = {receipt.values.get(KEY): receipt.outputs[0] for receipt in sound}
+        self._merging = threading.Lock()
         self._threads = ThreadPoolExecutor(_THREADS)
         self._results: dict[str, Future[Output]] = {}
         self._running: deque[_Job] = deque()
@@ -67,7 +69,7 @@ class Packer:
 
     def reuse(self, pack: Output, file: Path, packing: Packing) -> None:
         """One that an earlier release wrote has no table yet."""
-        if pack.hash not in self._holds:
+        if {member.hash for member in packing.members}.difference(self._holds.get(pack.hash, ())):
             self._results[pack.path] = self._threads.submit(self._adopt, pack, file, packing)
 
     def has_table(self, pack: Output) -> bool:
@@ -154,15 +156,18 @@ class Packer:
         shutil.rmtree(folder)
 
     def _make_table(self, pack: Output, file: Path, packing: Packing, files: Mapping[Output, Path]) -> None:
-        # An earlier pack with the same bytes may hold other files, which differ only outside it.
-        table = dict(read_table(self._layout, pack))
+        table = {}
         for member, matches in packing.locate(files, file):
             pieces = _pieces(files[member], matches)
             if assemble(file, pieces) == member.hash:
                 table[member.hash] = pieces
             else:  # It keeps its own file.
                 self._require_sound({member: files[member]})
-        if table:
+        if not table:
+            return
+        # Another pack with the same bytes may hold other files, which differ only outside it.
+        with self._merging:
+            table = read_table(self._layout, pack) | table
             write_table(self._layout, pack, table)
             self._holds[pack.hash] = sorted(table)
 
