@@ -86,7 +86,7 @@ def test_verify_finds_damage_that_the_next_build_replaces(notes):
     prebuild()
     assert "all sound" in run("verify").stdout
     (notes / "out/repeated/a0.txt").write_text("NOTE A0")
-    assert "repeated/a0.txt: content differs" in run("verify", status=3).stdout
+    assert "repeated/a0.txt: content has changed" in run("verify", status=3).stdout
     assert counts(run_json("status"), "repeated") == (0, 4, 0, 0, 1)
 
 

@@ -226,7 +226,7 @@ def test_the_card_tells_of_licences_and_marks_and_the_folder_is_the_users_own(tm
         assert problem in run("export", "v1", *arguments, status=2).stderr
     video = next((tmp_path / "out.snapshots/v1/videos").rglob("*.mp4"))
     video.write_bytes(bytes(video.stat().st_size))
-    assert f"{video}: content differs" in run("export", "v1", "new", status=1).stderr
+    assert f"{video}: content has changed" in run("export", "v1", "new", status=1).stderr
     assert sorted(tmp_path.iterdir()) == before
     with Lock(tmp_path / ".new.unfinished/lock"):
         assert "another export" in run("export", "v1", "new", "--split", "val", status=1).stderr
