@@ -1,4 +1,8 @@
-"""The `episodes` kind at DROID's count. SCALE_SHARES and SCALE_TREES work as in `scale`."""
+"""The `episodes` kind at DROID's count. SCALE_SHARES and SCALE_TREES work as in `scale`.
+
+The targets are for the full size. A smaller dataset has more of each action chunk sampled, and Dagster's start-up
+weighs more in it.
+"""
 
 import json
 import os

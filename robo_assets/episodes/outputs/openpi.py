@@ -12,7 +12,7 @@ import numpy as np
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_value
 from robo_assets.episodes.outputs.output_episode import OutputEpisode
-from robo_assets.episodes.outputs.statistics import Arrays, Summaries, as_lists, statistics, summarise
+from robo_assets.episodes.outputs.statistics import Arrays, Summaries, as_lists, statistics, summarise_dimensions
 from robo_assets.episodes.record import Episode, Schema
 from robo_assets.episodes.resampling import resampled
 from robo_assets.episodes.rows import read_rows
@@ -76,27 +76,27 @@ def norm_stats(openpi: Openpi, packs: Sequence[TrainPack], summaries: Summaries)
 def _summary(openpi: Openpi, pack: TrainPack, per_row: int) -> dict[str, Arrays]:
     """Of each chunk, `per_row` actions, evenly spaced from a start that moves on with each row."""
     episodes = list(pack.read())
-    state = _stacked([[episode.columns[name] for name in schema.state] for schema, episode in episodes])
-    action = _stacked([[episode.columns[name] for name in schema.action] for schema, episode in episodes])
+    state = _by_dimension([[episode.columns[name] for name in schema.state] for schema, episode in episodes])
+    action = _by_dimension([[episode.columns[name] for name in schema.action] for schema, episode in episodes])
     lengths, horizon = [len(episode) for _, episode in episodes], openpi.action_horizon
-    rows, last = np.arange(len(state))[:, None], np.repeat(np.cumsum(lengths) - 1, lengths)[:, None]
+    rows, last = np.arange(sum(lengths))[:, None], np.repeat(np.cumsum(lengths) - 1, lengths)[:, None]
     ahead = (rows + np.arange(per_row) * horizon // per_row) % horizon
-    chunks = action.take(np.minimum(rows + ahead, last), axis=0)
+    chunks = action.take(np.minimum(rows + ahead, last), axis=1)
     for dimension in np.flatnonzero(openpi.delta_mask):
-        chunks[:, :, dimension] -= state[:, dimension, None]
-    return {"state": summarise(state), "actions": summarise(chunks.reshape(-1, action.shape[1]))}
+        chunks[dimension] -= state[dimension, :, None]
+    return {"state": summarise_dimensions(state), "actions": summarise_dimensions(chunks.reshape(len(action), -1))}
 
 
-def _stacked(episodes: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
-    """Each episode's columns side by side, and the episodes one below another, as float32."""
+def _by_dimension(episodes: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+    """As float32 [dimensions, rows], from each episode's columns."""
     width = sum(column[0].size for column in episodes[0])
-    stacked = np.empty((sum(len(columns[0]) for columns in episodes), width), np.float32)
-    top = 0
+    across = np.empty((width, sum(len(columns[0]) for columns in episodes)), np.float32)
+    start = 0
     for columns in episodes:
-        rows, left = len(columns[0]), 0
+        rows, top = len(columns[0]), 0
         for column in columns:
-            right = left + column.size // rows
-            stacked[top : top + rows, left:right] = column.reshape(rows, -1)
-            left = right
-        top += rows
-    return stacked
+            bottom = top + column.size // rows
+            across[top:bottom, start : start + rows] = column.reshape(rows, -1).T
+            top = bottom
+        start += rows
+    return across

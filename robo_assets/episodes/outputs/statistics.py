@@ -76,19 +76,26 @@ def read_summary(path: Path, name: str) -> Arrays:
 
 def summarise(values: np.ndarray, any_width: bool = False) -> Arrays:
     """Of one column's [rows, ...] in one pack. NaN and infinity are left out."""
-    across = _transposed(values.reshape(len(values), -1))
+    return summarise_dimensions(_transposed(values.reshape(len(values), -1)), any_width)
+
+
+def summarise_dimensions(across: np.ndarray, any_width: bool = False) -> Arrays:
+    """The same of [dimensions, rows], which it sorts in place."""
     finite = list(across)
-    if not np.isfinite(across).all():
+    with np.errstate(invalid="ignore"):
+        mean = np.array([row.mean(dtype=np.float64) for row in finite])
+    is_finite = np.isfinite(mean).all()
+    if not is_finite:
         across[np.isinf(across)] = np.nan  # Which sorts last.
         finite = [row[~np.isnan(row)] for row in across]
-    mean = np.array([row.mean(dtype=np.float64) if len(row) else 0.0 for row in finite])
+        mean = np.array([row.mean(dtype=np.float64) if len(row) else 0.0 for row in finite])
     gaps = (row - centre for row, centre in zip(finite, mean, strict=True))
     squares = np.array([np.einsum("i,i", gap, gap) for gap in gaps])
     summary = {"rows": np.array(list(map(len, finite))), "mean": mean, "squares": squares}
-    summary |= {"min": np.fmin.reduce(across, axis=1), "max": np.fmax.reduce(across, axis=1)}
     if len(across) > MAX_QUANTILE_WIDTH and not any_width:
-        return summary
+        return summary | {"min": np.fmin.reduce(across, axis=1), "max": np.fmax.reduce(across, axis=1)}
     across.sort(axis=1)
+    summary |= {"min": across[:, 0], "max": across[:, -1] if is_finite else np.fmax.reduce(across, axis=1)}
     return summary | {"sorted": across, "samples": across[:, _STRIDE - 1 :: _STRIDE]}
 
 
