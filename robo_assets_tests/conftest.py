@@ -26,7 +26,7 @@ atexit.register(gc.freeze)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name in ("system", "releases") and not any(
-            map(item.get_closest_marker, ("cluster", "soak"))
+            map(item.get_closest_marker, ("cluster", "soak", "readers"))
         ):
             item.add_marker("system")
 

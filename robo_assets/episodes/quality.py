@@ -54,7 +54,9 @@ class Limit(Settings):
 
 class QualitySettings(DatasetSettings):
     measure_pictures: bool = Field(
-        True, description="Measure sampled frames, and decode every frame that is copied, so that damage is rejected."
+        True,
+        description="Measure sampled frames, and decode every frame that is copied, so that damage is rejected. "
+        "Without it, a copied clip's statistics come from one frame.",
     )
     limits: dict[str, Limit] = Field({}, description="From a measure to its `min`, its `max`, or both.")
     drop_duplicates: bool = Field(False, description="Of the episodes with one fingerprint, keep only the first.")

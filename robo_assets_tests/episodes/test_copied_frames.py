@@ -1,5 +1,6 @@
 """What is copied from the source is sound, and is copied again when the source shows other pixels."""
 
+import json
 import shutil
 from fractions import Fraction
 
@@ -75,10 +76,21 @@ def test_a_damaged_keyframe_that_is_copied_on_trust_is_blamed_on_the_raw_file(tm
     for number in (0, 1):
         record(tmp_path / "raw", number, codec=AV1)
     video = tmp_path / "raw/1/wrist.mp4"
-    last_keyframe, _ = packet_ranges(video)[8]
-    overwritten(video, tmp_path, last_keyframe, b"no header here").replace(video)
+    for keyframe, _ in packet_ranges(video)[::2]:
+        overwritten(video, tmp_path, keyframe, b"no header here").replace(video)
     (reject,) = build(recordings(tmp_path / "raw", tmp_path / "out", measure_pictures=False)).steps["videos"].rejects
     assert "raw/1/wrist.mp4" in reject.reason
+
+
+def test_statistics_of_clips_copied_on_trust_are_close_and_are_made_anew_once_pictures_are_measured(tmp_path):
+    def statistics(out, **settings):
+        build(recordings(tmp_path / "raw", tmp_path / out, **settings))
+        return json.loads((tmp_path / out / "meta/stats.json").read_text())["observation.images.front"]
+
+    record(tmp_path / "raw", 0, codec=AV1)
+    rough, measured = statistics("out", measure_pictures=False), statistics("new")
+    assert rough != measured and np.allclose(rough["mean"], measured["mean"], atol=0.01)
+    assert statistics("out") == measured
 
 
 def test_video_with_few_keyframes_is_copied_and_the_report_gives_its_cost_and_the_remedy(tmp_path):

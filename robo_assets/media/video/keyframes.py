@@ -1,6 +1,6 @@
 """A few frames of a clip, to look at or to count colours in. Keyframes cost one decode each, however long the clip."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import av
@@ -32,11 +32,10 @@ def spread_keyframes(clip: Clip, count: int) -> Iterator[Pixels]:
         yield from as_rgb(decode_rows(clip, [0]))
 
 
-def keyframe_packets(stream: av.VideoStream, most: int) -> list[Packet]:
-    """From all through a whole file, of which nothing else is read."""
+def keyframe_packets(stream: av.VideoStream, places: Sequence[float]) -> list[Packet]:
+    """Those at or before these shares of a whole file, each once. Nothing else of it is read."""
     keyframes = {}
-    for place in range(most):
-        tick = (stream.duration or 0) * (place + 0.5) / most
-        for packet in islice(read_packets(stream, tick), 1):
+    for place in places:
+        for packet in islice(read_packets(stream, place * (stream.duration or 0)), 1):
             keyframes[packet.pts] = packet
     return list(keyframes.values())

@@ -6,6 +6,7 @@ It lets the dataset be put together without decoding anything, and costs no seco
 import os
 import zlib
 from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from robo_assets.engine.state.packs import unpacked
 from robo_assets.engine.step import Built
 from robo_assets.episodes.outputs.statistics import QUANTILES, Arrays
 
+ROUGH = "statistics_sample"
+"""Among the facts of a clip that was copied on trust, where decoding for its statistics would be most of the work."""
 _FRAMES, _SIDE = 8, 128
 _LIKE_LEVELS = 4
 # For each channel, a count per level and then the number of frames.
@@ -26,6 +29,15 @@ _LEVELS = np.arange(256) / 255
 
 def count_colours(clip: Path) -> str:
     """Of eight keyframes, as the ledger keeps it. Where three of them have like colours, they stand for the others."""
+    return _encode(_histograms(clip, [(number + 0.5) / _FRAMES for number in range(_FRAMES)]))
+
+
+def count_colours_roughly(clip: Path, digest: str) -> str:
+    """Of one keyframe, which weighs as much as eight. The digest picks it, so that no moment is favoured."""
+    return _encode(_histograms(clip, [int(digest[:4], 16) / 16**4]) * _FRAMES)
+
+
+def _histograms(clip: Path, places: Sequence[float]) -> list[np.ndarray]:
     from av.video.reformatter import VideoReformatter  # PyAV is slow to import.
 
     from robo_assets.media.video.container import decode_packets, open_video
@@ -33,7 +45,7 @@ def count_colours(clip: Path) -> str:
 
     converter = VideoReformatter()
     with open_video(clip) as stream:
-        keyframes = keyframe_packets(stream, _FRAMES)
+        keyframes = keyframe_packets(stream, places)
         if not keyframes:
             raise BadInput(f"{clip} is corrupt: its index leads to no frame")
 
@@ -50,6 +62,10 @@ def count_colours(clip: Path) -> str:
         histograms = [histogram(third[len(third) // 2]) for third in thirds for _ in third]
         if _levels_apart(histograms) > _LIKE_LEVELS:
             histograms = [histogram(number) for number in np.arange(len(keyframes))]
+    return histograms
+
+
+def _encode(histograms: list[np.ndarray]) -> str:
     counts = np.column_stack([np.sum(histograms, axis=0), [len(histograms)] * 3]).astype("<u4")
     return b64encode(zlib.compress(counts.tobytes())).decode()
 

@@ -14,7 +14,7 @@ from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.state.packs import unpacked
 from robo_assets.episodes.language import PERSISTENT, with_times
 from robo_assets.episodes.outputs.depth import COUNTS, Depth, depth_counts, depth_statistics
-from robo_assets.episodes.outputs.lerobot.colours import colour_statistics, read_colours
+from robo_assets.episodes.outputs.lerobot.colours import ROUGH, colour_statistics, read_colours
 from robo_assets.episodes.outputs.lerobot.features import Features
 from robo_assets.episodes.outputs.lerobot.videos import Videos
 from robo_assets.episodes.outputs.output_episode import OutputEpisode
@@ -54,7 +54,8 @@ class Pack:
     def summary_key(self) -> str:
         cameras = self.features[0].cameras
         videos = (episode.upstream[Videos.name] for episode in self.episodes)
-        clips = [built.receipts[name].outputs[0].hash for built in videos for name in cameras.values()]
+        receipts = (built.receipts[name] for built in videos for name in cameras.values())
+        clips = [receipt.outputs[0].hash + receipt.facts.get(ROUGH, "") for receipt in receipts]
         return hash_value(["lerobot", self.keys, list(cameras), clips, *self.depth_keys])
 
     @property

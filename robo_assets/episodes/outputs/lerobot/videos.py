@@ -14,7 +14,7 @@ from robo_assets.engine.step import Built, Check, Column, Item, Job, Part, Pictu
 from robo_assets.episodes.cameras import VideoCamera
 from robo_assets.episodes.listed import ListedEpisode
 from robo_assets.episodes.outputs.lerobot.codecs import ENCODERS, TUNED, UNTUNED_H264, Codecs
-from robo_assets.episodes.outputs.lerobot.colours import count_colours
+from robo_assets.episodes.outputs.lerobot.colours import ROUGH, count_colours, count_colours_roughly
 from robo_assets.episodes.outputs.lerobot.sampling import sampling_facts
 from robo_assets.episodes.outputs.media import MediaStep
 from robo_assets.episodes.outputs.output import Datasets
@@ -51,7 +51,7 @@ class Videos(MediaStep):
         parts = super().describe(item, upstream)
         for name, codec in self._codecs.of(item.source).items():
             parts[name].values = {**parts[name].values, "fps": item.source.member.schema.fps}
-            parts[name].facts = {"codec": codec}
+            parts[name].facts = {"codec": codec, ROUGH: None} if self.settings.measure_pictures else {"codec": codec}
         return parts
 
     def prepare(self) -> None:
@@ -75,10 +75,13 @@ class Videos(MediaStep):
         if not will_do or not copy_clip(camera.stretch, found, path, rate):
             return False
         try:
-            colours = count_colours(path)
+            if self.settings.measure_pictures:
+                job.record(part, colours=count_colours(path))
+            else:
+                job.record(part, colours=count_colours_roughly(path, found.digest), **{ROUGH: "one frame"})
         except BadInput:
             return False  # Encoding meets the same damage, and names the raw file.
-        job.record(part, parameters=found.parameters, colours=colours, **sampling_facts(found.packets.is_keyframe))
+        job.record(part, parameters=found.parameters, **sampling_facts(found.packets.is_keyframe))
         job.count(part, copied_frames=len(camera))
         return True
 
