@@ -85,9 +85,8 @@ def test_a_recording_that_is_split_gives_episodes_of_one_split_with_their_own_fr
         (found,) = inspect(dataset, step.name, pictures=1).values()
         assert not found.picture_problem and not any(check.failures for check in found.checks.values())
     if output == "lerobot_v21":
-        assert numbers_shown(
-            decoded(unpack_into(out, out.with_name("clips")) / ".episodes/chunk-000/0/1/top.mp4")
-        ) == list(range(6, 12))
+        clips = out if output == "lerobot_v21" else unpack_into(out, out.with_name("clips"))
+        assert numbers_shown(decoded(clips / ".episodes/chunk-000/0/1/top.mp4")) == list(range(6, 12))
     shutil.rmtree(raw / "0")
     assert build(dataset).steps["rows"].held == 1 and manifest_of(out).equals(manifest)
 
