@@ -13,7 +13,6 @@ from robo_assets.engine.errors import RunFailed, UsageError
 from robo_assets.episodes.outputs.lerobot.check import check_datasets
 from robo_assets_tests.episodes.days import DAYS, MERGED, SOURCE, numbers_shown, write_day, write_week
 from robo_assets_tests.episodes.recordings import decoded, manifest_of, recordings, rows_of
-from robo_assets_tests.packed import unpack_into
 from robo_assets_tests.support import build, inspect, outcomes, published
 
 LAB = """
@@ -85,8 +84,7 @@ def test_a_recording_that_is_split_gives_episodes_of_one_split_with_their_own_fr
         (found,) = inspect(dataset, step.name, pictures=1).values()
         assert not found.picture_problem and not any(check.failures for check in found.checks.values())
     if output == "lerobot_v21":
-        clips = out if output == "lerobot_v21" else unpack_into(out, out.with_name("clips"))
-        assert numbers_shown(decoded(clips / ".episodes/chunk-000/0/1/top.mp4")) == list(range(6, 12))
+        assert numbers_shown(decoded(out / ".episodes/chunk-000/0/1/top.mp4")) == list(range(6, 12))
     shutil.rmtree(raw / "0")
     assert build(dataset).steps["rows"].held == 1 and manifest_of(out).equals(manifest)
 
