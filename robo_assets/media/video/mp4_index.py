@@ -157,7 +157,7 @@ def _inside(data: memoryview, *kinds: bytes) -> memoryview:
 
 def _video_track(movie: memoryview) -> memoryview:
     for kind, track in _boxes(movie):
-        if kind == b"trak" and _inside(track, b"mdia", b"hdlr")[8:12] == b"vide":
+        if kind == b"trak" and bytes(_inside(track, b"mdia", b"hdlr")[8:12]) == b"vide":
             return track
     raise UnusualIndex("it has no video")
 
@@ -221,7 +221,7 @@ def _offsets(tables: dict[bytes, memoryview], sizes: Integers) -> Integers:
     chunks = (_table(tables[b"co64"], ">i8") if b"co64" in tables else _table(tables[b"stco"], ">u4"))[:, 0]
     first_chunks, counts, _ = _table(tables[b"stsc"], ">u4", 3).T
     per_chunk = _repeated(counts, np.diff(first_chunks, append=len(chunks) + 1), len(chunks))
-    before = sizes.cumsum() - sizes
+    before: Integers = sizes.cumsum() - sizes
     return before + _repeated(chunks - before[per_chunk.cumsum() - per_chunk], per_chunk, len(sizes))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
+from typing import cast
 
 import av
 import numpy as np
@@ -151,7 +152,7 @@ def _remembered_format(clip: Clip, index: Index, packets: Packets) -> VideoForma
     video_format = _formats.get(key)
     if video_format is None:
         with open_video(clip.path) as stream:
-            video_format = _read_format(stream, av.Packet(first_of_clip), clip.path)
+            video_format = _read_format(stream, cast(Packet, av.Packet(first_of_clip)), clip.path)
         if len(_formats) >= _FORMATS_KEPT:
             _formats.clear()
         if video_format.appearance is not None and video_format.pixel_format:
