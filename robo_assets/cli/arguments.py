@@ -84,8 +84,8 @@ class Where:
         file = self.config or find_settings_file()
         if file is None:
             raise UsageError(
-                f"there is no {SETTINGS_FILE} here. Give --config a settings file or a dataset's OUT folder, write a "
-                "file with `robo-assets init RAW`, or give --kind, --raw and --out"
+                f"there is no {SETTINGS_FILE} here, so say which dataset: add --config and the folder that you "
+                "converted into, or a settings file.\n`robo-assets init RAW` writes such a file"
             )
         return file
 

@@ -19,8 +19,9 @@ from robo_assets.episodes.settings import EpisodeSettings
 
 REPORT_FILE = f"{STATE_FOLDER}/report.txt"
 _FORMATS = {"lerobot": "LeRobot 3.0", "lerobot_v21": "LeRobot 2.1", "rlds": "RLDS", "ctrl_world": "Ctrl-World"}
+_MEDIA = ("videos", "images", "depth", "latents")
 # With the lines that are always there, and the one about saved settings, that makes 15.
-_MOST_DETAILS = 7
+_MOST_DETAILS = 6
 _LONGEST_LINE = 300
 
 
@@ -34,7 +35,7 @@ def summarise(dataset: EpisodesDataset, report: DatasetReport, out: str) -> list
     """`out` is the folder as the user typed it."""
     left_out = _left_out_count(report)
     failures = [Line(f"failed check: {failure}", "red") for failure in report.failed_checks]
-    rejects = [Line(f"  rejected {each.item}: {each.reason}", "red") for each in report.rejects]
+    rejects = [Line(f"  {_episode(each.item)} is rejected: {each.reason}", "red") for each in report.rejects]
     filtered = list(_filtered(report))
     notes = [Line(f"note: {note}") for note in (report.splits.notes if report.splits else ())]
     warnings = [Line(f"warning: {warning}", "yellow") for warning in report.all_warnings]
@@ -49,10 +50,11 @@ def summarise(dataset: EpisodesDataset, report: DatasetReport, out: str) -> list
     assumed = list(_assumed(dataset, report))
 
     file = dataset.layout.out / REPORT_FILE
-    not_carried = dataset.collection.not_carried()
-    whole_lists = [Line(f"Not carried ({reason}): {', '.join(names)}") for reason, names in not_carried.items()]
+    not_carried = dataset.collection.not_carried().items()
+    long_lists = [(reason, names) for reason, names in not_carried if first_few(names, 20) != ", ".join(names)]
+    whole_lists = [Line(f"Not carried ({reason}): {', '.join(names)}") for reason, names in long_lists]
     is_written = _write(file, [*opening, *details, *whole_lists, *assumed])
-    if shown != details or any(len(names) > 3 for names in not_carried.values()):
+    if shown != details or long_lists:
         where = Path(out, REPORT_FILE) if is_written else terminal.command("status", "--config", out, "--json")
         hidden = len(details) - len(shown)
         shown.append(Line(f"For {counted(hidden, 'more lines') if hidden else 'these lines in full'}, see {where}"))
@@ -67,14 +69,21 @@ def _made(settings: EpisodeSettings, report: DatasetReport, out: str) -> Iterato
         splits = ", ".join(f"{size:,} {split}" for split, size in sizes.items())
         episodes = counted(sum(sizes.values()), "episodes")
         yield Line(f"{out} has {episodes} in {_FORMATS[settings.output]} format: {splits}.", "bold")
-    built = [f"{name} ({step.built:,})" for name, step in report.steps.items() if step.built]
+    built = max((step.built for step in report.steps.values()), default=0)
+    # Without a camera, a step for pictures has nothing to encode.
+    encoded = max((step.built for name, step in report.steps.items() if name in _MEDIA and step.bytes), default=0)
     if built:
-        work = f"Built now: {', '.join(built)}."
+        pictures = f"the pictures of {encoded:,}" if encoded else "no pictures"
+        work = f"This run processed {counted(built, 'episodes')}, and copied or encoded {pictures}."
     elif report.splits and report.splits.rebuilt:
         work = "Only the trainer's files had to be written again."
     else:
         work = "Nothing had to be built."
     yield Line(f"{work} Its card is {Path(out, CARD_FILE)}" if report.splits else work)
+
+
+def _episode(episode_id: str) -> str:
+    return episode_id if "episode" in episode_id else f"episode {episode_id}"
 
 
 def _left_out_count(report: DatasetReport) -> int:
@@ -110,6 +119,8 @@ def _assumed(dataset: EpisodesDataset, report: DatasetReport) -> Iterator[Line]:
     for role, columns in (("state", schema.state), ("action", schema.action)):
         if columns and f"{role}_columns" not in given:
             assumed.append(f"the {role} is {first_few(columns, 3)}")
+    if any(transform.label == "next_state" for transform in settings.transforms):
+        assumed.append("each action is the next row's state, and no recorded command (`next_state`)")
     swapped = [name for name, view in schema.cameras.items() if view.swap_colours]
     if swapped and "swap_colours" not in given:
         assumed.append(f"red and blue are stored swapped in {first_few(swapped, 3)}")
@@ -123,10 +134,13 @@ def _next_commands(dataset: EpisodesDataset, report: DatasetReport, out: str) ->
     if report.splits and any(report.splits.sizes.values()):
         yield Line(_how_to_train(dataset, out))
         yield Line(f"To review: {terminal.command('review', '--config', out)}")
+        yield Line(f"To freeze this version for `export`: {terminal.command('snapshot', 'v1', '--config', out)}")
 
 
 def _how_to_train(dataset: EpisodesDataset, out: str) -> str:
     settings, folder = dataset.settings, dataset.layout.out
+    if not dataset.collection.outcome.cameras:
+        return "It has no camera, which most policies need. Train one that takes only the state, or add a camera."
     if settings.output == "lerobot":
         flags = [f"--dataset.repo_id=local/{dataset.name}", f"--dataset.root={out}", "--policy.type=act"]
         return f"To train: {shlex.join(['lerobot-train', *flags, '--policy.push_to_hub=false'])}"

@@ -1,8 +1,9 @@
 """`inspect`."""
 
 import json
+import os
 from collections import Counter
-from itertools import groupby
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from tempfile import mkdtemp
@@ -101,7 +102,9 @@ def _print_topics(recording: str, topics: dict[str, Any]) -> None:
             terminal.say(f"The joints of {name} are {', '.join(facts['joints'])}.")
     columns = [column for facts in topics.values() for column in facts["columns"]]
     if columns:
-        terminal.say(f"Columns to choose from: {first_few(columns, _COLUMNS_SHOWN)}")
+        shown = first_few(columns, _COLUMNS_SHOWN)
+        more = "" if shown == ", ".join(columns) else " (--json lists all)"
+        terminal.say(f"Columns for `state_columns`, `action_columns` and `other_columns`: {shown}{more}")
 
 
 def _facts(episodes: "Episodes", sheet: Path | None, all_tasks: bool) -> dict[str, Any]:
@@ -168,6 +171,8 @@ def _usual_sheet(raw: Path) -> Path:
 def _print_facts(raw: str, found: dict[str, Any], flags: list[str], all_tasks: bool) -> None:
     splits = ", ".join(f"{count:,} {split}" for split, count in found["splits"].items())
     rate = f"{found['fps']:g} Hz" if found["fps"] else "rate not recorded"
+    suggested = found.get("suggested", {})
+    rate = f"suggested rate {rate}" if "fps" in suggested else rate
     terminal.say(f"{raw}: {found['format']}, {counted(found['episodes'], 'episodes')} ({splits}), {rate}", "bold")
     if list(found["datasets"]) != ["."]:
         terminal.say(f"  from {first_few(list(found['datasets']))}")
@@ -177,10 +182,12 @@ def _print_facts(raw: str, found: dict[str, Any], flags: list[str], all_tasks: b
         _print_topics(recording, topics)
     if found["cameras"]:
         cameras = (
-            [name, *map(str, size), "swapped" if name in found["swap_colours"] else "as stored"]
+            [name, *map(str, size), "BGR" if name in found["swap_colours"] else "RGB"]
             for name, size in found["cameras"].items()
         )
-        terminal.table(["camera", "height", "width", "red and blue"], cameras)
+        terminal.table(["camera", "height", "width", "stored as"], cameras)
+    else:
+        terminal.say("It has no camera.")
     roles = {name: role for role in ("state", "action") for name in found[f"{role}_columns"]}
     columns = (
         [name, each["dtype"], str(each["shape"]), roles.get(name, "")] for name, each in found["columns"].items()
@@ -188,12 +195,8 @@ def _print_facts(raw: str, found: dict[str, Any], flags: list[str], all_tasks: b
     terminal.table(["column", "type", "shape", "used as"], columns)
     if found["robot"]:
         terminal.say(f"The robot is {found['robot']}.")
-    for role in ("state", "action"):
-        if found[f"{role}_names"]:
-            terminal.say(f"The {role} is {', '.join(found[f'{role}_names'])}.")
-    kinds = [f"{len(list(run))} {kind}" for kind, run in groupby(found["action_kinds"])]
-    if kinds:
-        terminal.say(f"The kinds of the action's numbers are {', '.join(kinds)}.")
+    for line in _meanings(found["state_names"], found["action_names"], found["action_kinds"]):
+        terminal.say(line)
     if any(found["tasks"]):
         terminal.say(f"Tasks in {found['tasks_counted_in']:,} of {counted(found['episodes'], 'episodes')}:")
         for text, count in list(found["tasks"].items())[: None if all_tasks else _TASKS_SHOWN]:
@@ -205,15 +208,36 @@ def _print_facts(raw: str, found: dict[str, Any], flags: list[str], all_tasks: b
     for text in (*found["warnings"], *list(dict.fromkeys(found["faults"].values()))[:5]):
         terminal.warn(text, terminal.out)
     if found["faults"]:
-        terminal.say(f"{len(found['faults']):,} of them cannot be read, and would be rejected.")
+        terminal.say(f"{counted(len(found['faults']), 'episodes')} cannot be read, and would be left out.")
     if found["contact_sheet"]:
         terminal.say(f"Check the colours, and which way is up, in the contact sheet: {found['contact_sheet']}")
-    suggested = found.get("suggested", {})
     for setting, reason in found["needs"].items():
-        terminal.say(f"It needs `{setting}`: {reason}.")
-        if setting not in suggested and not (setting == "action_columns" and "transforms" in suggested):
+        if setting == "action_columns" and "transforms" in suggested:
+            terminal.say("No topic looks like a command, so `next_state` makes each action from the next row's state.")
+        elif setting in suggested:
+            terminal.say(f"Check `{setting}` below, which is a guess: {reason}.")
+        else:
+            terminal.say(f"It needs `{setting}`: {reason}.")
             flags += ["--set", f"{setting}=..."]
-    if suggested:
-        terminal.say("The line below suggests values from the topics' names and rates. All above is read with them.")
     terminal.say("To convert it:")
-    terminal.say(f"  {terminal.command('convert', raw, 'OUT', '--to', 'lerobot', *flags)}", "bold")
+    terminal.say(f"  {terminal.command('convert', raw, _suggested_out(raw), '--to', 'lerobot', *flags)}", "bold")
+
+
+def _meanings(state: list[str] | None, action: list[str] | None, kinds: list[str]) -> Iterator[str]:
+    if state:
+        yield f"The state is {', '.join(state)}."
+    if action:
+        yield "The action has the same names." if action == state else f"The action is {', '.join(action)}."
+    if kinds:
+        ((kind, count),) = Counter(kinds).most_common(1)
+        names = action or [f"dimension {number}" for number in range(len(kinds))]
+        others = [f"{name} ({own})" for name, own in zip(names, kinds, strict=False) if own != kind]
+        exceptions = f", but for {first_few(others, 8)}" if count < len(kinds) else ""
+        yield f"Whether the action's values are absolute, deltas or velocities: {kind}{exceptions}."
+
+
+def _suggested_out(raw: str) -> str:
+    """It must lie outside `raw`."""
+    name = Path(raw if "://" in raw else os.path.abspath(raw)).stem or "dataset"
+    is_inside = Path("out", name).resolve().is_relative_to(Path(raw).resolve())
+    return f"{Path(raw).resolve()}_lerobot" if is_inside else f"out/{name}"

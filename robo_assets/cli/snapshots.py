@@ -52,6 +52,9 @@ def snapshot(
         for dataset, each in taken.items():
             _announce(dataset, each, as_json)
         found = {dataset: _described(each) for dataset, each in taken.items()}
+        if len(datasets) == 1 and datasets[0].kind in ("episodes", "droid") and not (as_json or where.kind):
+            folder, config = f"{datasets[0].name}_{name}", ["--config", str(where.config)] if where.config else []
+            terminal.say(f"To publish it: {terminal.command('export', name, folder, *(names or ()), *config)}")
     if as_json:
         terminal.print_json({"datasets": found})
     return Exit.DONE
@@ -117,7 +120,7 @@ def _announce(dataset: str, taken: Snapshot, as_json: bool) -> None:
     if not as_json:
         terminal.say(f"{dataset}: {taken.folder}", "bold")
         amount = f"{counted(record.files, 'files')}, {byte_size(record.bytes)}"
-        terminal.say(f"  id {record.id}; {amount}; it took {byte_size(record.copied_bytes)} of disk")
+        terminal.say(f"  id {record.id}; {amount}, of which {byte_size(record.copied_bytes)} need new disk space")
     for text in taken.warnings():
         terminal.warn(f"{dataset}: {text}")
 

@@ -57,6 +57,13 @@ class Feature(Struct, frozen=True):
         return math.prod(self.shape)
 
 
+def dimension_names(names: Any) -> list[str]:
+    """LeRobot has them as a list, in a list, or under a key such as "motors"."""
+    while isinstance(names, dict) or (isinstance(names, list) and names and isinstance(names[0], list | dict)):
+        names = next(iter(names.values() if isinstance(names, dict) else names), None)
+    return list(map(str, names)) if isinstance(names, list | tuple) else []
+
+
 class Meaning(Struct, frozen=True):
     """What a format's convention says of each dimension of a column. Either may be empty."""
 
@@ -108,11 +115,9 @@ class Schema(Struct, frozen=True):
     def names_of(self, column: str) -> list[str] | None:
         """Of its dimensions, if the files or the format's convention give them."""
         feature, usual = self.columns[column], list(self.meanings.get(column, Meaning()).names)
-        names = feature.names
-        # LeRobot has them as a list, in a list, or under a key such as "motors".
-        while isinstance(names, dict) or (isinstance(names, list) and names and isinstance(names[0], list | dict)):
-            names = next(iter(names.values() if isinstance(names, dict) else names), None)
-        own = list(map(str, names)) if isinstance(names, list | tuple) and len(names) == feature.width else []
+        own = dimension_names(feature.names)
+        if len(own) != feature.width:
+            own = []
         if len(usual) == feature.width and all(map(PLACEHOLDER.fullmatch, own)):
             return usual
         return own or None

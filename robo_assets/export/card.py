@@ -42,7 +42,7 @@ def render_card(
         "episodes": f"{len(job.episodes):,}",
         "frames": f"{frames:,}",
         "frames a second": contents.fps and f"{contents.fps:g}",
-        "length": contents.fps and duration(frames / contents.fps),
+        "length": contents.fps and _length(frames / contents.fps),
         "robot": contents.robot,
     }
     listed = [
@@ -58,7 +58,13 @@ def render_card(
         "## Contents",
         _table(("property", "value"), ((name, str(value)) for name, value in facts.items() if value)),
         features and _table(("feature", "type", "shape"), features),
-        tasks and "## Tasks",
+        *(
+            f"The values of {text(name)} are {text(', '.join(names))}."
+            for name, names in contents.names.items()
+            if names
+        ),
+        "## Tasks",
+        not tasks and "The episodes have no instructions.",
         tasks and _table(("task", "episodes"), ((task, f"{count:,}") for task, count in tasks.most_common(_MOST_ROWS))),
         len(tasks) > _MOST_ROWS and f"There are {counted(len(tasks) - _MOST_ROWS, 'other tasks')}.",
         "## Sources",
@@ -72,6 +78,10 @@ def render_card(
         + (" The snapshot was taken before the whole dataset was built." if record.lacks else ""),
     ]
     return "\n\n".join(str(block) for block in blocks if block) + "\n"
+
+
+def _length(seconds: float) -> str:
+    return duration(seconds) if seconds >= 10 else f"{seconds:.1f} seconds"
 
 
 def text(words: str) -> str:

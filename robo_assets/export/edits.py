@@ -22,6 +22,13 @@ _QUOTED = (
 )
 
 
+# For those that change what the action is, which its shape does not show.
+_MEANINGS = {
+    "next_state": ". The actions are no recorded commands: each is a later row's state, and the last rows are dropped",
+    "delta": ". The actions are relative to the state of their row",
+}
+
+
 def edits_of(job: ExportJob, defaults: Mapping[str, Any]) -> list[str]:
     settings = job.snapshot.record.settings
     lines = list(_of_settings(settings, defaults, "all episodes"))
@@ -46,7 +53,7 @@ def _call(transform: Mapping[str, Any]) -> str:
         for key, value in transform.items()
         if key != "use"
     ]
-    return f"{name}({', '.join(arguments)})" + (", a function of the publisher's" if place else "")
+    return f"{name}({', '.join(arguments)})" + (", a function of the publisher's" if place else _MEANINGS.get(name, ""))
 
 
 def _is_numeric(value: Any) -> bool:
@@ -57,15 +64,18 @@ def _of_episodes(job: ExportJob) -> Sequence[str]:
     """Marks are not among the settings, so this goes by what became of each episode."""
     exported = {episode["id"]: episode for episode in job.episodes}
     step = job.snapshot.record.settings.get("frame_step", 1)
-    edited = Counter[str]()
+    edited, filtered = Counter[str](), filter_reasons(job.snapshot.folder)
+    unusable = 0
     for status in recorded_episodes(Layout(job.snapshot.folder)):
+        unusable += bool(status.fault or status.filtered) and status.id not in filtered
         if status.id in exported:
             episode = exported[status.id]
             edited["trimmed"] += episode["frames"] < len(range(0, status.rows, step))
             edited["with a corrected instruction"] += episode["instruction"] not in status.instructions
     # A transform's own reason may hold anything.
-    reasons = filter_reasons(job.snapshot.folder).values()
+    reasons = filtered.values()
     left_out = Counter("by a transform" if why.startswith(LEFT_OUT) else why.replace("`", "") for why in reasons)
+    left_out += Counter({"missing, unreadable or incomplete": unusable})
     return [
         *(f"{counted(count, 'episodes')} {what}" for what, count in edited.items() if count),
         *(f"{counted(count, 'episodes')} left out before splitting: {why}" for why, count in sorted(left_out.items())),

@@ -31,6 +31,8 @@ class Contents:
     robot: str | None = None
     features: dict[str, tuple[str, Sequence[int]]] = field(default_factory=dict)
     """Each column and camera with its type and shape."""
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """Of the dimensions of the state and the action."""
     data_files: str | None = None
     """The tables that the hub's viewer shows."""
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from robo_assets.episodes.outputs.catalog import write_json
 from robo_assets.episodes.outputs.lerobot.features import INFO, NUMBERING
 from robo_assets.episodes.outputs.openpi import NORM_STATS
+from robo_assets.episodes.record import dimension_names
 from robo_assets.export.job import Contents, ExportJob
 from robo_assets.export.lerobot_statistics import EPISODE_STATS, STATS, compute_own_statistics, read_lines, write_lines
 from robo_assets.export.privacy import INSTRUCTIONS, Screen
@@ -20,9 +21,10 @@ from robo_assets.formats.lerobot import KINDS, MODALITY, is_own_field
 _ID, _METADATA = "source_id", "source_metadata"
 _EPISODE_LINES, _EPISODE_TABLES = "meta/episodes.jsonl", "meta/episodes/"
 _OWN = ("meta/", "data/", "videos/", "latents/", "empty_emb.pt")
+_NAMED = ("observation.state", "action")
 _USAGE = """from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-dataset = LeRobotDataset("OWNER/NAME")  # For a local copy, add root="FOLDER"."""
+dataset = LeRobotDataset("local/dataset", root=".")  # In this folder. From the hub, give its OWNER/NAME alone."""
 
 
 def export_lerobot(job: ExportJob) -> Contents:
@@ -43,6 +45,7 @@ def export_lerobot(job: ExportJob) -> Contents:
         write_json(job.target / INFO, info)
     if job.split != "train":
         compute_own_statistics(job.target, info, job.scratch)
+    names = {key: dimension_names(info["features"].get(key, {}).get("names")) for key in _NAMED}
     return Contents(
         format=f"LeRobot {info['codebase_version'].removeprefix('v')}",
         tags=["LeRobot"],
@@ -50,6 +53,9 @@ def export_lerobot(job: ExportJob) -> Contents:
         fps=info["fps"],
         robot=info["robot_type"],
         features={key: (feature["dtype"], feature["shape"]) for key, feature in info["features"].items()},
+        names={
+            key: dimension_names(feature.get("names")) for key, feature in info["features"].items() if key in _NAMED
+        },
         data_files="data/*/*.parquet",
     )
 

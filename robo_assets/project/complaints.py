@@ -40,7 +40,8 @@ def _explain(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
         return f"the path {error.object} cannot be spelled in this locale's {error.encoding}; set PYTHONUTF8=1"
     if detail["type"] == "value_error":
         return f"{key}: {error}".removeprefix(": ")
-    wanted = "it should be a list, in [square brackets]" if detail["type"] in _LIST_ERRORS else detail["msg"]
+    as_list = f"""it should be a list, with its texts in quotes, as in --set '{key}=["a", "b"]'"""
+    wanted = as_list if detail["type"] in _LIST_ERRORS else detail["msg"]
     if detail["type"] in ("string_type", "path_type"):
         wanted = 'it should be text, in "quotes"'
     return f"{key} is {reprlib.repr(detail['input'])}; {wanted.replace('Input should', 'it should')}"

@@ -28,7 +28,7 @@ def test_inspect_writes_nothing_and_suggests_a_command_that_works(week, folder, 
     assert list(found["needs"]) == ["fps"] and found["columns"]["state"] == {"dtype": "float32", "shape": [4]}
     words = shlex.split(run("inspect", week).stdout.splitlines()[-1].replace("...", "10"))
     assert sorted(folder.rglob("*")) == before
-    command = [word.replace("OUT", "../openpi") for word in words[words.index("convert") :]]
+    command = [word.replace("out/my week", "../openpi") for word in words[words.index("convert") :]]
     monkeypatch.chdir(week)
     raw = published(week)
     result = run(*command, "--limit", "5", "--workers", "1", "--set", "openpi.action_horizon=4", "--json")
@@ -45,7 +45,7 @@ def test_convert_ends_in_15_lines_however_much_went_wrong_and_leaves_nothing_her
     (folder / "my out").mkdir()
     first = run("convert", "raw", "my out", "--set", "fps=50", "--set", 'exclude=["episode_1"]', status=3).stdout
     again = run("convert", "raw", "my out", status=3).stdout
-    assert "Built now: rows (" in first and "Nothing had to be built" in again
+    assert "the pictures of 1." in first and "Nothing had to be built" in again
     lines = again.splitlines()
     assert len(lines) <= 15 and lines[1] == "my out has 1 episode in LeRobot 3.0 format: 1 train."
     assert (
@@ -54,7 +54,7 @@ def test_convert_ends_in_15_lines_however_much_went_wrong_and_leaves_nothing_her
         and "No instruction is recorded" in again
     )
     assert "Assumed: the state is observations/qpos; the action is action; no validation split" in again
-    assert "'--dataset.root=my out'" in lines[-2] and lines[-1].endswith("review --config 'my out'")
+    assert "'--dataset.root=my out'" in lines[-3] and lines[-2].endswith("review --config 'my out'")
     whole = Path(re.search("more lines, see (.*)", again)[1]).read_text()
     assert all(f"raw/episode_{number}.hdf5" in whole for number in range(2, 30))
     assert sorted(path.name for path in folder.iterdir()) == ["my out", "raw"]

@@ -400,5 +400,5 @@ def test_inspect_lists_the_topics_and_its_line_converts(tmp_path, monkeypatch):
     words = shlex.split(said.splitlines()[-1])
     with without_start_up_costs():
         run(*words[words.index("convert") :])
-    rows = rows_of(tmp_path / "OUT")
+    rows = rows_of(next(tmp_path.glob("out/*")))
     assert np.array_equal(np.stack(rows["action"])[:15], np.stack(rows["observation.state"])[1:16])

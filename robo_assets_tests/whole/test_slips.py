@@ -323,7 +323,7 @@ def test_another_raw_folder_is_refused_with_both_remedies_and_a_moved_one_is_not
     before = published(site.out)
     for command in ("plan", "build"):
         message = site.run(command, "--set", f"raw={other}", status=2)
-        assert "`out` of its own" in message and "--retire-missing" in message
+        assert "another output folder" in message and "--retire-missing" in message
     shutil.copy2(second, other)
     for partitions, flags in ((None, {}), (["more"], {"retire_missing": True})):
         with pytest.raises(UsageError, match="another dataset"):

@@ -1,5 +1,6 @@
 """The `episodes` kind: it chooses a source and an output, and has no logic of its own."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cached_property
@@ -14,6 +15,7 @@ from robo_assets.datasets.episodes.redundant import redundant_items
 from robo_assets.engine.dataset import Dataset, Edit
 from robo_assets.engine.errors import UsageError
 from robo_assets.engine.hashing import hash_bytes, hash_value
+from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.splitter import Splitter
 from robo_assets.engine.step import WHOLE, Built, Item, Step, Upstream
 from robo_assets.episodes.edits import require_framing
@@ -73,7 +75,9 @@ class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
         needs = self.collection.needs()
         if needs:
             asks = "; ".join(f"{reason}, so set `{setting}`" for setting, reason in needs.items())
-            raise UsageError(f"{self.settings.raw}: {asks}")
+            example = shlex.join(["robo-assets", "inspect", url_of(self.settings.raw) or str(self.settings.raw)])
+            how = f"Add --set {next(iter(needs))}=VALUE, or a line in the settings file. For suggestions, run {example}"
+            raise UsageError(f"{self.settings.raw}: {asks}.\n{how}")
         require_framing(self.collection.outcome, self.settings)
         if self.collection.is_foreseeable:
             self._output.review(self.collection.outcome)

@@ -53,8 +53,8 @@ def is_same_dataset(planner: Planner, options: Options, may_replace: bool) -> bo
     if found and not is_same and not (may_replace and options.retire_missing):
         raise UsageError(
             f"{now.out} was built from {'other raw data' if is_in_place else then.folder}, and {now.folder} holds "
-            "another dataset. Give it an `out` of its own, or add --retire-missing to a whole build to replace the "
-            "old one. If it is the same dataset after all, --adopt carries on with it"
+            "another dataset. Choose another output folder for it.\n"
+            "To replace the old dataset instead, add --retire-missing. If it is the same one after all, add --adopt"
         )
     return is_same or not found
 

@@ -101,8 +101,9 @@ def layout_of(surveys: Surveys, named: Named, definitions: str) -> BagLayout:
         offered = first_few(plausible or [column for topic in topics.values() for column in topic.columns], 20)
         needs["state_columns"] = f"no one topic is plainly its state (it has {offered or 'no numbers'}; [] is none)"
     if named.action is None:
-        offered = first_few(plausible_actions(topics), 20) or "no topic is named as a command"
-        needs["action_columns"] = f"a bag does not say what its action is ({offered}; or the transform `next_state`)"
+        commands = first_few(plausible_actions(topics), 20)
+        hint = f"perhaps {commands}" if commands else "the transform `next_state` would make one from the state"
+        needs["action_columns"] = f"a bag does not say what its action is ({hint})"
     unordered = [name for name in plan.cameras if pictured[name].format in UNORDERED]
     if unordered and named.finds_colours:
         needs["swap_colours"] = f"{unordered[0]} does not say whether it is RGB (false) or BGR (true)"
@@ -211,5 +212,5 @@ def _left_out(surveys: Surveys, plan: Plan, views: Mapping[str, View]) -> dict[s
                 "few recordings have it, and it is not in `cameras`" if topic.view else "it has no keyframe"
             )
         else:
-            left_out[name] = topic.fault or "no field of it is in `other_columns`"
+            left_out[name] = topic.fault or """to carry one, add --set 'other_columns=["TOPIC"]'"""
     return left_out

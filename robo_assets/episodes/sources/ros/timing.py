@@ -8,6 +8,7 @@ import numpy as np
 from robo_assets.engine.errors import first_few
 from robo_assets.episodes.align import MILLISECOND, SECOND, Times
 
+_BY_LOG_TIMES = "messages are matched by the recorder's log times"
 _MOST_DELAY, _MOST_LEAD = SECOND, 100 * MILLISECOND
 _OUTCOMES = {"success": True, "succeeded": True, "fail": False, "failed": False, "failure": False}
 _STOPS = {"stop", "stopped", "end", "done", "finish", "finished", "idle", "save", "false", *_OUTCOMES}
@@ -28,7 +29,7 @@ def why_unsound(stamps: Times, log_times: Times) -> str | None:
     if not stamps.all():
         return "are sometimes 0"
     if delays.max() > _MOST_DELAY or delays.min() < -_MOST_LEAD:
-        return "are of another clock than the recorder's"
+        return "are from another clock"
     if (np.diff(stamps[np.argsort(log_times, kind="stable")]) < 0).any():
         return "go backwards"
     return None
@@ -44,11 +45,11 @@ def chosen_times(clocks: Mapping[str, tuple[Times, Times]]) -> tuple[dict[str, T
     for name, stamps in stamped.items():
         reason = why_unsound(stamps, logged[name])
         if reason:
-            return logged, f"rows go by log times, because the stamps of {name} {reason}"
+            return logged, f"{_BY_LOG_TIMES}, because the header stamps of {name} {reason}"
     if not stamped:
-        return logged, "rows go by log times, because the messages have no stamps"
+        return logged, f"{_BY_LOG_TIMES}, because they have no header stamps"
     unstamped = [name for name in clocks if name not in stamped]
-    note = f"rows go by log times for {first_few(unstamped)}, whose messages have no stamps" if unstamped else ""
+    note = f"{_BY_LOG_TIMES} for {first_few(unstamped)}, which has no header stamps" if unstamped else ""
     return logged | stamped, note
 
 
