@@ -120,7 +120,7 @@ def _assumed(dataset: EpisodesDataset, report: DatasetReport) -> Iterator[Line]:
         if columns and f"{role}_columns" not in given:
             assumed.append(f"the {role} is {first_few(columns, 3)}")
     if any(transform.label == "next_state" for transform in settings.transforms):
-        assumed.append("each action is the next row's state, and no recorded command (`next_state`)")
+        assumed.append("each action is the next row's state, not a recorded command (`next_state`)")
     swapped = [name for name, view in schema.cameras.items() if view.swap_colours]
     if swapped and "swap_colours" not in given:
         assumed.append(f"red and blue are stored swapped in {first_few(swapped, 3)}")

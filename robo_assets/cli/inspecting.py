@@ -102,8 +102,8 @@ def _print_topics(recording: str, topics: dict[str, Any]) -> None:
             terminal.say(f"The joints of {name} are {', '.join(facts['joints'])}.")
     columns = [column for facts in topics.values() for column in facts["columns"]]
     if columns:
-        shown = first_few(columns, _COLUMNS_SHOWN)
-        more = "" if shown == ", ".join(columns) else " (--json lists all)"
+        shown = ", ".join(columns[:_COLUMNS_SHOWN])
+        more = " and more, which --json lists" if len(columns) > _COLUMNS_SHOWN else ""
         terminal.say(f"Columns for `state_columns`, `action_columns` and `other_columns`: {shown}{more}")
 
 

@@ -58,11 +58,7 @@ def render_card(
         "## Contents",
         _table(("property", "value"), ((name, str(value)) for name, value in facts.items() if value)),
         features and _table(("feature", "type", "shape"), features),
-        *(
-            f"The values of {text(name)} are {text(', '.join(names))}."
-            for name, names in contents.names.items()
-            if names
-        ),
+        *(f"The values of {text(name)} are {text(', '.join(names))}." for name, names in contents.names.items()),
         "## Tasks",
         not tasks and "The episodes have no instructions.",
         tasks and _table(("task", "episodes"), ((task, f"{count:,}") for task, count in tasks.most_common(_MOST_ROWS))),

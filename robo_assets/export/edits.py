@@ -24,7 +24,7 @@ _QUOTED = (
 
 # For those that change what the action is, which its shape does not show.
 _MEANINGS = {
-    "next_state": ". The actions are no recorded commands: each is a later row's state, and the last rows are dropped",
+    "next_state": ". The actions are not recorded commands: each is a later row's state, and the last rows are dropped",
     "delta": ". The actions are relative to the state of their row",
 }
 

@@ -53,9 +53,7 @@ def export_lerobot(job: ExportJob) -> Contents:
         fps=info["fps"],
         robot=info["robot_type"],
         features={key: (feature["dtype"], feature["shape"]) for key, feature in info["features"].items()},
-        names={
-            key: dimension_names(feature.get("names")) for key, feature in info["features"].items() if key in _NAMED
-        },
+        names={key: own for key, own in names.items() if own},
         data_files="data/*/*.parquet",
     )
 

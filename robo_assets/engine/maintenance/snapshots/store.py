@@ -134,11 +134,7 @@ class Store:
     def get(self, name: str) -> Snapshot:
         if not self.has(name):
             names = [entry.name for entry in list_folder(self.folder)]
-            known = (
-                f"It has {first_few(names)}"
-                if names
-                else f"It has none yet; take one with `robo-assets snapshot {name}`"
-            )
+            known = f"It has {first_few(names)}" if names else f"Take it first, with `robo-assets snapshot {name}`"
             raise UsageError(f"{self.dataset.name}: {unknown('snapshot', name, names)}. {known}")
         return Snapshot(self.place(name), read_record(self.place(name)))
 
