@@ -39,8 +39,10 @@ class Planner:
         self._sizes: dict[str, int] = {}
         self.has_raw, self._does_without_raw = True, False
         self._redundant: Mapping[str, Mapping[str, str]] | None = None
-        self._files_at_start = file_stamps([robo_assets.__file__, *dataset.splitter().reads()])
+        self._files_at_start = file_stamps([robo_assets.__file__])
         """The installed code and users' files, before any step has read them."""
+        with suppress(BadInput):  # The splits refuse such a file.
+            self._files_at_start += file_stamps(dataset.splitter().reads())
         self._wanted_again: dict[str, set[str]] = {}
         """By partition, the items that were redundant earlier in this run."""
 
