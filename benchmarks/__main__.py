@@ -10,6 +10,7 @@ from benchmarks.harness import Bench
 NAMES = (
     "convert",
     "disk",
+    "startup",
     "ros",
     "episode_scale",
     "quality",
