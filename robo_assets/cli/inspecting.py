@@ -122,7 +122,7 @@ def _facts(episodes: "Episodes", sheet: Path | None, all_tasks: bool) -> dict[st
     tasks, counted_in = count_tasks(sound, 1 if url_of(raw) else len(sound) if all_tasks else usual)
     warnings = [*collection.warnings(), *preview.notes.lines()]
     if preview.instructions and not any(preview.instructions.values()):
-        warnings.append("The task is empty in every episode that was opened. `instruction` gives them one")
+        warnings.append("The task is empty in every episode that was opened. --set 'instruction=TEXT' gives them one")
     written = None
     if preview.strips:
         written = sheet or _usual_sheet(raw)
@@ -177,15 +177,17 @@ def _print_facts(raw: str, found: dict[str, Any], flags: list[str], all_tasks: b
     if list(found["datasets"]) != ["."]:
         terminal.say(f"  from {first_few(list(found['datasets']))}")
     if found["not_downloaded"]:
-        terminal.say(f"  and {found['not_downloaded']:,} more that it lists, which are not downloaded")
+        terminal.say(
+            f"  {found['not_downloaded']:,} more that its metadata lists are not on this disk, and are left out"
+        )
     for recording, topics in found.get("topics", {}).items():
         _print_topics(recording, topics)
     if found["cameras"]:
         cameras = (
-            [name, *map(str, size), "BGR" if name in found["swap_colours"] else "RGB"]
+            [name, *map(str, size), "yes" if name in found["swap_colours"] else "no"]
             for name, size in found["cameras"].items()
         )
-        terminal.table(["camera", "height", "width", "stored as"], cameras)
+        terminal.table(["camera", "height", "width", "stored as BGR"], cameras)
     else:
         terminal.say("It has no camera.")
     roles = {name: role for role in ("state", "action") for name in found[f"{role}_columns"]}
@@ -233,7 +235,7 @@ def _meanings(state: list[str] | None, action: list[str] | None, kinds: list[str
         names = action or [f"dimension {number}" for number in range(len(kinds))]
         others = [f"{name} ({own})" for name, own in zip(names, kinds, strict=False) if own != kind]
         exceptions = f", but for {first_few(others, 8)}" if count < len(kinds) else ""
-        yield f"Whether the action's values are absolute, deltas or velocities: {kind}{exceptions}."
+        yield f"The action's kind, which matters only for changing the rate or merging, is {kind}{exceptions}."
 
 
 def _suggested_out(raw: str) -> str:

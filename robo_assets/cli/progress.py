@@ -124,7 +124,7 @@ class TerminalProgress(Progress):
 
     def _describe(self, task: progress.Task) -> str:
         if not task.started:
-            return "to do" if task.total is None else f"{counted(int(task.total), self._noun)} to do"
+            return "not started yet" if task.total is None else f"{counted(int(task.total), self._noun)} to do"
         so_far = f"{duration(task.elapsed or 0)} so far"
         if task.description == SPLITS_STEP:
             return f"writing the trainer's files, {so_far}"

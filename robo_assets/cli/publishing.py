@@ -185,7 +185,7 @@ def _licence_warnings(done: "Exported", given: str | None) -> list[str]:
     if given is None and silent:
         return [
             f"found no README.md with a licence for {first_few(silent, 3)}, so the card says `unknown`.\n"
-            "Write yours into its README.md, or delete the new folder and export with, say, --license cc-by-4.0"
+            "Edit the export's README.md, or delete the export and repeat with, say, --license cc-by-4.0"
         ]
     if stated - set(done.licences):
         return [f"the card says {given}, and the sources' own terms still apply: {', '.join(sorted(stated))}"]
@@ -198,6 +198,8 @@ def _announce_export(dataset: str, done: "Exported", folder: str) -> None:
     terminal.say(f"  {done.format}, the {done.split} split: {amount}; licence {', '.join(done.licences)}")
     if done.left_out:
         fields = first_few(done.left_out, 8)
-        terminal.say(f"  Metadata that may name a person or a path is removed: {fields}. --keep NAME keeps one")
+        terminal.say(
+            f"  The episodes' notes are removed, since text may name a person or a path: {fields} (see --keep)"
+        )
     terminal.say("  Read its README.md, and then publish it with")
     terminal.say(f"  {terminal.command('push', folder, 'hf://datasets/OWNER/NAME')}")

@@ -50,6 +50,7 @@ def render_card(
         for number, source in enumerate(sources, 1)
     ]
     features = [(name, kind, " x ".join(map(str, shape))) for name, (kind, shape) in contents.features.items()]
+    is_publishers_own = UNKNOWN not in licences and not all(source.licences for source in sources)
     blocks = [
         f"---\n{yaml.safe_dump(_front_matter(title, job, contents, frames, licences), sort_keys=False)}---",
         f"# {text(title)}",
@@ -69,6 +70,7 @@ def render_card(
         "\n".join(f"- {text(line)}" for line in edits) or "The recordings were converted without edits.",
         "## Licence",
         "No licence has been stated." if list(licences) == [UNKNOWN] else f"{text(', '.join(licences))}.",
+        is_publishers_own and "That is the publisher's statement. Not every source states a licence of its own.",
         "## Provenance",
         f"This is the `{job.split}` split of the snapshot `{record.id}`, made with robo_assets {text(record.release)}."
         + (" The snapshot was taken before the whole dataset was built." if record.lacks else ""),

@@ -24,7 +24,7 @@ _QUOTED = (
 
 # For those that change what the action is, which its shape does not show.
 _MEANINGS = {
-    "next_state": ". The actions are not recorded commands: each is a later row's state, and the last rows are dropped",
+    "next_state": ". The actions are not recorded commands: each is a later state, by default the next row's",
     "delta": ". The actions are relative to the state of their row",
 }
 
@@ -65,17 +65,18 @@ def _of_episodes(job: ExportJob) -> Sequence[str]:
     exported = {episode["id"]: episode for episode in job.episodes}
     step = job.snapshot.record.settings.get("frame_step", 1)
     edited, filtered = Counter[str](), filter_reasons(job.snapshot.folder)
-    unusable = 0
+    unusable = Counter[str]()
     for status in recorded_episodes(Layout(job.snapshot.folder)):
-        unusable += bool(status.fault or status.filtered) and status.id not in filtered
+        if (status.fault or status.filtered) and status.id not in filtered:
+            # A fault names a local file.
+            unusable["unreadable" if status.fault else status.filtered] += 1
         if status.id in exported:
             episode = exported[status.id]
             edited["trimmed"] += episode["frames"] < len(range(0, status.rows, step))
             edited["with a corrected instruction"] += episode["instruction"] not in status.instructions
     # A transform's own reason may hold anything.
-    reasons = filtered.values()
+    reasons = [*filtered.values(), *unusable.elements()]
     left_out = Counter("by a transform" if why.startswith(LEFT_OUT) else why.replace("`", "") for why in reasons)
-    left_out += Counter({"missing, unreadable or incomplete": unusable})
     return [
         *(f"{counted(count, 'episodes')} {what}" for what, count in edited.items() if count),
         *(f"{counted(count, 'episodes')} left out before splitting: {why}" for why, count in sorted(left_out.items())),

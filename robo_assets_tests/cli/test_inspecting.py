@@ -29,4 +29,4 @@ def test_the_contact_sheet_shows_the_colours_that_a_build_gives_and_lies_outside
 def test_episodes_that_are_not_downloaded_are_counted(folder):
     for path in episode_files(raw := write_videos(folder / "raw", 2), 1):
         path.unlink()
-    assert "1 more that it lists, which are not downloaded" in run("inspect", raw, "--sheet", "look.jpg").stdout
+    assert "1 more that its metadata lists" in run("inspect", raw, "--sheet", "look.jpg").stdout

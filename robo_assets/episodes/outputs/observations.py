@@ -68,7 +68,7 @@ class Observations(Struct):
         for line in self.notes.lines():
             run.warn(line)
         if episodes and not self.has_task:
-            run.warn("no episode says what its task is, so every instruction is empty; `instruction` gives them one")
+            run.warn("no episode says what its task is, so every instruction is empty; add --set 'instruction=TEXT'")
         for note in copies.notes(settings.drop_duplicates, self.splits_of_copies):
             run.note(note)
         for warning in copies.warnings(self.sizes):

@@ -1,5 +1,6 @@
 """A dataset's snapshots on disk: a folder each, which holds its own record. See docs/formats.md."""
 
+import shlex
 import os
 import re
 import shutil
@@ -134,7 +135,8 @@ class Store:
     def get(self, name: str) -> Snapshot:
         if not self.has(name):
             names = [entry.name for entry in list_folder(self.folder)]
-            known = f"It has {first_few(names)}" if names else f"Take it first, with `robo-assets snapshot {name}`"
+            command = shlex.join(["robo-assets", "snapshot", name, "--config", str(self.dataset.layout.out)])
+            known = f"It has {first_few(names)}" if names else f"Take it first:\n{command}"
             raise UsageError(f"{self.dataset.name}: {unknown('snapshot', name, names)}. {known}")
         return Snapshot(self.place(name), read_record(self.place(name)))
 
