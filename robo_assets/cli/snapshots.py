@@ -54,9 +54,8 @@ def snapshot(
         found = {dataset: _described(each) for dataset, each in taken.items()}
         if len(datasets) == 1 and datasets[0].kind in ("episodes", "droid") and not (as_json or where.kind):
             folder, config = f"{datasets[0].name}_{name}", ["--config", str(where.config)] if where.config else []
-            terminal.say(
-                f"To publish it (--license ID gives it a licence): {terminal.command('export', name, folder, *(names or ()), *config)}"
-            )
+            command = terminal.command("export", name, folder, *(names or ()), *config)
+            terminal.say(f"To publish it (--license ID gives it a licence): {command}")
     if as_json:
         terminal.print_json({"datasets": found})
     return Exit.DONE

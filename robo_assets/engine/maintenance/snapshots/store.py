@@ -1,8 +1,8 @@
 """A dataset's snapshots on disk: a folder each, which holds its own record. See docs/formats.md."""
 
-import shlex
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
