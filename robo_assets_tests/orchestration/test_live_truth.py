@@ -42,7 +42,8 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page(site):
-    with open_page(site.server.url) as page:
+    # In a narrower window, the graph of droid's six assets shrinks to boxes without their checks.
+    with open_page(site.server.url, width=1900) as page:
         yield page
 
 
