@@ -141,6 +141,10 @@ class Dataset(ABC, Generic[S, T]):
         """
         return None
 
+    def suits_waves(self) -> bool:
+        """Whether later steps read the raw files again, and can start before the first has seen every partition."""
+        return False
+
     def redundant(self) -> Mapping[str, Mapping[str, str]]:
         """By partition, the items that the splits will leave out as copies, each with the reason.
 

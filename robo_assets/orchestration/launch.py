@@ -77,7 +77,8 @@ def run_build(
         if session.draws:
             ensure_card(dataset, session.build.workers, kept)
     elif selection or wants_splits:
-        *earlier, last = waves(dataset, session.partitions if selection else [], options, session.progress.note)
+        compute, note = session.build.workers.compute, session.progress.note
+        *earlier, last = waves(dataset, session.partitions if selection else [], options, compute, note)
         for wave in earlier:
             session.partitions = wave
             _execute(instance, session, options, selection, checked)

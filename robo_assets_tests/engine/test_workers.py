@@ -9,7 +9,8 @@ from robo_assets.engine.errors import RunFailed
 from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.partition_lock import PartitionLock
-from robo_assets.engine.workers.cores import CoreShare, usable_cores
+from robo_assets.engine.workers.cores import CoreShare
+from robo_assets.engine.workers.limits import available_memory, usable_cores
 from robo_assets.engine.workers.devices import Device
 from robo_assets_tests.engine import drive
 from robo_assets_tests.engine.conftest import Site
@@ -195,3 +196,18 @@ def test_cgroup_quotas_limit_the_cores(tmp_path, monkeypatch, membership, files,
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path, tmp_path / "membership") == wanted
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/job/step", {"job/memory.max": "4096", "job/step/memory.max": "max"}),
+        ("3:memory:/job\n2:cpu:/", {"memory/job/memory.limit_in_bytes": "4096", "cpu/memory.limit_in_bytes": "1"}),
+    ],
+)
+def test_cgroups_limit_the_memory(tmp_path, membership, files):
+    assert 2**20 < available_memory(tmp_path, tmp_path / "membership") < os.sysconf("SC_PHYS_PAGES") * 4096
+    for name, text in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert available_memory(tmp_path, tmp_path / "membership") == 4096

@@ -128,10 +128,16 @@ class EpisodesDataset(Dataset[EpisodeSettings, ListedEpisode]):
         meanings = [member.meanings_hash for member in self.collection.members.values()]
         return hash_bytes(msgspec.msgpack.encode([episodes, meanings]))
 
+    def suits_waves(self) -> bool:
+        return not self._leaves_out_copies()
+
+    def _leaves_out_copies(self) -> bool:
+        return self.settings.drop_duplicates or self.collection.holds_out
+
     def redundant(self) -> Mapping[str, Mapping[str, str]]:
         # Without the raw data, only the ledgers can tell whether any episode is held out.
         with suppress(UsageError):
-            if not (self.settings.drop_duplicates or self.collection.holds_out):
+            if not self._leaves_out_copies():
                 return {}
         return redundant_items(self.layout, [step.name for step in self.steps()], self._filters, self.cache)
 

@@ -1,37 +1,15 @@
-"""How many cores this process may use, and its share of them while other builds run on the machine."""
+"""A build's share of the cores, while other builds run on the machine."""
 
 import math
 import os
 import time
 from itertools import count
-from pathlib import Path
 
 from robo_assets.engine.hashing import hash_value
 from robo_assets.engine.state.locks import NodeLock
+from robo_assets.engine.workers.limits import usable_cores
 
 _RECOUNT_SECONDS = 1
-
-
-def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The CPU affinity, cut to the tightest cgroup quota that applies."""
-    quotas: list[float] = [len(os.sched_getaffinity(0))]
-    for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        for folder in (Path(group), *Path(group).parents):
-            quotas += _quota(cgroups / controllers / folder.relative_to("/"))
-    return max(1, math.ceil(min(quotas)))
-
-
-def _quota(folder: Path) -> list[float]:
-    if (folder / "cpu.max").exists():
-        quota, period = (folder / "cpu.max").read_text().split()
-    elif (folder / "cpu.cfs_quota_us").exists():
-        quota, period = ((folder / f"cpu.cfs_{name}_us").read_text().strip() for name in ("quota", "period"))
-    else:
-        return []
-    return [] if quota in ("max", "-1") else [int(quota) / int(period)]
 
 
 class CoreShare:
