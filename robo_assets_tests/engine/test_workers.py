@@ -6,12 +6,12 @@ import psutil
 import pytest
 
 from robo_assets.engine.errors import RunFailed
+from robo_assets.engine.limits import available_memory, usable_cores
 from robo_assets.engine.running.inspection import inspect_step
 from robo_assets.engine.state.ledger import Ledger
 from robo_assets.engine.state.partition_lock import PartitionLock
 from robo_assets.engine.workers.cores import CoreShare
 from robo_assets.engine.workers.devices import Device
-from robo_assets.engine.workers.limits import available_memory, usable_cores
 from robo_assets_tests.engine import drive
 from robo_assets_tests.engine.conftest import Site
 from robo_assets_tests.engine.notes_kind import ImpatientDataset

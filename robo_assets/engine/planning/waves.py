@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from robo_assets.engine.dataset import AnyDataset
 from robo_assets.engine.errors import environment_errors
+from robo_assets.engine.limits import available_memory
 from robo_assets.engine.planning.inputs import stat_input
 from robo_assets.engine.planning.listing import files_read
 from robo_assets.engine.planning.options import Options
@@ -15,7 +16,6 @@ from robo_assets.engine.remote.fetching import SHARE_KEPT
 from robo_assets.engine.remote.mirror import url_of
 from robo_assets.engine.settings import Compute
 from robo_assets.engine.state.ledger import recorded_partitions
-from robo_assets.engine.workers.limits import available_memory
 
 # The rest is for the files that the steps write, and for the workers.
 _SHARE_OF_MEMORY = 0.25

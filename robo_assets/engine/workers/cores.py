@@ -6,8 +6,8 @@ import time
 from itertools import count
 
 from robo_assets.engine.hashing import hash_value
+from robo_assets.engine.limits import usable_cores
 from robo_assets.engine.state.locks import NodeLock
-from robo_assets.engine.workers.limits import usable_cores
 
 _RECOUNT_SECONDS = 1
 
