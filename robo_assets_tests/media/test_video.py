@@ -1,3 +1,4 @@
+import ctypes
 import errno
 import random
 import struct
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 from robo_assets.engine.errors import BadInput
+from robo_assets.episodes.outputs.lerobot.codecs import ENCODERS
 from robo_assets.media.video import container
 from robo_assets.media.video.reader import Clip, VideoShape, decode_frames, probe, read_frames
 from robo_assets.media.video.resize import resized, resized_planes
@@ -192,6 +194,20 @@ def test_a_full_disk_is_an_os_error():
     with pytest.raises(OSError) as caught:
         write_video("/dev/full", textured(FRAMES), Fraction(5), "libx264", {})
     assert caught.value.errno == errno.ENOSPC
+
+
+@pytest.mark.parametrize("size", [(64, 96), (224, 224)])
+@pytest.mark.parametrize("codec", ENCODERS)
+def test_a_video_does_not_depend_on_what_was_in_memory(tmp_path, codec, size):
+    mallopt, m_perturb, written = ctypes.CDLL(None).mallopt, -6, set()
+    try:
+        for filling in (0x01, 0x7F, 0xAA):
+            mallopt(m_perturb, filling)
+            write_video(tmp_path / "a", textured(6, *size), Fraction(10), *ENCODERS[codec])
+            written.add((tmp_path / "a").read_bytes())
+    finally:
+        mallopt(m_perturb, 0)
+    assert len(written) == 1
 
 
 def test_written_videos_are_repeatable_and_have_their_rate(tmp_path):

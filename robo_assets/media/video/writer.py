@@ -25,7 +25,7 @@ def write_video(
     """
     converter = VideoReformatter()
     with open(path, "wb") as file, av.open(file, "w", format="mp4") as video:
-        stream = video.add_stream(codec, rate=rate, options=dict(options))
+        stream = video.add_stream(codec, rate=rate, options=_repeatable(codec, options))
         assert isinstance(stream, av.VideoStream)
         encoder = stream.codec_context
         encoder.pix_fmt, encoder.thread_count = "yuv420p", 1
@@ -43,6 +43,14 @@ def write_video(
             frame.pts = number
             video.mux(stream.encode(frame))
         video.mux(stream.encode(None))
+
+
+def _repeatable(codec: str, options: Mapping[str, str]) -> dict[str, str]:
+    """At some sizes, such as 224x224, x264's rate control for AVX-512 reads memory that it has not written."""
+    if codec != "libx264":
+        return dict(options)
+    parameters = filter(None, ["cpu-independent=1", options.get("x264-params")])
+    return {**options, "x264-params": ":".join(parameters)}
 
 
 def _open_at_same_priority(encoder: av.VideoCodecContext) -> None:
