@@ -47,7 +47,8 @@ def demo(once, raw_demo):
     def build(parent):
         shutil.copytree(raw_demo, parent / NAME)
         command = [sys.executable, "-m", "robo_assets", "demo", NAME]
-        result = subprocess.run(command, cwd=parent, capture_output=True, encoding="utf-8")
+        activated = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        result = subprocess.run(command, cwd=parent, env=activated, capture_output=True, encoding="utf-8")
         assert result.returncode == 0, result.stdout + result.stderr
         assert published(parent / NAME / "raw") == published(raw_demo / "raw")
         (parent / "said.txt").write_text(result.stdout, encoding="utf-8")

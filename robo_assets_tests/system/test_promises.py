@@ -77,9 +77,9 @@ def test_a_deleted_ledger_is_regained_by_adoption(built_demo, moved, kind):
     with pytest.raises(UsageError, match="--adopt"):
         build(moved)
     report = build(moved, adopt=True)
-    # Nothing in an episode's files says which settings made them, so every step makes them again.
-    again = sum(report.splits.sizes.values()) if kind == "episodes" else 0
-    assert {step.built for step in report.steps.values()} == {again}
+    # Nothing in an episode's files says which settings made them. DROID's are checked against their rows, read anew.
+    again = {"episodes": set(report.steps), "droid": {"rows"}}.get(kind, set())
+    assert {name for name, step in report.steps.items() if step.built} == again
     assert published(moved.settings.out) == published(built_demo / "out" / kind)
     assert verify(moved.layout).files >= len(published(moved.settings.out))
 
