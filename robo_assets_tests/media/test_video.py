@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from robo_assets.engine.errors import BadInput
-from robo_assets.episodes.outputs.lerobot.codecs import ENCODERS
+from robo_assets.episodes.outputs.lerobot import codecs
 from robo_assets.media.video import container
 from robo_assets.media.video.reader import Clip, VideoShape, decode_frames, probe, read_frames
 from robo_assets.media.video.resize import resized, resized_planes
@@ -197,13 +197,13 @@ def test_a_full_disk_is_an_os_error():
 
 
 @pytest.mark.parametrize("size", [(64, 96), (224, 224)])
-@pytest.mark.parametrize("codec", ENCODERS)
-def test_a_video_does_not_depend_on_what_was_in_memory(tmp_path, codec, size):
+@pytest.mark.parametrize("encoder", [*codecs.ENCODERS.values(), ENCODERS["h264, B-frames"]])
+def test_a_video_does_not_depend_on_what_was_in_memory(tmp_path, encoder, size):
     mallopt, m_perturb, written = ctypes.CDLL(None).mallopt, -6, set()
     try:
         for filling in (0x01, 0x7F, 0xAA):
             mallopt(m_perturb, filling)
-            write_video(tmp_path / "a", textured(6, *size), Fraction(10), *ENCODERS[codec])
+            write_video(tmp_path / "a", textured(6, *size), Fraction(10), *encoder)
             written.add((tmp_path / "a").read_bytes())
     finally:
         mallopt(m_perturb, 0)
