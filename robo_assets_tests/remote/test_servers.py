@@ -182,7 +182,8 @@ def test_the_droid_kind_fetches_a_file_that_episodes_share_once(s3, gate, tmp_pa
     build(configure(DroidDataset, tmp_path / "raw", tmp_path / "local", latents=False, size=(32, 48)))
     flags = "--set=latents=false", "--set=size=[32, 48]", "--workers=2"
     run("build", "--kind=droid", "--raw=s3://lab/shared", "--out=out", *flags, cwd=tmp_path)
-    assert list(Counter(gate.served("GET", VIDEO)).values()) == [1] * 6
+    fetches = Counter(path for path, _ in gate.served("GET", VIDEO))
+    assert sorted(fetches.values()) == [1, 1, 1, 2, 2, 2], "each file once, and each camera's first frame"
     assert_as_local(tmp_path / "out", tmp_path / "local")
 
 

@@ -23,7 +23,7 @@ from robo_assets.project import load_project
 from robo_assets.project.kinds import KINDS
 from robo_assets_tests.cli.conftest import run
 from robo_assets_tests.support import build, configure, published, shared_workers
-from robo_assets_tests.system.commands import COMMAND
+from robo_assets_tests.system.commands import COMMAND, assert_same_tree
 
 pytestmark = pytest.mark.system
 
@@ -134,13 +134,12 @@ def test_steps_with_a_gap_between_them_run_in_order(droid):
         ({"val_groups": ["1000"], "train_groups": ["1099"]}, "its split"),
     ],
 )
-def test_held_episodes_that_a_setting_outdates_keep_their_files_and_are_left_out(droid, settings, named):
+def test_held_episodes_that_a_setting_outdates_keep_their_files_and_are_left_out(droid, built_demo, settings, named):
     droid.delete("*/chunk-001")
-    before = published(droid.out)
     reason, count = only_reason(build(droid.dataset(**settings)))
     assert named in reason and count == 2 and not droid.ids() & SECOND_CHUNK
     build(droid.dataset())
-    assert published(droid.out) == before
+    assert_same_tree(droid.out, built_demo / "out/droid")
 
 
 @pytest.mark.parametrize(
@@ -239,7 +238,8 @@ def test_an_id_that_the_metadata_no_longer_lists_is_removed_and_renumbering_is_n
     listing.write_text("".join(f"{json.dumps(entry)}\n" for entry in [*renumbered, *entries[4:]]))
     report = build(droid.dataset(latents=False))
     assert droid.ids() == {"0", "1", "2"} | SECOND_CHUNK and not (droid.out / "annotation/val/99.json").exists()
-    assert (report.steps["videos"].held, report.steps["videos"].retired) == (0, 1)
+    assert (report.steps["rows"].held, report.steps["rows"].retired) == (0, 1)
+    assert not list(droid.out.glob("videos/val/99/*"))
     assert any("renumbered" in warning and "group_by" in warning for warning in report.all_warnings)
 
 
