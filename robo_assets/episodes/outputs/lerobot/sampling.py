@@ -14,7 +14,7 @@ DECODES = "decodes_per_sample"
 _USUAL_DECODES = 1.5
 _DECODES_WORTH_A_WARNING = 6
 # So many more frames take about as long as a whole sample of LeRobot's own. `BENCH=convert:sampling` measures it.
-_DECODES_PER_SAMPLE_TIME = 10
+_DECODES_PER_SAMPLE_TIME = 16
 
 
 def sampling_facts(is_keyframe: np.ndarray) -> dict[str, float]:
