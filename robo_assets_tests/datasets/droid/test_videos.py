@@ -5,6 +5,7 @@ import random
 import shutil
 from fractions import Fraction
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -16,11 +17,13 @@ from robo_assets.engine.planning.plan import plan_dataset
 from robo_assets.engine.planning.planner import Planner
 from robo_assets.episodes.sources.lerobot import parquet
 from robo_assets.media.video.reader import probe
+from robo_assets.media.video.writer import write_video
 from robo_assets.project import Choice, project_of_one
 from robo_assets.project.selection import select
 from robo_assets.readers.episodes import open_episodes
 from robo_assets_tests.datasets.droid import trees
 from robo_assets_tests.datasets.droid.trees import GRIPPER, POSE, droid, edit_column, reasons, rewritten, stamps
+from robo_assets_tests.media.test_video import ENCODERS, overwritten, packet_ranges, textured
 from robo_assets_tests.support import build, configure, outcomes, published
 
 
@@ -212,3 +215,25 @@ def test_episodes_has_droids_filters_and_encodes_nothing_that_they_leave_out(raw
     settings = {"output": "ctrl_world", "latents": False, "successful_only": True, "min_frames": 11}
     videos = build(configure(EpisodesDataset, raw, out, **settings)).steps["videos"]
     assert (videos.built, videos.why_filtered) == (2, {"not successful": 1, "fewer than 11 frames": 1})
+
+
+def test_damage_in_a_skipped_frame_rejects_its_episode_when_all_frames_are_decoded(tmp_path):
+    raw = trees.write_v2(tmp_path / "raw", {0: 8, 1: 8})
+    video = episode_files(raw, 1)[1]
+    write_video(video, textured(8), Fraction(15), *ENCODERS["av1"])
+    position, size = packet_ranges(video)[4]
+    os.replace(overwritten(video, tmp_path, position + size // 2, random.Random(0).randbytes(64)), video)
+    assert not build(droid(raw)).rejects
+    (reject,) = build(droid(raw, decode_all_frames=True)).rejects
+    assert reject.item == "1" and video.name in reject.reason
+
+
+@pytest.mark.parametrize(("settings", "brightest"), [({}, 2), ({"swap_colours": False}, 0)])
+def test_a_camera_that_is_declared_as_bgr_is_corrected_unless_told_otherwise(tmp_path, out, settings, brightest):
+    raw = trees.write_v2(tmp_path / "raw", {0: 4})
+    red = np.full((4, 30, 48, 3), (200, 30, 30), np.uint8)
+    write_video(episode_files(raw, 0)[1], list(red), Fraction(15), "libx264", {"qp": "4"})
+    names = ["height", "width", "bgr"]
+    trees.edit_info(raw, features={key: camera | {"names": names} for key, camera in trees.CAMERAS.items()})
+    build(droid(raw, **settings))
+    assert trees.pixels(out / "videos/train/0/0.mp4").mean(axis=(0, 1, 2)).argmax() == brightest
