@@ -197,7 +197,7 @@ def test_a_full_disk_is_an_os_error():
 
 
 @pytest.mark.parametrize("size", [(64, 96), (224, 224)])
-@pytest.mark.parametrize("encoder", [*codecs.ENCODERS.values(), ENCODERS["h264, B-frames"]])
+@pytest.mark.parametrize("encoder", [*codecs.ENCODERS.values(), ENCODERS["h264, B-frames"], ("libx264", {"qp": "20"})])
 def test_a_video_does_not_depend_on_what_was_in_memory(tmp_path, encoder, size):
     mallopt, m_perturb, written = ctypes.CDLL(None).mallopt, -6, set()
     try:

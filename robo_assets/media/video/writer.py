@@ -46,8 +46,11 @@ def write_video(
 
 
 def _repeatable(codec: str, options: Mapping[str, str]) -> dict[str, str]:
-    """At some sizes, such as 224x224, x264's rate control for AVX-512 reads memory that it has not written."""
-    if codec != "libx264":
+    """At some sizes, such as 224x224, x264's rate control for AVX-512 reads memory that it has not written.
+
+    A constant quantiser has no rate control, and keeps the bytes that earlier releases gave.
+    """
+    if codec != "libx264" or "qp" in options:
         return dict(options)
     parameters = filter(None, ["cpu-independent=1", options.get("x264-params")])
     return {**options, "x264-params": ":".join(parameters)}
