@@ -136,10 +136,14 @@ def test_steps_with_a_gap_between_them_run_in_order(droid):
 )
 def test_held_episodes_that_a_setting_outdates_keep_their_files_and_are_left_out(droid, built_demo, settings, named):
     droid.delete("*/chunk-001")
+    before = published(droid.out)
     reason, count = only_reason(build(droid.dataset(**settings)))
     assert named in reason and count == 2 and not droid.ids() & SECOND_CHUNK
     build(droid.dataset())
     assert_same_tree(droid.out, built_demo / "out/droid")
+    # Only latents that were encoded again may differ, by rounding.
+    changed = {Path(path).parent for path, data in published(droid.out).items() if data != before[path]}
+    assert all(folder.match("latent_videos/*/*") and folder.name in FIRST_CHUNK for folder in changed)
 
 
 @pytest.mark.parametrize(
@@ -239,7 +243,7 @@ def test_an_id_that_the_metadata_no_longer_lists_is_removed_and_renumbering_is_n
     report = build(droid.dataset(latents=False))
     assert droid.ids() == {"0", "1", "2"} | SECOND_CHUNK and not (droid.out / "annotation/val/99.json").exists()
     assert (report.steps["rows"].held, report.steps["rows"].retired) == (0, 1)
-    assert not list(droid.out.glob("videos/val/99/*"))
+    assert report.steps["videos"].held == 0 and not list(droid.out.glob("videos/val/99/*"))
     assert any("renumbered" in warning and "group_by" in warning for warning in report.all_warnings)
 
 
